@@ -1,0 +1,45 @@
+PYTHON ?= python3
+MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
+WORKERS ?= --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+INSTALLED := .venv/installed
+TOOLS := .venv/tools
+NODE_SDK := tests/clients/node/node_modules
+CORE := $(wildcard src/maskwright/guided/core/*.?pp src/maskwright/engine/cpu/*.?pp)
+SOURCES := pyproject.toml constraints.txt CMakeLists.txt $(CORE)
+
+.PHONY: install serve test lint fuzz
+
+install: $(INSTALLED)
+
+serve: $(INSTALLED)
+	$(BIN)/maskwright serve $(MODEL) $(ARGS)
+
+test: $(TOOLS) $(if $(shell command -v npm),$(NODE_SDK))
+	$(BIN)/pytest $(WORKERS) $(ARGS)
+
+lint: $(TOOLS)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run -Werror $(CORE)
+	$(BIN)/mypy
+
+fuzz: $(TOOLS)
+	fuzz/run.sh $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# With the client that the README's example uses.
+$(INSTALLED): $(SOURCES) | $(BIN)/python
+	$(INSTALL) . openai
+	touch $@
+
+$(TOOLS): $(SOURCES) | $(BIN)/python
+	$(INSTALL) '.[dev]' --no-compile
+	touch $@ $(INSTALLED)
+
+$(NODE_SDK): tests/clients/node/package.json
+	npm install --prefix $(<D) --no-package-lock --ignore-scripts --no-audit --no-fund
+	touch $@

@@ -1,0 +1,40 @@
+"""Structured output for open language models."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from maskwright.guided import Choice, ConstraintError, Grammar, JsonSchema, Regex, Vocabulary, load_backend
+from maskwright.guided.quotes import QuoteFrom
+from maskwright.version import __version__
+
+if TYPE_CHECKING:
+    from maskwright.diagnosis import diagnose
+    from maskwright.engine.logits_processor import LogitsProcessor
+    from maskwright.llm import LLM
+
+__all__ = [
+    "LLM",
+    "Choice",
+    "ConstraintError",
+    "Grammar",
+    "JsonSchema",
+    "LogitsProcessor",
+    "QuoteFrom",
+    "Regex",
+    "Vocabulary",
+    "__version__",
+    "diagnose",
+    "load_backend",
+]
+
+_SLOW_TO_IMPORT = {
+    "LLM": "maskwright.llm",
+    "LogitsProcessor": "maskwright.engine.logits_processor",
+    "diagnose": "maskwright.diagnosis",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _SLOW_TO_IMPORT:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_SLOW_TO_IMPORT[name]), name)

@@ -1,0 +1,63 @@
+"""Fixtures for all tests. Those that need torch import it late, so tests of the guides start fast."""
+
+import os
+
+import pytest
+
+from maskwright.guided import Vocabulary
+
+# Tiny models gain nothing from threads, and on a busy machine OpenMP's waiting makes them many times slower.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A GPU machine may lack the web framework that other folders import."""
+    if config.option.markexpr == "gpu" and collection_path.parent.name == "tests":
+        return collection_path.name not in ("engine", "kernels") or None
+    return None
+
+
+def pytest_collection_modifyitems(items):
+    """The longest file starts first, so that no worker is left running it alone at the end."""
+    items.sort(key=lambda item: item.path.parts[-2:] != ("doctor", "test_matrix.py"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    """A tiny byte-level BPE tokenizer with a ChatML template. It is shared: do not change it."""
+    from support.tokenizers import byte_level_tokenizer
+
+    return byte_level_tokenizer()
+
+
+@pytest.fixture(scope="session")
+def vocabulary(tokenizer):
+    return Vocabulary.from_tokenizer(tokenizer)
+
+
+@pytest.fixture(scope="session")
+def real_tokenizer():
+    """For tests marked `model`."""
+    from support.models import REAL_MODEL
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(REAL_MODEL)
+
+
+@pytest.fixture(scope="module")
+def real_model():
+    """For tests marked `model`. One engine at a time may use it."""
+    from support.models import REAL_MODEL
+
+    from maskwright.engine import EngineConfig
+    from maskwright.engine.loader import load_model
+
+    return load_model(EngineConfig(model=REAL_MODEL, dtype="float32", device="cpu"))

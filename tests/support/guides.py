@@ -1,0 +1,53 @@
+"""Drives native guides without a model."""
+
+from functools import cache
+
+import numpy as np
+
+import maskwright as mw
+
+BYTES = mw.Vocabulary([*(bytes([byte]) for byte in range(256)), None], stop_ids=[256])
+"""Token `b` is the byte `b`."""
+
+
+@cache
+def _backend(vocabulary):
+    return mw.load_backend("native", vocabulary)
+
+
+def compile_guide(constraint, vocabulary=BYTES):
+    return _backend(vocabulary).compile(constraint)
+
+
+def allowed(matcher):
+    return np.flatnonzero(np.unpackbits(matcher.mask().view(np.uint8), bitorder="little")).tolist()
+
+
+def accepts(guide, text):
+    """Whether the masks of a guide over `BYTES` let `text` through, and then the stop token."""
+    matcher = guide.matcher()
+    for token in [*(text.encode() if isinstance(text, str) else text), *BYTES.stop_ids]:
+        is_set = bool(matcher.mask()[token >> 5] >> (token & 31) & 1)
+        assert matcher.advance(token) == is_set
+        if not is_set:
+            return False
+    return True
+
+
+def random_text(guide, rng, vocabulary=BYTES, budget=60):
+    """Takes up to `budget` random tokens from the masks, and then the guide's own way to finish."""
+    matcher, tokens = guide.matcher(), []
+    while len(tokens) < budget:
+        options = allowed(matcher)
+        assert options, f"an empty mask after {vocabulary.decode(tokens)!r}"
+        finishing = matcher.finishing_tokens()[:1] or vocabulary.stop_ids
+        token = finishing[0] if rng.random() < 0.15 else rng.choice(options)  # or strings would rarely end
+        if token in vocabulary.stop_ids:
+            break
+        assert matcher.advance(token)
+        tokens.append(token)
+    for token in matcher.finishing_tokens():
+        assert matcher.advance(token)
+        tokens.append(token)
+    assert matcher.is_complete
+    return vocabulary.decode(tokens).decode()

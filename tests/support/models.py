@@ -1,0 +1,104 @@
+"""Tiny random models, and a mock whose logits a test writes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, GenerationMixin, PreTrainedConfig, PreTrainedModel
+from transformers.modeling_outputs import CausalLMOutput
+
+from maskwright.guided import Vocabulary
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+_COMMON = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 1024,
+    "initializer_range": 0.2,  # at the usual 0.02, attention is too flat for a fault in it to show
+    "bos_token_id": None,
+    "eos_token_id": None,
+    "pad_token_id": None,
+}
+_GROUPED = {"num_key_value_heads": 2, "intermediate_size": 64, "head_dim": 8}
+_ARCHITECTURES: dict[str, dict[str, Any]] = {
+    "mistral": {**_GROUPED, "sliding_window": 6},
+    "gemma2": {**_GROUPED, "sliding_window": 6, "attn_logit_softcapping": 0.3, "final_logit_softcapping": 2.0},
+    "gpt_bigcode": {"multi_query": True},
+    "gpt2": {},
+    "bloom": {},
+}
+
+
+def tiny_model(architecture: str = "llama", vocab_size: int = 512, **settings: Any) -> PreTrainedModel:
+    """A model of a transformers `model_type`, with the same random weights at each call."""
+    settings = {**_COMMON, **_ARCHITECTURES.get(architecture, _GROUPED), **settings}
+    config = AutoConfig.for_model(architecture, vocab_size=vocab_size, **settings)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+
+
+Script = Callable[[list[int]], dict[int, float]]
+"""Given all tokens so far, the prompt's included, the logits that are not 0.
+
+An engine tries its model on a few random tokens when it starts, so a script must take any tokens.
+"""
+
+
+class MockConfig(PreTrainedConfig):
+    model_type = "mock"
+
+
+class MockModel(PreTrainedModel, GenerationMixin):
+    """A model whose logits come from `script`, which may be replaced at any time."""
+
+    config_class = MockConfig
+
+    def __init__(self, vocab_size: int, script: Script = lambda tokens: {}, context: int = 1024) -> None:
+        sizes = {"hidden_size": 8, "num_hidden_layers": 1, "max_position_embeddings": context}
+        super().__init__(MockConfig(vocab_size=vocab_size, **sizes))
+        self.script = script
+        self.passes = 0
+        """How often `forward` was called. An engine calls it once for each sequence in a step."""
+        self.anchor = torch.nn.Parameter(torch.zeros(1))  # transformers reads the device and dtype off a weight
+        self.generation_config.use_cache = False
+
+    def get_output_embeddings(self) -> None:
+        return None
+
+    def forward(self, input_ids: torch.Tensor, logits_to_keep: int = 1, **ignored: Any) -> CausalLMOutput:
+        self.passes += 1
+        length = input_ids.shape[1]
+        logits = torch.zeros(len(input_ids), length, self.config.vocab_size)
+        for row, tokens in zip(logits, input_ids.tolist(), strict=True):
+            for position in range(length - logits_to_keep, length):
+                scripted = self.script(tokens[: position + 1])
+                row[position, list(scripted)] = torch.tensor(list(scripted.values()), dtype=torch.float32)
+        return CausalLMOutput(logits=logits)
+
+
+def prefers(vocabulary: Vocabulary, *favourites: str | int) -> Script:
+    """Always ranks these tokens first, in this order. Each is an id, or the text of one token."""
+    ids = [vocabulary.tokens.index(token.encode()) if isinstance(token, str) else token for token in favourites]
+    logits = {token: 20.0 * (len(ids) - rank) for rank, token in enumerate(ids)}
+    return lambda tokens: logits
+
+
+def says(vocabulary: Vocabulary, text: str) -> Script:
+    """Writes `text` in the longest tokens that it may, then stops.
+
+    It goes on from the longest start of `text` that the tokens so far end with, the prompt's included.
+    """
+    goal = text.encode()
+
+    def script(tokens: list[int]) -> dict[int, float]:
+        written = vocabulary.decode(tokens)
+        rest = next(goal[size:] for size in range(len(goal), -1, -1) if written.endswith(goal[:size]))
+        if not rest:
+            return {vocabulary.stop_ids[0]: 40.0}
+        pieces = enumerate(vocabulary.tokens)
+        return {token: 20.0 * (1 + len(piece)) for token, piece in pieces if piece and rest.startswith(piece)}
+
+    return script
