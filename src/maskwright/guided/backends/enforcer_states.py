@@ -1,0 +1,130 @@
+"""Stands between lm-format-enforcer's walk of the tokens and its parsers.
+
+The walk runs on the engine's thread, so states that recur are worked out once, and a walk that
+is too slow fails its request. JSON's whitespace policy is applied here, since the library only counts.
+"""
+
+import time
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
+from typing import Any, Self
+
+from maskwright.guided.backends.library import MAX_BLANKS
+from maskwright.guided.errors import ConstraintError
+from maskwright.guided.protocol import Mask
+
+STEP_LIMIT_S = 1.0
+"""Of processor time, for one mask."""
+
+_BLANKS = frozenset(" \t\n\r")
+_CONTROLS = frozenset(map(chr, range(0x20)))
+_deadline: ContextVar[float] = ContextVar("deadline")
+
+
+class _Escape(BaseException):
+    """Carries a failure out of the walk, which answers any `Exception` by ending the text."""
+
+
+@contextmanager
+def walking() -> Iterator[None]:
+    _deadline.set(time.thread_time() + STEP_LIMIT_S)
+    try:
+        yield
+    except _Escape as escape:
+        raise escape.args[0] from None
+
+
+class State:
+    """A parser of the library's, with what is known of it. Its public methods are those that the walk calls."""
+
+    def __init__(self, parser: Any) -> None:
+        self._parser = parser
+        self._twins: dict[Hashable, Self] = {}
+        self.mask: Mask | None = None
+        self._allowed: frozenset[str] | None = None
+        self._next: dict[str, Self] = {}
+
+    def add_character(self, character: str) -> Self:
+        if known := self._next.get(character):
+            return known
+        try:
+            if time.thread_time() > _deadline.get():
+                raise ConstraintError(f"lm-format-enforcer took more than {STEP_LIMIT_S:g} s for one token")
+            following = copy(self)
+            following.mask, following._allowed, following._next = None, None, {}
+            following._read(character)
+            if (key := following._twin_key()) is None:
+                following._twins = {}
+            else:
+                following = self._next[character] = self._twins.setdefault(key, following)
+        except Exception as error:
+            raise _Escape(error) from None
+        return following
+
+    def get_allowed_characters(self) -> frozenset[str]:
+        if self._allowed is None:
+            try:
+                self._allowed = self._characters()
+            except Exception as error:
+                raise _Escape(error) from None
+        return self._allowed
+
+    def can_end(self) -> bool:
+        return bool(self._parser.can_end())
+
+    def shortcut_key(self) -> Hashable:
+        return self._parser.shortcut_key()
+
+    def cache_key(self) -> None:
+        """The library's cache lasts for one walk here; `mask` takes its place."""
+
+    def _read(self, character: str) -> None:
+        self._parser = self._parser.add_character(character)
+
+    def _characters(self) -> frozenset[str]:
+        return frozenset(self._parser.get_allowed_characters())
+
+    def _twin_key(self) -> Hashable:
+        """What states with the same future share, as long as one after another has such a key."""
+        return self._parser.cache_key()
+
+
+class JsonState(State):
+    def __init__(self, parser: Any, whitespace: str) -> None:
+        super().__init__(parser)
+        self._whitespace = whitespace
+        self._in_string = self._is_escaped = False
+        self._last = ""  # outside strings, and whitespace aside
+        self._blanks = 0
+
+    def _read(self, character: str) -> None:
+        super()._read(character)
+        if self._in_string:
+            self._in_string = self._is_escaped or character != '"'
+            self._is_escaped = character == "\\" and not self._is_escaped
+        elif character in _BLANKS:
+            self._blanks += 1
+        else:
+            self._in_string, self._last, self._blanks = character == '"', character, 0
+
+    def _characters(self) -> frozenset[str]:
+        allowed = super()._characters()
+        if self._in_string:
+            return allowed - _CONTROLS
+        if self._last == ",":  # it would allow a trailing comma
+            allowed -= {"}", "]"}
+        if self._whitespace == "spaced" and self._last in (",", ":") and not self._blanks:
+            return frozenset(" ")
+        is_inside = self._last and not self.can_end()
+        may_pause = self._whitespace == "any" or (self._whitespace == "bounded" and is_inside)
+        is_at_limit = self._whitespace == "bounded" and self._blanks >= MAX_BLANKS
+        return allowed if may_pause and not is_at_limit else allowed - _BLANKS
+
+    def _twin_key(self) -> Hashable:
+        """Inside a string with a pattern, only the pattern's state matters."""
+        stack = getattr(self._parser, "object_stack", None) if self._in_string else None
+        if stack and (regex := getattr(stack[-1], "regex_parser", None)):
+            return regex.current_state, not stack[-1].parsed_string
+        return None

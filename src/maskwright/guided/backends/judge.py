@@ -1,0 +1,38 @@
+"""The final check of a text that another backend wrote, grammars included."""
+
+from functools import cache, lru_cache
+
+from maskwright.guided.backends.native import NativeBackend, NativeGuide
+from maskwright.guided.composites import AnyConstraint
+from maskwright.guided.constraints import Grammar
+from maskwright.guided.errors import ConstraintError
+from maskwright.guided.validation import InvalidText, Unchecked, check
+from maskwright.guided.vocabulary import Vocabulary
+
+BYTES = Vocabulary([*(bytes([byte]) for byte in range(256)), None], stop_ids=[256])
+"""Token `b` is the byte `b`."""
+
+_TABLE_BYTES = 32 << 20
+
+
+def judge(constraint: AnyConstraint, text: str) -> None:
+    """As `validation.check`, with the native guide as the judge of grammars."""
+    if not isinstance(constraint, Grammar):
+        return check(constraint, text)
+    try:
+        matcher = _guide(constraint.text).matcher()
+        if not (all(map(matcher.advance, text.encode())) and matcher.is_complete):
+            raise InvalidText("the text is not in the grammar")
+    except ConstraintError as error:
+        raise Unchecked(f"the native backend cannot follow the grammar: {error}") from None
+    return None
+
+
+@lru_cache(maxsize=16)
+def _guide(grammar: str) -> NativeGuide:
+    return _backend().compile(Grammar(grammar))
+
+
+@cache
+def _backend() -> NativeBackend:
+    return NativeBackend(BYTES, _TABLE_BYTES)

@@ -1,0 +1,95 @@
+"""Maskwright's own backend: the compiler and the lazy FSM of the core."""
+
+from contextlib import suppress
+from copy import copy
+
+from maskwright.guided import core
+from maskwright.guided.compiler import lower, lower_composite
+from maskwright.guided.compiler.expressions import Expr
+from maskwright.guided.compiler.limits import CORE_WORK, give_up_if_quick, share_of
+from maskwright.guided.compiler.schema import explain_contradiction
+from maskwright.guided.composites import AnyConstraint, Composite
+from maskwright.guided.constraints import Constraint, JsonSchema
+from maskwright.guided.errors import ConstraintError
+from maskwright.guided.vocabulary import Vocabulary
+
+MAX_TABLE_BYTES = 256 << 20
+_RULE_BYTES = 1024  # about what Python keeps of one rule
+
+
+class NativeGuide:
+    """A compiled constraint. `notes` say where it allows only a part of the valid texts."""
+
+    def __init__(self, guide: core.Guide, rules: list[Expr], notes: list[str]) -> None:
+        self._guide = guide
+        self.rules = rules
+        self.notes = notes
+
+    def matcher(self) -> core.Matcher:
+        return self._guide.matcher()
+
+    @property
+    def nbytes(self) -> int:
+        """An estimate of the memory that dropping this guide would free. It grows as the guide is used."""
+        return _RULE_BYTES * len(self.rules) + self._guide.nbytes
+
+
+class NativeBackend:
+    """All its guides share one set of tables, which is dropped and rebuilt when it passes `max_bytes`."""
+
+    def __init__(self, vocabulary: Vocabulary, max_bytes: int = MAX_TABLE_BYTES) -> None:
+        self._store = core.Store(vocabulary.tokens, list(vocabulary.stop_ids), max_bytes, CORE_WORK)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the tables take now."""
+        return self._store.nbytes
+
+    def compile(self, constraint: AnyConstraint) -> NativeGuide:
+        if isinstance(constraint, Composite):
+            return self._compile_composite(constraint)
+        return self._settle(constraint)[1]
+
+    def load(self, rules: list[Expr], notes: list[str]) -> NativeGuide:
+        try:
+            return NativeGuide(core.Guide(self._store, rules, share_of(CORE_WORK)), rules, notes)
+        except ConstraintError as error:
+            if "more work" in error.reason:
+                give_up_if_quick()
+            raise
+
+    def _compile_composite(self, composite: Composite) -> NativeGuide:
+        """Each part is compiled alone too, since among the others one that has no text would go unnoticed."""
+        rules = lower_composite(composite, composite.parts)  # first, since it bounds the work on all parts together
+        parts, notes = [], []
+        for index, part in enumerate(composite.parts):
+            with composite.placing(index):
+                settled, guide = self._settle(part)
+            parts.append(settled)
+            notes += guide.notes
+        if parts != composite.parts:
+            rules = lower_composite(composite, parts)
+        return self.load(rules, notes)
+
+    def _settle(self, constraint: Constraint) -> tuple[Constraint, NativeGuide]:
+        """The constraint as it is enforced, and its guide."""
+        try:
+            return constraint, self._compile(constraint)
+        except ConstraintError as error:
+            if isinstance(constraint, JsonSchema) and not constraint.extra_keys and error.reason.startswith("no text"):
+                opened = copy(constraint)
+                opened.extra_keys = True  # `minProperties` may need keys that are not declared
+                with suppress(ConstraintError):
+                    return opened, self._compile(opened)
+            raise
+
+    def _compile(self, constraint: Constraint) -> NativeGuide:
+        rules, narrowings = lower(constraint)
+        try:
+            return self.load(rules, [str(narrowing) for narrowing in narrowings])
+        except ConstraintError as error:
+            if narrowings and error.reason.startswith("no text"):  # none that we can enforce, that is
+                raise ConstraintError(f"cannot be enforced: {narrowings[0].reason}", narrowings[0].path) from None
+            if isinstance(constraint, JsonSchema) and error.reason.startswith("no text"):
+                raise explain_contradiction(constraint.schema) from None
+            raise

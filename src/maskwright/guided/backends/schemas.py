@@ -1,0 +1,111 @@
+"""Prepares a schema for a library that would pass over some of its keywords in silence."""
+
+import json
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from jsonschema import Draft202012Validator
+
+from maskwright.guided.compiler.formats import FORMATS
+from maskwright.guided.compiler.schema.references import escape
+from maskwright.guided.errors import ConstraintError
+from maskwright.guided.quotes import QUOTE_FROM
+
+Node = dict[str, Any]
+
+NUMBER_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+
+_OF_TYPE = {
+    "string": {"minLength", "maxLength", "pattern", "format"},
+    "number": {*NUMBER_BOUNDS, "multipleOf"},
+    "integer": {*NUMBER_BOUNDS, "multipleOf"},
+    "array": {"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains", "unevaluatedItems"},
+    "object": {
+        *("properties", "required", "additionalProperties", "patternProperties", "propertyNames"),
+        *("minProperties", "maxProperties", "unevaluatedProperties"),
+        *("dependencies", "dependentRequired", "dependentSchemas"),
+    },
+}
+_OF_ANY_TYPE = {"enum", "const", "allOf", "anyOf", "oneOf", "not", "if", "$ref", "$dynamicRef", "$recursiveRef"}
+_VACUOUS = {"uniqueItems": False, "required": [], "additionalProperties": True, "items": {}} | dict.fromkeys(
+    ("minLength", "minItems", "minProperties"), 0
+)
+_HOLD_SCHEMAS = (
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "additionalProperties"),
+    *("unevaluatedProperties", "propertyNames", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+)
+_NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+
+
+def subschemas(schema: Any, path: str = "") -> Iterator[tuple[str, Node]]:
+    """Each object in `schema` that is a schema, with its JSON Pointer. The caller may edit them as they come."""
+    if not isinstance(schema, dict):
+        return
+    yield path, schema
+    for keyword, value in schema.items():
+        if keyword in _NAME_SCHEMAS and isinstance(value, dict):
+            for name, child in value.items():
+                yield from subschemas(child, f"{path}/{keyword}/{escape(name)}")
+        elif keyword in _HOLD_SCHEMAS and isinstance(value, list):
+            for index, child in enumerate(value):
+                yield from subschemas(child, f"{path}/{keyword}/{index}")
+        elif keyword in _HOLD_SCHEMAS:
+            yield from subschemas(value, f"{path}/{keyword}")
+
+
+def editable(schema: Node | bool) -> Node:
+    """A copy with the same meaning, without formats that only annotate and listed values that `type` rules out."""
+    if schema is False:
+        raise ConstraintError("no text satisfies the constraint")
+    copy: Node = {} if schema is True else json.loads(json.dumps(schema))
+    for path, node in subschemas(copy):
+        if isinstance(node.get("format"), str) and node["format"] not in FORMATS:
+            del node["format"]
+        if "type" in node and (keyword := first_of(node, "const", "enum")):
+            fits = Draft202012Validator({"type": node["type"]}).is_valid
+            values = list(filter(fits, node["enum"] if keyword == "enum" else [node["const"]]))
+            if not values:
+                raise ConstraintError(f"no value of {keyword} has the type {node['type']}", f"{path}/{keyword}")
+            node[keyword] = values if keyword == "enum" else values[0]
+    return copy
+
+
+def refuse_ignored(backend: str, schema: Node, heeded: Callable[[Node], Collection[str]]) -> None:
+    """`heeded` gives the keywords that the library reads in one subschema. Any other that asserts is refused."""
+    for path, node in subschemas(schema):
+        types = node.get("type", list(_OF_TYPE))
+        asserting = _OF_ANY_TYPE.union(*(keywords for name, keywords in _OF_TYPE.items() if name in types))
+        ignored = asserting.difference(heeded(node))
+        for keyword, value in node.items():
+            if keyword in ignored and (keyword, value) not in _VACUOUS.items():
+                reason = f"{backend} does not enforce {keyword} here: remove it, or use the native backend"
+                raise ConstraintError(reason, f"{path}/{keyword}")
+
+
+def refuse_unknown(backend: str, schema: Node | bool) -> None:
+    """What a library may take for "anything": our own keyword, and a reference to another document."""
+    nodes = list(subschemas(schema))
+    has_ids = any("$id" in node or "id" in node for _, node in nodes)  # by which a URI may lead inside
+    for path, node in nodes:
+        if QUOTE_FROM in node:
+            raise ConstraintError(
+                f"{backend} cannot enforce {QUOTE_FROM}: use the native backend", f"{path}/{QUOTE_FROM}"
+            )
+        if (
+            isinstance(target := node.get("$ref"), str)
+            and not target.startswith("#")
+            and (backend == "xgrammar" or not has_ids)
+        ):
+            raise ConstraintError(f"{backend} cannot follow {target!r}, and nothing is ever fetched", f"{path}/$ref")
+
+
+def first_of(node: Node, *keywords: str) -> str | None:
+    """These libraries act on the first keyword that they find, and pass over its siblings."""
+    return next((keyword for keyword in keywords if keyword in node), None)
+
+
+def object_keywords(node: Node) -> set[str]:
+    """What a library enforces by writing the declared keys and no others, or any keys if none are declared."""
+    declared = node.get("properties", {})
+    heeded = {"properties", "additionalProperties", *(["unevaluatedProperties"] if "properties" in node else [])}
+    return heeded | {"required"} if all(key in declared for key in node.get("required", ())) else heeded

@@ -1,0 +1,58 @@
+"""Lowers each kind of constraint to the one grammar form of `expressions`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from maskwright.guided.compiler.composites import start_rule
+from maskwright.guided.compiler.expressions import Expr, alt, lexeme, rule
+from maskwright.guided.compiler.gbnf import is_gbnf, read_gbnf
+from maskwright.guided.compiler.limits import MAX_CHOICE_CHARS, SCHEMA_WORK, Meter, check_size
+from maskwright.guided.compiler.regex import read_regex
+from maskwright.guided.compiler.schema import lower_schema
+from maskwright.guided.composites import Composite
+from maskwright.guided.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
+from maskwright.guided.errors import ConstraintError, Narrowing
+
+
+def lower(constraint: Constraint) -> tuple[list[Expr], list[Narrowing]]:
+    """The rules of `constraint`, and the places where they allow less than it does."""
+    with _bounded_depth():
+        if isinstance(constraint, JsonSchema):
+            return lower_schema(constraint)
+        if isinstance(constraint, Regex):
+            return [lexeme(read_regex(constraint.pattern))], []
+        if isinstance(constraint, Choice):
+            check_size("choice", " ".join(constraint.options), MAX_CHOICE_CHARS)
+            return [lexeme(alt(*constraint.options))], []
+        if isinstance(constraint, Grammar):
+            return _lower_grammar(constraint.text.removeprefix("\ufeff")), []
+    raise TypeError(f"expected a JsonSchema, Regex, Choice or Grammar, not {type(constraint).__name__}")
+
+
+def lower_composite(composite: Composite, parts: Sequence[Constraint]) -> list[Expr]:
+    """The rules of `composite`, with `parts` for its own. Each part's references stay within that part."""
+    rules: list[Expr] = [""]
+    starts, meter = [], Meter(SCHEMA_WORK)
+    for index, part in enumerate(parts):
+        starts.append(rule(len(rules)))
+        with composite.placing(index), _bounded_depth():
+            # A regex or a choice is one lexeme, and calls no rule.
+            rules += (lower_schema(part, len(rules), meter) if isinstance(part, JsonSchema) else lower(part))[0]
+    rules[0] = start_rule(composite, starts)
+    return rules
+
+
+@contextmanager
+def _bounded_depth() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise ConstraintError("the constraint is nested deeper than the limit") from None
+
+
+def _lower_grammar(text: str) -> list[Expr]:
+    if is_gbnf(text):
+        return read_gbnf(text)
+    from maskwright.guided.compiler.lark import read_lark  # importing lark takes a tenth of a second
+
+    return read_lark(text)

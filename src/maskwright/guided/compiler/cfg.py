@@ -1,0 +1,170 @@
+"""Cuts the rules of a context-free grammar into lexemes and what is left above them.
+
+The core is fastest inside a lexeme, so whatever is regular becomes one. But each state of a lexeme
+that takes most tokens costs a walk of the vocabulary, so a loop over many characters is kept apart
+from its surroundings, and other grammars with the same loop share its masks.
+"""
+
+import graphlib
+from contextlib import suppress
+from enum import IntEnum
+from typing import Any
+
+from maskwright.guided.compiler.expressions import NOTHING, Expr, alt, cat, lexeme, repeat, rule
+
+NO_TOKENS = "tokens cannot be named; write their text in quotes"
+
+_WIDE_SET = 20  # characters; fewer than the alphabet has
+_LONG_LOOP = 4
+_MAX_INLINED_DEPTH = 16
+
+
+def reference(name: str) -> Expr:
+    return ("reference", name)
+
+
+def to_rules(bodies: dict[str, Expr], start: str) -> list[Expr]:
+    """`bodies` are over characters, lexemes and references, all of which are defined."""
+    return _Cutter(bodies).rules(start)
+
+
+class _Shape(IntEnum):
+    NARROW = 0
+    WIDE = 1  # has a large set of characters
+    LOOP = 2  # is a loop over something wide
+    MIXED = 3  # holds such a loop, a lexeme or a rule
+
+
+class _Cutter:
+    def __init__(self, bodies: dict[str, Expr]) -> None:
+        self._bodies = {name: _as_loop(name, body) for name, body in bodies.items()}
+        self._inlined: dict[str, Expr] = {}
+        self._shapes: dict[int, _Shape] = {}
+        self._cut: dict[int, Expr] = {}
+        self._indices: dict[str, int] = {}
+        self._names: list[str] = []
+        self._inline_regular_rules()
+
+    def rules(self, start: str) -> list[Expr]:
+        self._call(start)
+        return [self._lexemes(self._bodies[name]) for name in self._names]  # the list grows as rules are called
+
+    def _call(self, name: str) -> Expr:
+        if name not in self._indices:
+            self._indices[name] = len(self._names)
+            self._names.append(name)
+        return rule(self._indices[name])
+
+    def _inline_regular_rules(self) -> None:
+        """A rule that calls no recursive one, however indirectly, takes the place of its references."""
+        order = graphlib.TopologicalSorter({name: _references(body) for name, body in self._bodies.items()})
+        with suppress(graphlib.CycleError):  # it still yields the rules that lead to no cycle
+            order.prepare()
+        for _ in range(_MAX_INLINED_DEPTH):
+            for name in order.get_ready():
+                self._inlined[name] = self._bodies[name] = self._substitute(self._bodies[name])
+                order.done(name)
+        for name in self._bodies.keys() - self._inlined.keys():
+            self._bodies[name] = self._substitute(self._bodies[name])
+
+    def _substitute(self, body: Expr) -> Expr:
+        if isinstance(body, str) or body[0] in ("chars", "lexeme"):
+            return body
+        if body[0] == "reference":
+            return self._inlined.get(body[1], body)
+        if body[0] == "repeat":
+            return repeat(self._substitute(body[1]), *body[2:])
+        return (body[0], *map(self._substitute, body[1:]))
+
+    def _shape(self, body: Expr) -> _Shape:
+        if isinstance(body, str):
+            return _Shape.NARROW
+        if id(body) not in self._shapes:
+            self._shapes[id(body)] = self._find_shape(body)
+        return self._shapes[id(body)]
+
+    def _find_shape(self, body: tuple[Any, ...]) -> _Shape:
+        kind, *parts = body
+        if kind in ("reference", "lexeme"):
+            return _Shape.MIXED
+        if kind == "chars":
+            return _Shape(sum(parts[1::2]) - sum(parts[::2]) >= _WIDE_SET)
+        inner = max(map(self._shape, parts[:1] if kind == "repeat" else parts), default=_Shape.NARROW)
+        if kind == "repeat" and inner == _Shape.WIDE and (parts[2] is None or parts[2] >= _LONG_LOOP):
+            return _Shape.LOOP
+        return _Shape.MIXED if inner >= _Shape.LOOP else inner
+
+    def _lexemes(self, body: Expr) -> Expr:
+        if self._shape(body) != _Shape.MIXED:
+            return lexeme(body)
+        if id(body) not in self._cut:
+            self._cut[id(body)] = self._cut_mixed(*body)
+        return self._cut[id(body)]
+
+    def _cut_mixed(self, kind: str, *parts: Expr) -> Expr:
+        if kind == "reference":
+            return self._call(str(parts[0]))
+        if kind == "lexeme":
+            return (kind, *parts)
+        if kind == "repeat":
+            return (kind, self._lexemes(parts[0]), *parts[1:])
+        if kind == "cat":
+            return cat(*self._sequence(parts))
+        small = [part for part in parts if self._shape(part) < _Shape.LOOP]
+        large = [self._lexemes(part) for part in parts if self._shape(part) >= _Shape.LOOP]
+        return alt(*large, lexeme(alt(*small)))
+
+    def _sequence(self, parts: tuple[Expr, ...]) -> list[Expr]:
+        """A loop takes the next character along, so that few tokens can cross the end of its lexeme."""
+        done: list[Expr] = []
+        run: list[Expr] = []
+        after_loop = False
+        for part in parts:
+            shape = self._shape(part)
+            if after_loop and isinstance(part, str):
+                done.append(lexeme(cat(*run, part[:1])))
+                run = [part[1:]]
+            elif shape < _Shape.LOOP and not after_loop:
+                run.append(part)
+            else:
+                done.append(lexeme(cat(*run)))
+                run = [] if shape == _Shape.MIXED else [part]
+                done += [self._lexemes(part)] if shape == _Shape.MIXED else []
+            after_loop = shape == _Shape.LOOP
+        return [*done, lexeme(cat(*run))]
+
+
+def _as_loop(name: str, body: Expr) -> Expr:
+    """`a ::= x a | y` as `x* y`. The parser would pay for each round of the recursion at every later token."""
+    again, last = _split_tail(name, body)
+    return body if again is NOTHING else cat(repeat(again), last)
+
+
+def _split_tail(name: str, body: Expr) -> tuple[Expr, Expr]:
+    """What can stand before a final reference to `name`, and the rest of `body`."""
+    if isinstance(body, str) or body is NOTHING:
+        return NOTHING, body
+    kind, *parts = body
+    if kind == "reference" and parts == [name]:
+        return "", NOTHING
+    if kind == "cat":
+        again, last = _split_tail(name, parts.pop())
+        return cat(*parts, again), cat(*parts, last)
+    if kind == "alt" or (kind == "repeat" and parts[1:] == [0, 1]):
+        splits = [_split_tail(name, option) for option in (parts if kind == "alt" else [parts[0], ""])]
+        return alt(*(again for again, _ in splits)), alt(*(last for _, last in splits))
+    return NOTHING, body
+
+
+def _references(body: Expr) -> set[str]:
+    if isinstance(body, str) or body[0] in ("chars", "lexeme"):
+        return set()
+    if body[0] == "reference":
+        return {body[1]}
+    return set().union(*map(_references, body[1:2] if body[0] == "repeat" else body[1:]))
+
+
+def place(text: str, offset: int) -> str:
+    """`line:column`, both from 1."""
+    line_start = text.rfind("\n", 0, offset) + 1
+    return f"{text.count(chr(10), 0, offset) + 1}:{offset - line_start + 1}"

@@ -1,0 +1,69 @@
+"""How much a constraint may cost. Each limit is reached within about a second on one core."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from maskwright.guided.errors import ConstraintError
+
+CORE_WORK = 60_000_000
+"""Steps for one call into the core: loading a grammar, or one mask."""
+
+LANGUAGE_WORK = 2_000_000
+"""Steps for the core to answer the compiler's questions about one pattern."""
+
+SCHEMA_WORK = 600_000
+"""Steps for lowering one schema; a subschema takes a few."""
+
+MAX_REGEX_CHARS = 100_000
+MAX_GBNF_CHARS = 500_000
+MAX_LARK_CHARS = 60_000
+MAX_CHOICE_CHARS = 1_000_000
+MAX_QUOTED_CHARS = 1_000_000
+MAX_COUNT = 2**31 - 1
+
+_QUICK_SHARE = 50
+_is_quick = ContextVar("is_quick", default=False)
+
+
+class NotQuick(Exception):
+    """A compile under `quickly` needs more, though perhaps no more than the limits."""
+
+
+@contextmanager
+def quickly() -> Iterator[None]:
+    """Compiles in this block get a small share of each limit."""
+    token = _is_quick.set(True)
+    try:
+        yield
+    finally:
+        _is_quick.reset(token)
+
+
+def share_of(limit: int) -> int:
+    return limit // _QUICK_SHARE if _is_quick.get() else limit
+
+
+def give_up_if_quick() -> None:
+    if _is_quick.get():
+        raise NotQuick
+
+
+def check_size(what: str, text: str, limit: int) -> None:
+    if len(text) > limit:
+        raise ConstraintError(f"the {what} has {len(text):,} characters, and the limit is {limit:,}")
+    if len(text) > share_of(limit):
+        raise NotQuick
+
+
+class Meter:
+    """Counts work against a limit."""
+
+    def __init__(self, limit: int) -> None:
+        self._left = share_of(limit)
+
+    def spend(self, work: int) -> None:
+        self._left -= work
+        if self._left < 0:
+            give_up_if_quick()
+            raise ConstraintError("the constraint needs more work than the limit")

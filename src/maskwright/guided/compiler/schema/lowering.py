@@ -1,0 +1,107 @@
+"""Writes the cases of a schema as rules. Each array or object case is one rule."""
+
+from collections.abc import Callable
+from functools import partial
+
+from maskwright.guided.compiler.expressions import NOTHING, Expr, alt, cat, lexeme, rule
+from maskwright.guided.compiler.limits import SCHEMA_WORK, Meter
+from maskwright.guided.compiler.schema import syntax
+from maskwright.guided.compiler.schema.algebra import Algebra, term_key
+from maskwright.guided.compiler.schema.arrays import array_rule
+from maskwright.guided.compiler.schema.cases import Arrays, Case, Literals, Numbers, Objects, Strings, Term, meet
+from maskwright.guided.compiler.schema.nodes import Node
+from maskwright.guided.compiler.schema.objects import object_rule, preferred
+from maskwright.guided.compiler.schema.reader import root_node
+from maskwright.guided.constraints import JsonSchema
+from maskwright.guided.errors import Narrowing
+
+_MAX_NARROWINGS = 8
+
+
+def lower_schema(
+    constraint: JsonSchema, first_rule: int = 0, meter: Meter | None = None
+) -> tuple[list[Expr], list[Narrowing]]:
+    """As a part of a larger grammar, its rules are numbered from `first_rule`, and it shares a `meter`."""
+    lowering = Lowering(constraint, first_rule, meter)
+    return lowering.run(), lowering.narrowings()
+
+
+class Lowering:
+    def __init__(self, constraint: JsonSchema, first_rule: int = 0, meter: Meter | None = None) -> None:
+        self.options = constraint
+        pattern = constraint.whitespace_pattern
+        self.syntax = syntax.SYNTAXES[constraint.whitespace] if pattern is None else syntax.with_gaps(pattern)
+        self.meter = meter or Meter(SCHEMA_WORK)
+        self._first_rule = first_rule
+        self.algebra = Algebra(self.meter)
+        self._values: dict[Node | frozenset[Node], Expr] = {}
+        self._pending: list[tuple[Callable[[], Expr], Term]] = []
+        self._term: Term = ()  # the one being written
+        self._narrowed: dict[tuple[Node, str], None] = {}
+
+    def run(self) -> list[Expr]:
+        root = (root_node(self.options.schema, self.meter),)
+        margin = "" if self._first_rule else self.syntax.margin  # around a part, the larger grammar decides
+        self.defer(lambda: cat(margin, self.value(root), margin))
+        rules = []
+        for write, self._term in self._pending:  # noqa: B020  # the list grows as rules call others
+            rules.append(write())
+        return rules
+
+    def defer(self, write: Callable[[], Expr]) -> Expr:
+        """A call of a rule that is written later, so that neither depth nor recursion needs the stack."""
+        self.meter.spend(4)
+        self._pending.append((write, self._term))
+        return rule(self._first_rule + len(self._pending) - 1)
+
+    def narrow(self, reason: str, node: Node | None = None) -> None:
+        placed = [each for each in ([node] if node else self._term) if each.scope]
+        self._narrowed[placed[0] if placed else Node([]), reason] = None
+
+    def narrowings(self) -> list[Narrowing]:
+        return [Narrowing(reason, node.pointer()) for node, reason in list(self._narrowed)[:_MAX_NARROWINGS]]
+
+    def cases(self, term: Term) -> list[Case]:
+        cases, lost_at, _ = self.algebra.solve(term)
+        if lost_at:
+            self.narrow("some of the ways to satisfy this combination of subschemas are left out", lost_at)
+        return cases if self.options.extra_keys or len(cases) < 2 else preferred(self.algebra, cases)
+
+    def value(self, term: Term) -> Expr:
+        key = term_key(term)
+        if key not in self._values:
+            outer, self._term = self._term, term
+            self._values[key] = self.union(self.cases(term))
+            self._term = outer
+        return self._values[key]
+
+    def union(self, cases: list[Case]) -> Expr:
+        options: list[Expr] = []
+        texts: list[Expr] = []
+        for case in cases:
+            if isinstance(case, Objects):
+                options.append(self.defer(partial(object_rule, self, case)))
+            elif isinstance(case, Arrays):
+                options.append(self.defer(partial(array_rule, self, case)))
+            elif isinstance(case, Numbers):
+                options.append(lexeme(self.number(case)))
+            elif isinstance(case, Literals):
+                texts += case.values
+            elif case.values is not None:
+                texts += map(syntax.quoted, case.values)
+            else:
+                options.append(syntax.string_lexeme([case], opening=True, is_fixed=self.syntax.is_fixed))
+        self.meter.spend(sum(map(len, texts)) // 4)
+        return alt(*options, lexeme(alt(*texts))) if texts else alt(*options)
+
+    def number(self, case: Numbers) -> Expr:
+        if not syntax.can_follow(case):
+            self.narrow("these multiples need too many digits, so only a few hundred of them are written")
+            self.meter.spend(2000)
+            few = meet(case, Numbers(values=tuple(syntax.near_zero(case))))
+            return syntax.number_text(few) if isinstance(few, Numbers) else NOTHING
+        self.meter.spend(syntax.number_work(case))
+        return syntax.number_text(case)
+
+    def strings(self, term: Term) -> list[Strings]:
+        return [case for case in self.cases(term) if isinstance(case, Strings)]

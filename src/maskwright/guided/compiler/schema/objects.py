@@ -1,0 +1,126 @@
+"""Writes a case of objects as a list of members."""
+
+from typing import TYPE_CHECKING
+
+from maskwright.guided.compiler.expressions import (
+    ANY_TEXT,
+    NOTHING,
+    Expr,
+    Marks,
+    Member,
+    all_of,
+    alt,
+    cat,
+    members,
+    negate,
+)
+from maskwright.guided.compiler.limits import LANGUAGE_WORK
+from maskwright.guided.compiler.schema.algebra import Algebra
+from maskwright.guided.compiler.schema.cases import Case, Objects, Strings, Term, joined, meet
+from maskwright.guided.compiler.schema.nodes import FALSE
+from maskwright.guided.compiler.schema.patterns import Pattern
+from maskwright.guided.compiler.schema.syntax import quoted, string_lexeme
+from maskwright.guided.core import Language
+
+if TYPE_CHECKING:
+    from maskwright.guided.compiler.schema.lowering import Lowering
+
+_MAX_KEY_REGIONS = 64
+
+
+def declared_keys(case: Objects) -> dict[str, None]:
+    """In order of first mention, `properties` before `required`."""
+    mentions = case.mentions if len(case.mentions) < 2 else sorted(case.mentions, key=lambda mention: mention.place)
+    names = [name for mention in mentions for name in mention.declared or ()]
+    return dict.fromkeys([*names, *(name for mention in mentions for name in mention.required)])
+
+
+def is_closed(algebra: Algebra, case: Objects) -> bool:
+    """Whether `extra_keys=False` keeps it to its declared keys. It never takes away keys that are needed."""
+    if all(mention.declared is None for mention in case.mentions):
+        return False
+    if any(mention.speaks_of_others for mention in case.mentions):
+        return False
+    return not case.least or case.least <= sum(not algebra.is_void(case.named[name]) for name in declared_keys(case))
+
+
+def preferred(algebra: Algebra, cases: list[Case]) -> list[Case]:
+    """Without the closed objects that need an undeclared key to fail some `not` or `oneOf`, if others remain."""
+    objects = [case for case in cases if isinstance(case, Objects)]
+    plain = [
+        case for case in objects if not is_closed(algebra, case) or declared_keys(case).keys() >= set(case.required)
+    ]
+    return [*plain, *(case for case in cases if not isinstance(case, Objects))] if plain else cases
+
+
+def object_rule(lowering: "Lowering", case: Objects, marks: Marks | None = None) -> Expr:
+    declared = declared_keys(case)
+    closed = not lowering.options.extra_keys and is_closed(lowering.algebra, case)
+    patterns = [pattern for mention in case.mentions for pattern in mention.patterns]
+    required = set(case.required)
+    lowering.meter.spend(len(case.named) + sum(map(len, case.named)) // 16)
+
+    undeclared = [name for name in case.named if name not in declared] if len(case.named) > len(declared) else []
+    if closed:
+        wanted = required.union(*(pattern.select(undeclared) for pattern in patterns if undeclared))
+        undeclared = [name for name in undeclared if name in wanted]
+    keys = lowering.strings(case.keys) if case.keys else [Strings()]
+    barred = _barred([*declared, *undeclared], keys) if case.keys else ()
+    colon, value, named = lowering.syntax.colon, lowering.value, case.named
+
+    def member(name: str) -> Member:
+        after_key = NOTHING if name in barred else ("cat", colon, value(named[name]))
+        return quoted(name)[1:], after_key, name in required
+
+    ordered, unordered = list(map(member, declared)), list(map(member, undeclared))
+    if lowering.options.key_order == "any":
+        ordered, unordered = [], ordered + unordered
+
+    open_ended = []
+    if patterns or not closed:
+        allowed = alt(*(pattern.text for pattern in patterns)) if closed else ANY_TEXT
+        unnamed = negate(alt(*named)) if named else ANY_TEXT
+        for region, term in _regions(lowering, case):
+            key = string_lexeme(keys, False, all_of(*(pattern.text for pattern in region), allowed, unnamed))
+            open_ended.append((key, cat(colon, value(term)), False))
+    return members(marks or lowering.syntax.object, ordered, unordered, open_ended, case.least, case.most)
+
+
+def _barred(names: list[str], keys: list[Strings]) -> set[str]:
+    admitted = (meet(case, Strings(values=tuple(names))) for case in keys)
+    return set(names).difference(*(case.values or () for case in admitted if isinstance(case, Strings)))
+
+
+def _regions(lowering: "Lowering", case: Objects) -> list[tuple[tuple[Pattern, ...], Term]]:
+    """Splits the unnamed keys by the patterns that they match, each part with the term for its values."""
+
+    def settle(region: tuple[Pattern, ...]) -> Term:
+        term: Term = ()
+        for others in case.others:
+            if all(pattern in region for pattern in others.patterns):
+                term = joined(term, others.term)
+        return term
+
+    def is_possible(region: tuple[Pattern, ...]) -> bool:
+        if FALSE in settle(region):
+            return False
+        if len(region) < 2:
+            return True
+        lowering.meter.spend(20 * len(region))
+        return not Language(all_of(*(pattern.text for pattern in region)), LANGUAGE_WORK).is_empty()
+
+    regions: list[tuple[Pattern, ...]] = [()] if is_possible(()) else []
+    done: set[Pattern] = set()
+    for pattern in (pattern for others in case.others for pattern in others.patterns):
+        if pattern not in done:
+            done |= {pattern, pattern.opposite}
+            regions = [
+                part
+                for region in regions
+                for side in (pattern, pattern.opposite)
+                if is_possible(part := (*region, side))
+            ]
+        if len(regions) > _MAX_KEY_REGIONS:
+            lowering.narrow("keys that match many of the patterns at once are left out")
+            regions = sorted(regions, key=lambda region: len(settle(region)))[:_MAX_KEY_REGIONS]
+    return [(region, settle(region)) for region in regions]

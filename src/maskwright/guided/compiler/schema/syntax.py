@@ -1,0 +1,154 @@
+"""JSON's punctuation under each whitespace policy, and the spelling of scalars."""
+
+import json
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import pairwise
+
+from maskwright.guided.compiler import numbers
+from maskwright.guided.compiler.expressions import (
+    ANY_CHAR,
+    ANY_TEXT,
+    NOTHING,
+    Encoding,
+    Expr,
+    Marks,
+    all_of,
+    alt,
+    cat,
+    chars,
+    lexeme,
+    negate,
+    optional,
+    recurring,
+    repeat,
+)
+from maskwright.guided.compiler.limits import LANGUAGE_WORK
+from maskwright.guided.compiler.regex import read_regex
+from maskwright.guided.compiler.schema.cases import Numbers, Strings, meet
+from maskwright.guided.core import Language
+from maskwright.guided.errors import ConstraintError
+
+MAX_INDENT = 32
+
+_BLANK = chars([(0x09, 0x0A), (0x0D, 0x0D), (0x20, 0x20)])
+_INDENT = repeat(chars([(0x09, 0x09), (0x20, 0x20)]), 0, MAX_INDENT)
+_ZERO_FRACTION = optional(cat(".", repeat("0", 1, numbers.MAX_DIGITS)))
+_FIRST_MULTIPLES = 200
+
+
+class Syntax:
+    def __init__(self, gap: Expr = "", pause: Expr | None = None, margin: Expr = "") -> None:
+        """`gap` goes between JSON tokens, `pause` after commas and colons, `margin` around the whole."""
+        self.is_fixed = gap == ""
+        pause = gap if pause is None else pause
+        self.margin = lexeme(margin) if margin else ""
+        self.colon_text, comma = recurring(cat(gap, ":", pause)), cat(gap, ",", pause)
+        self.colon = lexeme(self.colon_text)
+        self.array = Marks(cat("[", gap, "]"), cat("[", gap), comma, cat(gap, "]"))
+        self.array_lexemes = Marks(*map(lexeme, map(recurring, self.array)))
+        braces = Marks(cat("{", gap, "}"), cat("{", gap), comma, cat(gap, "}"))
+        self.object = Marks(*map(recurring, before_keys(braces, '"')))
+
+
+def before_keys(marks: Marks, text: Expr) -> Marks:
+    """Moves what all keys start with into the marks, so that keys differ from their first byte on."""
+    return marks._replace(first=cat(marks.first, text), separator=cat(marks.separator, text))
+
+
+SYNTAXES = {
+    "spaced": Syntax(pause=" "),
+    "compact": Syntax(),
+    "bounded": Syntax(optional(alt(" ", cat(alt("\n", "\r\n"), _INDENT)))),
+    "any": Syntax(repeat(_BLANK), margin=repeat(_BLANK)),
+}
+
+
+@lru_cache(maxsize=32)
+def with_gaps(pattern: str) -> Syntax:
+    """Only those of the pattern's texts count that are blank to JSON, so that `\\s*` lets no form feed in."""
+    try:
+        gap = all_of(read_regex(pattern), repeat(_BLANK))
+    except ConstraintError as error:
+        raise ConstraintError(f"whitespace_pattern: {error}") from None
+    if Language(gap, LANGUAGE_WORK).is_empty():
+        raise ConstraintError("whitespace_pattern matches no run of spaces, tabs and line breaks")
+    return Syntax(gap)
+
+
+def quoted(text: str) -> str:
+    """The one spelling of a declared key or listed string. Were escapes allowed too, no text could be forced."""
+    return json.encoder.encode_basestring(text)
+
+
+def string_text(case: Strings) -> Expr:
+    """Its characters, without its bounds on their number."""
+    if case.values is not None:
+        return alt(*case.values)
+    return all_of(
+        *(pattern.text for pattern in case.patterns), negate(alt(*case.excluded)) if case.excluded else ANY_TEXT
+    )
+
+
+def string_lexeme(cases: list[Strings], opening: bool, condition: Expr = ANY_TEXT, is_fixed: bool = False) -> Expr:
+    """The strings of any of `cases` that meet `condition`, for a layout that `is_fixed` or free."""
+    if len(cases) != 1:
+        texts = (all_of(string_text(case), repeat(ANY_CHAR, case.least, case.most)) for case in cases)
+        return lexeme(all_of(alt(*texts), condition), "json", opening)
+    [case] = cases
+    encoding: Encoding = "json"
+    if any(pattern.is_simple for pattern in case.patterns):
+        encoding = "simple"
+    elif any(is_fixed or pattern.is_quote for pattern in case.patterns):
+        # Where a string cannot go on as the model wants, a backslash is its favourite way out, again and again.
+        encoding = "sparing"
+    return lexeme(all_of(string_text(case), condition), encoding, opening, case.least, case.most)
+
+
+def number_text(case: Numbers) -> Expr:
+    if case.values is not None:
+        return alt(*(_listed_number(value, case.whole) for value in case.values))
+    gaps = [(value, True) for value in sorted(case.excluded)]
+    ranges = (meet_range for ends in pairwise([None, *gaps, None]) if (meet_range := _within(case, *ends)))
+    return alt(*(numbers.stepped(low, high, case.step, case.avoided, case.whole) for low, high in ranges))
+
+
+def number_work(case: Numbers) -> int:
+    """The steps for `number_text`. Each digit of a bound takes some."""
+    if not (case.low or case.high or case.excluded or case.values):
+        return 0
+    ends = [*(end[0] for end in (case.low, case.high) if end), *case.excluded, *case.excluded]
+    return 3 * len(case.values or ()) + sum(15 + min(end.numerator.bit_length(), 150) * 2 for end in ends)
+
+
+def can_follow(case: Numbers) -> bool:
+    if not case.avoided and (case.step is None or (case.whole and case.step == 1)):
+        return True
+    if any(step < 1e-12 for step in case.avoided):  # all the numbers that we write could be its multiples
+        return False
+    steps = [step for step in (case.step, *case.avoided) if step]
+    return numbers.can_follow(case.low, case.high, steps, case.whole)
+
+
+def near_zero(case: Numbers) -> Iterable[numbers.Number]:
+    """The multiples of the case's step that are closest to zero, or to the bound that keeps it from zero."""
+    step = case.step or 1
+    centre = numbers.nearest_zero(case.low, case.high)
+    multiples = (step * (centre // step + offset) for offset in range(-_FIRST_MULTIPLES, _FIRST_MULTIPLES + 1))
+    return (
+        int(value) if value % 1 == 0 else value
+        for value in multiples
+        if value % 1 == 0 or numbers.exact(float(value)) == value
+    )
+
+
+def _within(case: Numbers, low: numbers.Bound, high: numbers.Bound) -> tuple[numbers.Bound, numbers.Bound] | None:
+    both = meet(Numbers(case.low, case.high), Numbers(low, high)) if low or high else case
+    return (both.low, both.high) if isinstance(both, Numbers) else None
+
+
+def _listed_number(value: numbers.Number, whole: bool) -> Expr:
+    if whole:  # no digits equal both 1e23 and the float that it becomes
+        return str(int(value)) if isinstance(value, int) or float(value) == value else NOTHING
+    text = numbers.spell(value)
+    return cat(text, _ZERO_FRACTION) if text.lstrip("-").isdigit() and abs(int(text)) <= 2**53 else text

@@ -1,0 +1,107 @@
+"""Constraints that set JSON among other text. They are internal, and only the native backend compiles them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from maskwright.guided.calls import CallReader, CallSyntax
+from maskwright.guided.constraints import BaseConstraint, Choice, Constraint, JsonSchema, Regex
+from maskwright.guided.errors import ConstraintError
+
+MAX_TAGS = 512
+
+
+class ToolError(ConstraintError):
+    """A fault in a tool's parameters, as against one in the constraint beside them."""
+
+
+class Tag(NamedTuple):
+    begin: str
+    content: JsonSchema
+    end: str
+
+
+@dataclass(frozen=True, eq=False)
+class Tagged(BaseConstraint):
+    """Free text in which each of `triggers` must go on as one of the `tags` that begin with it."""
+
+    tags: Sequence[Tag]
+    triggers: Sequence[str]
+
+    def __post_init__(self) -> None:
+        for name, items in (("structures", self.tags), ("triggers", self.triggers)):
+            if not 0 < len(items) <= MAX_TAGS:
+                raise ConstraintError(f"there must be from 1 to {MAX_TAGS} {name}", f"/{name}")
+        for index, trigger in enumerate(self.triggers):
+            place = f"/triggers/{index}"
+            if not (trigger and any(tag.begin.startswith(trigger) for tag in self.tags)):
+                raise ConstraintError("a trigger must be the start of some structure's begin, and not empty", place)
+            if any(other and other != trigger and other in trigger for other in self.triggers):
+                raise ConstraintError("a trigger must not contain another", place)
+        for index, tag in enumerate(self.tags):
+            if not tag.begin.startswith(tuple(self.triggers)):
+                raise ConstraintError("begin must start with one of the triggers", f"/structures/{index}/begin")
+
+    @property
+    def parts(self) -> list[Constraint]:
+        return [tag.content for tag in self.tags]
+
+    @staticmethod
+    @contextmanager
+    def placing(part: int) -> Iterator[None]:
+        """Says in a refusal which part it is about."""
+        try:
+            yield
+        except ConstraintError as error:
+            raise ConstraintError(error.reason, f"/structures/{part}/schema{error.path}") from None
+
+    def _identity(self) -> list[Any]:
+        return [[(tag.begin, tag.content.key, tag.end) for tag in self.tags], self.triggers]
+
+
+@dataclass(frozen=True, eq=False)
+class Calls(BaseConstraint):
+    """Up to `most` calls of `tools`. Unless it `must_call`, a reply may instead be the `answer`, or free text."""
+
+    syntax: CallSyntax
+    tools: Mapping[str, JsonSchema]
+    most: int
+    must_call: bool
+    answer: JsonSchema | Regex | Choice | None = None
+
+    @property
+    def after_text(self) -> bool:
+        """Whether calls may follow free text."""
+        return bool(self.syntax.marker) and not self.must_call and self.answer is None
+
+    @property
+    def parts(self) -> list[Constraint]:
+        return [*self.tools.values(), *([self.answer] if self.answer else [])]
+
+    @contextmanager
+    def placing(self, part: int) -> Iterator[None]:
+        """Says in a refusal which part it is about."""
+        with naming_tool(list(self.tools)[part] if part < len(self.tools) else None):
+            yield
+
+    def reader(self) -> CallReader:
+        return CallReader(self.syntax, self.tools, self.after_text, self.must_call)
+
+    def _identity(self) -> list[Any]:
+        return [self.syntax, list(self.tools), [part.key for part in self.parts], self.most, self.must_call]
+
+
+Composite = Tagged | Calls
+AnyConstraint = Constraint | Composite
+
+
+@contextmanager
+def naming_tool(name: str | None) -> Iterator[None]:
+    """Lays a refusal in this block at the door of the tool `name`, if there is one."""
+    try:
+        yield
+    except ConstraintError as error:
+        if name is None:
+            raise
+        raise ToolError(f"the parameters of {name!r}: {error.reason}", error.path) from None

@@ -1,0 +1,169 @@
+"""The kinds of constraint. They are plain descriptions: a backend compiles them."""
+
+import copy
+import hashlib
+import json
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+from maskwright.guided.errors import ConstraintError
+
+Whitespace = Literal["spaced", "compact", "bounded", "any"]
+KeyOrder = Literal["declared", "any"]
+
+
+class BaseConstraint:
+    def _identity(self) -> list[Any]:
+        raise NotImplementedError
+
+    @cached_property
+    def key(self) -> str:
+        """A digest of all that the allowed texts depend on, the order of properties included."""
+        try:
+            text = json.dumps([type(self).__name__, *self._identity()])
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ConstraintError(f"the schema is not plain JSON: {error}") from None
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def parse(self, text: str) -> Any:
+        """The value of a text that satisfies the constraint."""
+        return text
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self._identity()))})"
+
+
+class JsonSchema(BaseConstraint):
+    """JSON text that is valid under `schema`: a dict, a bool, JSON text or a Pydantic model.
+
+    `whitespace` is `"spaced"` (`", "` and `": "`), `"compact"` (none), `"bounded"` (the model
+    picks nothing, a space, or a line break and an indent) or `"any"` (as JSON's standard has it).
+    `key_order` is `"declared"` or `"any"`. With `extra_keys=False`, an object that declares
+    `properties` and says nothing of other keys is kept to the declared ones.
+    `whitespace_pattern`, in place of `whitespace`, is a regex for the blanks between JSON tokens.
+
+    The defaults are `"spaced"`, `"declared"` and False. A backend that lacks a default does the
+    nearest thing that it can; one that lacks an option which was given refuses the constraint.
+    """
+
+    def __init__(
+        self,
+        schema: Any,
+        whitespace: Whitespace | None = None,
+        key_order: KeyOrder | None = None,
+        extra_keys: bool | None = None,
+        whitespace_pattern: str | None = None,
+    ) -> None:
+        if whitespace_pattern is not None and (whitespace is not None or not isinstance(whitespace_pattern, str)):
+            raise ConstraintError("whitespace_pattern is a regex that takes the place of whitespace")
+        if whitespace_pattern == "":
+            whitespace, whitespace_pattern = "compact", None
+        given = {"whitespace": whitespace, "key_order": key_order, "extra_keys": extra_keys}
+        self.asked = frozenset(name for name, value in given.items() if value is not None)
+        whitespace = "spaced" if whitespace is None else whitespace
+        key_order = "declared" if key_order is None else key_order
+        extra_keys = False if extra_keys is None else extra_keys
+        _check_option("whitespace", whitespace, _WHITESPACE)
+        _check_option("key_order", key_order, _KEY_ORDERS)
+        _check_option("extra_keys", extra_keys, (False, True))
+        self.model: Any = schema if hasattr(schema, "model_json_schema") else None
+        if self.model is not None:
+            schema = self.model.model_json_schema()
+        elif isinstance(schema, str | bytes):
+            schema = _read_json(schema)
+        if not isinstance(schema, dict | bool):
+            raise ConstraintError(f"a schema is an object or a boolean, not {type(schema).__name__}")
+        self.schema: dict[str, Any] | bool = schema
+        self.whitespace = whitespace
+        self.whitespace_pattern = whitespace_pattern
+        self.key_order = key_order
+        self.extra_keys = extra_keys
+
+    def with_defaults(self, **defaults: Any) -> "JsonSchema":
+        """A copy in which the options that were not asked for have these values, and still count as not asked for."""
+        changed = copy.copy(self)
+        vars(changed).pop("key", None)
+        vars(changed).update({name: value for name, value in defaults.items() if name not in self.asked})
+        return changed
+
+    def _identity(self) -> list[Any]:
+        return [
+            self.schema,
+            self.whitespace,
+            self.key_order,
+            self.extra_keys,
+            self.whitespace_pattern,
+            sorted(self.asked),
+        ]
+
+    def __repr__(self) -> str:
+        shown = self._identity()[: -2 if self.whitespace_pattern is None else -1]
+        return f"JsonSchema({', '.join(map(repr, shown))})"
+
+    def parse(self, text: str) -> Any:
+        """An instance of the Pydantic model if the schema came from one, else plain JSON data."""
+        return json.loads(text) if self.model is None else self.model.model_validate_json(text)
+
+
+class Regex(BaseConstraint):
+    """Text that `pattern` matches whole, in the syntax of Python's `re` with ASCII classes."""
+
+    def __init__(self, pattern: str) -> None:
+        if not isinstance(pattern, str):
+            raise ConstraintError(f"a regex is a string, not {type(pattern).__name__}")
+        self.pattern = pattern
+
+    def _identity(self) -> list[Any]:
+        return [self.pattern]
+
+
+class Choice(BaseConstraint):
+    """Exactly one of `options`, which are literal texts."""
+
+    def __init__(self, options: Iterable[str]) -> None:
+        if isinstance(options, str | bytes) or not isinstance(options, Iterable):
+            raise ConstraintError(f"a choice takes a list of strings, not {type(options).__name__}")
+        self.options = tuple(options)
+        if not self.options:
+            raise ConstraintError("a choice needs at least one option")
+        for index, option in enumerate(self.options):
+            if not isinstance(option, str):
+                raise ConstraintError(f"an option is a string, not {type(option).__name__}", f"/{index}")
+
+    def _identity(self) -> list[Any]:
+        return [self.options]
+
+
+class Grammar(BaseConstraint):
+    """Text of a context-free grammar in GBNF (start rule `root`) or Lark (start rule `start`)."""
+
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise ConstraintError(f"a grammar is a string, not {type(text).__name__}")
+        if not text.strip():
+            raise ConstraintError("the grammar is empty")
+        self.text = text
+
+    def _identity(self) -> list[Any]:
+        return [self.text]
+
+
+Constraint = JsonSchema | Regex | Choice | Grammar
+
+_WHITESPACE = get_args(Whitespace)
+_KEY_ORDERS = get_args(KeyOrder)
+
+
+def _check_option(name: str, value: object, allowed: tuple[object, ...]) -> None:
+    if value not in allowed:
+        raise ConstraintError(f"{name} is one of {', '.join(map(repr, allowed))}, not {value!r}")
+
+
+def _read_json(text: str | bytes) -> Any:
+    try:
+        return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except json.JSONDecodeError as error:
+        raise ConstraintError(f"the schema is not JSON: {error.msg}", f"{error.lineno}:{error.colno}") from None
+    except (ValueError, RecursionError) as error:
+        raise ConstraintError(f"the schema is not JSON: {error}") from None

@@ -1,0 +1,132 @@
+// Reads an expression over characters as an automaton: where it can go, and whether it can end.
+#pragma once
+
+#include <queue>
+#include <tuple>
+
+#include "regex.hpp"
+
+namespace mw {
+
+class Explorer {
+  public:
+    struct Edge {
+        Id first, last, target;
+    };
+
+    Explorer(Ledger& ledger, Regexes& regexes)
+        : ledger_(ledger), regexes_(regexes), edge_lists_(ledger), edges_(ledger), exact_(ledger), rough_(ledger) {}
+
+    // The derivatives of `r` other than NOTHING, by ascending ranges of characters.
+    std::span<const Edge> edges(Id r) {
+        return as_records<Edge>(edge_lists_[edges_.get(r, 0, [&] { return edge_lists_.intern(as_words(split(r))); })]);
+    }
+
+    // The length of the shortest match that has at least `min` characters, or NONE.
+    Id distance(Id r, Id min) { return search(r, min, true); }
+
+    bool can_end(Id r, Id min, Id max) {
+        if (max != UNBOUNDED) return distance(r, min) <= max;
+        return regexes_.facts(r).endless || search(r, min, false) != NONE;
+    }
+
+  private:
+    // Derives once for each class of characters that no leading set tells apart.
+    std::vector<Edge> split(Id r) {
+        std::vector<Id> sets, cuts{0, SURROGATES.first, SURROGATES.last + 1, LAST_CHAR + 1};
+        regexes_.first_sets(r, sets);
+        for (Id set : sets)
+            for (Range range : regexes_.ranges(set)) cuts.insert(cuts.end(), {range.first, range.last + 1});
+        sort_unique(cuts);
+
+        struct Class {
+            Id split_by = NONE, split_into = 0, target = NONE;
+        };
+        std::vector<Class> classes(1);
+        std::vector<Id> class_of(cuts.size(), 0);
+        for (Id set : sets)
+            for (Range range : regexes_.ranges(set))
+                for (size_t i = std::ranges::lower_bound(cuts, range.first) - cuts.begin(); cuts[i] <= range.last;
+                     ++i) {
+                    ledger_.spend(2);
+                    if (classes[class_of[i]].split_by != set) {
+                        classes[class_of[i]] = {set, Id(classes.size())};
+                        classes.emplace_back();
+                    }
+                    class_of[i] = classes[class_of[i]].split_into;
+                }
+
+        std::vector<Edge> found;
+        for (size_t i = 0; i + 1 < cuts.size(); ++i) {
+            if (cuts[i] >= SURROGATES.first && cuts[i] <= SURROGATES.last) continue;
+            Id& target = classes[class_of[i]].target;
+            if (target == NONE) target = regexes_.derive(r, cuts[i]);
+            if (target == Regexes::NOTHING) continue;
+            if (!found.empty() && found.back().target == target && found.back().last + 1 == cuts[i])
+                found.back().last = cuts[i + 1] - 1;
+            else found.push_back({cuts[i], cuts[i + 1] - 1, target});
+        }
+        return found;
+    }
+
+    // Whether the length is known without a search.
+    bool known(Id r, Id min, bool exact, Id& length) const {
+        const Regexes::Facts& facts = regexes_.facts(r);
+        if (r == Regexes::NOTHING || facts.max_length < min) length = NONE;
+        else if (facts.nullable && !min) length = 0;
+        else if (!facts.hard && (facts.min_length >= min || regexes_.has_every_length(r)))
+            length = std::max(facts.min_length, min);
+        else if (!exact && facts.endless) length = 0;
+        else if (const Id* found = (exact ? exact_ : rough_).find(r, min)) length = *found;
+        else return false;
+        return true;
+    }
+
+    // A* if `exact`. Otherwise greedy, which is much quicker and is right only about NONE.
+    Id search(Id start, Id start_min, bool exact) {
+        if (Id length; known(start, start_min, exact, length)) return length;
+        struct Visit {
+            Id r, min, depth, parent;
+        };
+        std::vector<Visit> visits;
+        Memo<> depths;
+        std::priority_queue<std::tuple<int64_t, Id, Id>> open;  // the lowest estimate first, then the deepest
+        auto reach = [&](Visit visit) {
+            ledger_.spend(4);
+            const Id* seen = depths.find(visit.r, visit.min);
+            if (seen && (!exact || *seen <= visit.depth)) return;
+            Id rest = std::max({regexes_.facts(visit.r).min_length, visit.min, Id{1}});
+            if (known(visit.r, visit.min, exact, rest)) {
+                if (rest == NONE) return;
+                if (!exact) rest = 0;
+            }
+            ledger_.spend(24);
+            depths.put(visit.r, visit.min, visit.depth);
+            open.emplace(-int64_t(rest) - (exact ? visit.depth : 0), visit.depth, Id(visits.size()));
+            visits.push_back(visit);
+        };
+
+        Memo<>& results = exact ? exact_ : rough_;
+        for (reach({start, start_min, 0, NONE}); !open.empty();) {
+            const Id index = std::get<2>(open.top());
+            const Visit visit = visits[index];
+            open.pop();
+            if (Id rest; known(visit.r, visit.min, exact, rest)) {
+                const Id total = Id(std::min<uint64_t>(uint64_t(visit.depth) + rest, NONE - 1));
+                for (Id i = visit.parent; i != NONE; i = visits[i].parent)
+                    results.put(visits[i].r, visits[i].min, total - visits[i].depth);
+                return total;
+            }
+            for (Edge edge : edges(visit.r)) reach({edge.target, visit.min - (visit.min > 0), visit.depth + 1, index});
+        }
+        for (Visit visit : visits) results.put(visit.r, visit.min, NONE);
+        return NONE;
+    }
+
+    Ledger& ledger_;
+    Regexes& regexes_;
+    Interner edge_lists_;
+    Memo<> edges_, exact_, rough_;
+};
+
+}  // namespace mw

@@ -1,0 +1,273 @@
+// The byte-level automaton of all lexemes, built as it is visited.
+//
+// A state is what is left of a lexeme: an expression over characters, bounds on their number, and
+// a place in their encoding. Only states that can still end exist; all others are DEAD.
+#pragma once
+
+#include <string>
+
+#include "decoder.hpp"
+#include "explorer.hpp"
+
+namespace mw {
+
+struct Lexeme {
+    Id regex;
+    Id min = 0, max = UNBOUNDED;  // characters still to come, the one begun included
+    Encoding encoding = Encoding::TEXT;
+    bool is_last = false;  // nothing follows it, so no token can cross its end
+    Decoder decoder = {};
+};
+
+class Lexer {
+  public:
+    static constexpr Id DEAD = 0;
+    static constexpr Id TOO_LONG = Id{1} << 30;
+
+    explicit Lexer(Ledger& ledger)
+        : regexes(ledger), ledger_(ledger), explorer_(ledger, regexes), states_(ledger, sizeof(State)), steps_(ledger),
+          needs_(ledger), endings_(ledger) {
+        intern({Regexes::NOTHING});
+    }
+
+    Regexes regexes;
+
+    const Lexeme& operator[](Id state) const { return info_[state].lexeme; }
+    bool accepts(Id state) const { return info_[state].accepts; }
+    const Chars& first(Id state) const { return info_[state].first; }  // holds every byte that it can take
+
+    // Whether infinitely many texts surely remain.
+    bool is_endless(Id state) const {
+        return regexes.facts((*this)[state].regex).endless && (*this)[state].max == UNBOUNDED;
+    }
+
+    Id state(Lexeme lexeme) {
+        if (lexeme.decoder.phase == Decoder::BROKEN) return DEAD;
+        if (lexeme.decoder.inside_char()) return inside_char(lexeme);
+        if (regexes.is_run(lexeme.regex)) {  // counted here, all runs of one set share their summaries
+            const Words run = regexes.parts(lexeme.regex);
+            lexeme.min = std::max(lexeme.min, run[1]), lexeme.max = std::min(lexeme.max, run[2]);
+            lexeme.regex = regexes.repeat(run[0], 0, UNBOUNDED);
+        }
+        if (!explorer_.can_end(lexeme.regex, lexeme.min, lexeme.max)) return DEAD;
+        const Regexes::Facts& facts = regexes.facts(lexeme.regex);
+        if (lexeme.min <= facts.min_length) lexeme.min = 0;
+        if (lexeme.max >= facts.max_length) lexeme.max = UNBOUNDED;
+        return intern(lexeme);
+    }
+
+    Id step(Id state, uint8_t byte) {
+        const State& info = info_[state];
+        if (info.table != NONE && tables_[info.table + byte] != NONE) return tables_[info.table + byte];
+        return info.first.has(byte) ? slow_step(state, byte) : DEAD;
+    }
+
+    // The state that matches the same texts except `words`.
+    Id without(Id start, Id words) {
+        Lexeme lexeme = (*this)[start];
+        lexeme.regex = regexes.both(lexeme.regex, regexes.negate(words));
+        return words == Regexes::NOTHING ? start : state(lexeme);
+    }
+
+    // The characters that `bytes` spell from `start`.
+    std::vector<Id> decode(Id start, std::string_view bytes) const {
+        Lexeme lexeme = (*this)[start];
+        std::vector<Id> text;
+        for (uint8_t byte : bytes)
+            if (const Id c = lexeme.decoder.feed(lexeme.encoding, byte); c != NONE) text.push_back(c);
+        return text;
+    }
+
+    // Whether every text of these characters keeps `state` alive without ending it. It may miss that.
+    bool survives(Id state, const Chars& chars) const { return chars.within(info_[state].harmless); }
+
+    // Whether each of these characters leads from `state` back to it. Only a busy state is looked into.
+    bool loops_on(Id state, const Chars& chars) {
+        if (info_[state].table == NONE) return false;
+        if (info_[state].loops == NONE) {
+            Chars found;
+            for (Id byte = 0; byte < 128; ++byte)
+                if (step(state, uint8_t(byte)) == state) found.add(byte);
+            const Lexeme lexeme = (*this)[state];
+            found.beyond = lexeme.decoder.phase == Decoder::BETWEEN && !lexeme.min && lexeme.max == UNBOUNDED &&
+                           sole_target(lexeme.regex, {0x80, SURROGATES.first - 1}) == lexeme.regex &&
+                           sole_target(lexeme.regex, {SURROGATES.last + 1, LAST_CHAR}) == lexeme.regex;
+            info_[state].loops = Id(loop_sets_.size());
+            loop_sets_.push_back(found);
+        }
+        return chars.within(loop_sets_[info_[state].loops]);
+    }
+
+    // The fewest characters that must still begin.
+    Id chars_needed(Id state) {
+        const Lexeme lexeme = (*this)[state];
+        if (!lexeme.decoder.inside_char()) return explorer_.distance(lexeme.regex, lexeme.min);
+        return needs_.get(state, 0, [&] {
+            Id fewest = NONE;
+            any_target(lexeme, [&](Id target) {
+                fewest = std::min(fewest, explorer_.distance(target, lexeme.min - (lexeme.min > 0)));
+                return false;
+            });
+            return fewest;
+        });
+    }
+
+    // Whether `byte` begins a character in `state`, given that it is allowed there.
+    bool begins_char(Id state, uint8_t byte) const {
+        const Lexeme& lexeme = (*this)[state];
+        return lexeme.decoder.phase == Decoder::BETWEEN && (byte != '"' || lexeme.encoding == Encoding::TEXT);
+    }
+
+    // Bytes that end the lexeme with the fewest characters, and their number.
+    std::string ending(Id state) {
+        std::string bytes;
+        for (; !accepts(state); state = step(state, bytes.back())) bytes += char(first_of_ending(state).byte);
+        return bytes;
+    }
+
+    // An ending is found by walking it, so one that no budget has room for is only guessed at.
+    Id ending_length(Id state) {
+        const Lexeme& lexeme = (*this)[state];
+        if (std::max(lexeme.min, regexes.facts(lexeme.regex).min_length) > LONGEST_ENDING) return TOO_LONG;
+        return accepts(state) ? 0 : first_of_ending(state).length;
+    }
+
+  private:
+    struct State {
+        Chars first, harmless;
+        Id table = NONE, loops = NONE;
+        uint8_t misses = 0;
+        bool accepts;
+        Lexeme lexeme;
+    };
+
+    struct Ending {
+        Id byte, length;
+    };
+
+    // A row of 256 steps costs a kilobyte, so only a state that a walk keeps coming back to gets one.
+    static constexpr uint8_t MISSES_BEFORE_TABLE = 24;
+
+    static constexpr Id LONGEST_ENDING = 100'000;
+
+    static constexpr Chars UNESCAPED{{~0ull << 0x20 & ~(1ull << '"'), ~(1ull << ('\\' - 64))}, true};
+
+    Id intern(const Lexeme& lexeme) {
+        const Decoder& decoder = lexeme.decoder;
+        const Id flags = Id(lexeme.encoding) | lexeme.is_last << 8 | decoder.phase << 16 | decoder.left << 24;
+        const Id state = states_.intern(words_of({lexeme.regex, lexeme.min, lexeme.max, decoder.value, flags}));
+        if (state < info_.size()) return state;
+
+        const Regexes::Facts& facts = regexes.facts(lexeme.regex);
+        const bool matched = facts.nullable && !lexeme.min, quoted = lexeme.encoding != Encoding::TEXT;
+        Chars first;
+        if (decoder.inside_char()) first = decoder.phase == Decoder::UTF8 ? Chars{{}, true} : Chars::all();
+        if (decoder.phase == Decoder::BETWEEN && lexeme.max) first = facts.first;
+        if (decoder.phase == Decoder::BETWEEN && first.any() && has_escapes(lexeme.encoding)) first.add('\\');
+        if (decoder.phase == Decoder::OPENING || (decoder.phase == Decoder::BETWEEN && quoted && matched))
+            first.add('"');
+        const bool accepts = decoder.phase == (quoted ? Decoder::CLOSED : Decoder::BETWEEN) && matched;
+        Chars harmless;
+        if (decoder.phase == Decoder::BETWEEN && lexeme.max == UNBOUNDED && (quoted || lexeme.is_last))
+            harmless = regexes.opening_loop(lexeme.regex) & (quoted ? UNESCAPED : Chars::all());
+        info_.push_back({.first = first, .harmless = harmless, .accepts = accepts, .lexeme = lexeme});
+        return state;
+    }
+
+    Id slow_step(Id state, uint8_t byte) {
+        if (info_[state].table == NONE && ++info_[state].misses < MISSES_BEFORE_TABLE)
+            return steps_.get(state, byte, [&] { return compute_step(state, byte); });
+        if (info_[state].table == NONE) {
+            info_[state].table = Id(tables_.size());
+            tables_.resize(tables_.size() + 256, NONE);
+            ledger_.hold(256 * sizeof(Id));
+        }
+        const Id next = compute_step(state, byte);
+        return tables_[info_[state].table + byte] = next;
+    }
+
+    Id compute_step(Id from, uint8_t byte) {
+        ledger_.spend(16);
+        Lexeme next = (*this)[from];
+        if (const Id c = next.decoder.feed(next.encoding, byte); c != NONE) {
+            if (!next.max) return DEAD;
+            next.regex = regexes.derive(next.regex, c);
+            next.min -= next.min > 0, next.max -= next.max != UNBOUNDED;
+        } else if (next.decoder.phase == Decoder::CLOSED) {
+            if (next.min || !regexes.nullable(next.regex)) return DEAD;
+            next.regex = Regexes::EPSILON, next.max = UNBOUNDED;
+        }
+        return state(next);
+    }
+
+    Id inside_char(Lexeme lexeme) {
+        const Id min = lexeme.min - (lexeme.min > 0), max = lexeme.max - (lexeme.max != UNBOUNDED);
+        if (!lexeme.max || !any_target(lexeme, [&](Id target) { return explorer_.can_end(target, min, max); }))
+            return DEAD;
+        // Without this, each of a vocabulary's thousand split characters would be a state of its own.
+        const Id target = sole_target(lexeme.regex, lexeme.decoder.block());
+        if (target != NONE && lexeme.decoder.forget(lexeme.encoding))
+            lexeme.regex = regexes.cat(Regexes::ANY_CHAR, target);
+        return intern(lexeme);
+    }
+
+    // Tries the derivatives by each character that the one begun can become.
+    template <class Test>
+    bool any_target(const Lexeme& lexeme, Test test) {
+        const auto edges = explorer_.edges(lexeme.regex);
+        for (Range range : lexeme.decoder.candidates(lexeme.encoding)) {
+            if (range.first > range.last) continue;
+            auto edge = std::ranges::lower_bound(edges, range.first, {}, &Explorer::Edge::last);
+            for (; edge != edges.end() && edge->first <= range.last; ++edge)
+                if (test(edge->target)) return true;
+        }
+        return false;
+    }
+
+    // The derivative by all of `range`, or NONE if there is more than one.
+    Id sole_target(Id regex, Range range) {
+        const auto edges = explorer_.edges(regex);
+        const auto edge = std::ranges::lower_bound(edges, range.first, {}, &Explorer::Edge::last);
+        return edge != edges.end() && edge->first <= range.first && edge->last >= range.last ? edge->target : NONE;
+    }
+
+    Ending first_of_ending(Id start) {
+        std::vector<std::pair<Id, uint8_t>> path;
+        Id state = start;
+        while (!accepts(state) && !endings_.find(state, 0)) {
+            path.emplace_back(state, closing_byte(state));
+            state = step(state, path.back().second);
+        }
+        Id length = accepts(state) ? 0 : endings_.find(state, 0)->length;
+        for (size_t i = path.size(); i--;) endings_.put(path[i].first, 0, {path[i].second, ++length});
+        return *endings_.find(start, 0);
+    }
+
+    uint8_t closing_byte(Id state) {
+        // Padding is best as spaces, which say nothing and make long tokens. `\u` is the last resort.
+        static const std::string preference = [] {
+            std::string order = "\" abcdefghijklmnopqrstvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+            for (int i = '0'; i < '0' + 256; ++i)
+                if (const char byte = char(i); byte != 'u' && byte != '\\' && order.find(byte) == order.npos)
+                    order += byte;
+            return order + "u\\";
+        }();
+        const Id needed = chars_needed(state);
+        for (uint8_t byte : preference) {
+            const Id next = step(state, byte);
+            if (next != DEAD && chars_needed(next) + begins_char(state, byte) == needed) return byte;
+        }
+        throw Refusal("the shortest text of the constraint is longer than the limit");
+    }
+
+    Ledger& ledger_;
+    Explorer explorer_;
+    Interner states_;
+    std::vector<State> info_;
+    std::vector<Id> tables_;
+    std::vector<Chars> loop_sets_;
+    Memo<> steps_, needs_;
+    Memo<Ending> endings_;
+};
+
+}  // namespace mw

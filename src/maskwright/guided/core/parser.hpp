@@ -1,0 +1,125 @@
+// The states of one grammar's FSM, and the steps between them.
+//
+// A lexeme may end wherever it accepts, so a state holds every lexeme still under way, and the
+// row that follows those which end right here.
+#pragma once
+
+#include "chart.hpp"
+
+namespace mw {
+
+// A lexeme under way.
+struct Thread {
+    Id state;       // in the lexer
+    Id row, group;  // who waits for it
+    Id text;        // its bytes so far, last first, if it captures; else NONE
+    auto operator<=>(const Thread&) const = default;
+};
+
+class Parser {
+  public:
+    Parser(Ledger& ledger, Lexer& lexer, Grammar& grammar)
+        : chart(ledger, lexer, grammar), ledger_(ledger), lexer_(lexer), states_(ledger, 2 * sizeof(Weight)),
+          texts_(ledger) {
+        texts_.intern({});
+    }
+
+    Chart chart;
+
+    Id start() { return intern(chart.start(), {}); }
+    Id stopped() { return intern(chart.stopped(), {}); }
+    bool accepts(Id state) const { return row(state) != NONE && chart[row(state)].accepts; }
+
+    // Calls `visit` for the lexemes under way, and for those that can begin here.
+    template <class Visit>
+    void each_thread(Id state, Visit visit) const {
+        each_thread(row(state), threads(state), visit);
+    }
+
+    template <class Visit>
+    void each_start(Id row, Visit visit) const {
+        const Chart::Row& from = chart[row];
+        for (Id i = 0; i < from.scans; ++i)
+            visit(Thread{symbol_index(from.groups[i].symbol), row, i, from.groups[i].captures ? NO_TEXT : NONE});
+    }
+
+    // The state after `bytes`, or NONE. The states on the way are not kept.
+    Id advance(Id state, std::string_view bytes) {
+        Id fresh = row(state);
+        std::span<const Thread> running = threads(state);
+        for (uint8_t byte : bytes) {
+            next_.clear(), matches_.clear();
+            each_thread(fresh, running, [&](Thread thread) { step(thread, byte); });
+            ledger_.spend(running.size() + next_.size());
+            if (next_.empty() && matches_.empty()) return NONE;
+            if (fresh != NONE && !running.empty()) sort_unique(next_);  // only now can two threads meet
+            fresh = matches_.empty() ? NONE : chart.after(matches_);
+            current_.swap(next_);
+            running = current_;
+        }
+        return intern(fresh, running);
+    }
+
+    // Bytes that every way on from `state` starts with, up to `limit`.
+    std::string forced(Id state, size_t limit) {
+        std::string bytes;
+        while (!accepts(state) && bytes.size() < limit) {
+            int only = -1;
+            bool several = false;
+            each_thread(state, [&](Thread thread) {
+                for (int byte = 0; byte < 256 && !several; ++byte)
+                    if (byte != only && lexer_.first(thread.state).has(byte) &&
+                        lexer_.step(thread.state, uint8_t(byte)) != Lexer::DEAD)
+                        several = std::exchange(only, byte) >= 0;
+            });
+            if (several || only < 0) break;
+            bytes += char(only);
+            state = advance(state, std::string_view(&bytes.back(), 1));
+        }
+        return bytes;
+    }
+
+  private:
+    static constexpr Id NO_TEXT = 0;
+
+    Id row(Id state) const { return states_[state][0]; }
+    std::span<const Thread> threads(Id state) const { return as_records<Thread>(states_[state].subspan(1)); }
+
+    template <class Visit>
+    void each_thread(Id fresh, std::span<const Thread> running, Visit visit) const {
+        for (Thread thread : running) visit(thread);
+        if (fresh != NONE) each_start(fresh, visit);
+    }
+
+    Id intern(Id fresh, std::span<const Thread> running) {
+        key_.assign(1, fresh);
+        for (Thread thread : running) key_.insert(key_.end(), {thread.state, thread.row, thread.group, thread.text});
+        return states_.intern(key_);
+    }
+
+    void step(Thread thread, uint8_t byte) {
+        thread.state = lexer_.step(thread.state, byte);
+        if (thread.state == Lexer::DEAD) return;
+        if (thread.text != NONE) thread.text = texts_.intern(words_of({thread.text, byte}));
+        if (lexer_.first(thread.state).any()) next_.push_back(thread);
+        if (!lexer_.accepts(thread.state)) return;
+        matches_.push_back({thread.row, thread.group});
+        if (thread.text != NONE) matches_.back().key = captured(thread);
+    }
+
+    std::vector<Id> captured(const Thread& thread) const {
+        std::string bytes;
+        for (Id text = thread.text; text != NO_TEXT; text = texts_[text][0]) bytes += char(texts_[text][1]);
+        std::ranges::reverse(bytes);
+        return lexer_.decode(symbol_index(chart[thread.row].groups[thread.group].symbol), bytes);
+    }
+
+    Ledger& ledger_;
+    Lexer& lexer_;
+    Interner states_, texts_;
+    std::vector<Thread> current_, next_;  // scratch, like the following
+    std::vector<Chart::Match> matches_;
+    std::vector<Id> key_;
+};
+
+}  // namespace mw

@@ -1,0 +1,159 @@
+// Owns all tables of one vocabulary, and keeps them under a limit by dropping them all at once.
+//
+// Nothing outside holds more than ids into them. Guides keep their rules and matchers their
+// tokens, so both can be rebuilt. Callers hold the GIL, which is the store's only lock.
+#pragma once
+
+#include <unordered_map>
+
+#include "closer.hpp"
+#include "loader.hpp"
+#include "masker.hpp"
+
+namespace mw {
+
+// The tables that all grammars share.
+struct Shared {
+    Shared(Ledger& whole, Trie& trie)
+        : ledger(&whole), lexer(ledger), summaries(ledger, lexer, trie), recurring(ledger) {}
+
+    Ledger ledger;
+    Lexer lexer;
+    Summaries summaries;
+    Recurring recurring;
+};
+
+// The tables of one grammar.
+class Machine {
+  public:
+    Machine(Ledger& whole, const Vocabulary& vocabulary, Trie& trie, Shared& shared,
+            const std::vector<Range>& spellable, nb::handle rules)
+        : ledger(&whole), grammar(ledger), parser(ledger, shared.lexer, load(shared, spellable, rules)),
+          masker(ledger, vocabulary, trie, shared.lexer, shared.summaries, parser), start(parser.start()),
+          vocabulary_(vocabulary), trie_(trie), lexer_(shared.lexer) {}
+
+    Ledger ledger;
+    Grammar grammar;
+    Parser parser;
+    Masker masker;
+    const Id start;
+
+    Closer& closer() {
+        return closer_ ? *closer_ : closer_.emplace(ledger, vocabulary_, trie_, lexer_, grammar, parser);
+    }
+
+  private:
+    Grammar& load(Shared& shared, const std::vector<Range>& spellable, nb::handle rules) {
+        Loader(ledger, shared.lexer, shared.recurring, grammar, spellable).load(rules);
+        return grammar;
+    }
+
+    const Vocabulary& vocabulary_;
+    const Trie& trie_;
+    Lexer& lexer_;
+    std::optional<Closer> closer_;
+};
+
+class Store {
+  public:
+    Store(Vocabulary tokens, size_t max_bytes, int64_t max_work)
+        : vocabulary(std::move(tokens)), trie(vocabulary), max_bytes_(max_bytes), max_work_(max_work) {
+        find_spellable();
+        clear();
+    }
+
+    const Vocabulary vocabulary;
+    Trie trie;
+    Ledger ledger;
+    std::optional<Shared> shared;
+    uint64_t era = 0;  // ids are good for one era; no two stores have the same
+
+    // Starts a call from Python. Only here are tables dropped, so ids hold within a call.
+    void begin() {
+        if (ledger.bytes() > max_bytes_ + excused_) clear();
+        ledger.allow(max_work_);
+    }
+
+    void renew_work() { ledger.allow(max_work_); }
+
+    // What live matchers needed in order to catch up is not counted, or they could clear the store at every step.
+    void excuse(size_t bytes) { excused_ += bytes; }
+
+    void clear() {
+        static uint64_t eras = 0;
+        machines_.clear();
+        shared.reset();
+        ledger.allow(std::numeric_limits<int64_t>::max());
+        shared.emplace(ledger, trie);
+        era = ++eras, excused_ = 0;
+    }
+
+    Machine& machine(const void* guide, nb::handle rules) {
+        if (Machine* found = find(guide)) return *found;
+        return *(machines_[guide] = std::make_unique<Machine>(ledger, vocabulary, trie, *shared, spellable_, rules));
+    }
+
+    Machine* find(const void* guide) const {
+        const auto found = machines_.find(guide);
+        return found == machines_.end() ? nullptr : found->second.get();
+    }
+
+    void forget(const void* guide) { machines_.erase(guide); }
+
+  private:
+    // A character can be written if it is a token, or if each of its bytes is.
+    void find_spellable() {
+        std::vector<bool> can_write(LAST_CHAR + 1);
+        bool has_byte[256] = {};
+        for (const std::string& token : vocabulary.tokens) {
+            if (token.size() == 1) has_byte[uint8_t(token[0])] = true;
+            Decoder decoder;
+            size_t used = 0;
+            for (Id c = NONE; used < token.size() && c == NONE;)
+                if (c = decoder.feed(Encoding::TEXT, token[used++]); c != NONE && used == token.size())
+                    can_write[c] = true;
+        }
+        auto by_bytes = [&](auto& self, Decoder decoder) -> void {
+            for (int byte = decoder.inside_char() ? 0x80 : 0; byte < (decoder.inside_char() ? 0xC0 : 256); ++byte) {
+                Decoder next = decoder;
+                if (!has_byte[byte]) continue;
+                if (const Id c = next.feed(Encoding::TEXT, uint8_t(byte)); c != NONE) can_write[c] = true;
+                else if (next.phase != Decoder::BROKEN) self(self, next);
+            }
+        };
+        by_bytes(by_bytes, {});
+        for (Id c = 0; c <= LAST_CHAR; ++c) {
+            if (!can_write[c]) continue;
+            if (c && can_write[c - 1]) spellable_.back().last = c;
+            else spellable_.push_back({c, c});
+        }
+    }
+
+    size_t max_bytes_, excused_ = 0;
+    int64_t max_work_;
+    std::vector<Range> spellable_;
+    std::unordered_map<const void*, std::unique_ptr<Machine>> machines_;
+};
+
+// A grammar, whose machine is built again whenever the store has dropped it.
+class Guide {
+  public:
+    Guide(std::shared_ptr<Store> owner, nb::object rules, int64_t max_work)
+        : store(std::move(owner)), rules_(std::move(rules)) {
+        store->begin();
+        store->ledger.allow(max_work);
+        machine();
+    }
+    Guide(const Guide&) = delete;
+    ~Guide() { store->forget(this); }
+
+    const std::shared_ptr<Store> store;
+
+    Machine& machine() const { return store->machine(this, rules_); }
+    size_t bytes() const { return store->find(this) ? store->find(this)->ledger.bytes() : 0; }
+
+  private:
+    nb::object rules_;
+};
+
+}  // namespace mw

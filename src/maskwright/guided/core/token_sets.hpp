@@ -1,0 +1,113 @@
+// Interned sets of tokens, and masks as interned unions of them.
+//
+// A mask is not kept as a row of bits: most are one large shared set and a few small ones, and
+// writing those out is quicker than fetching 16 KB that no cache holds.
+#pragma once
+
+#include "trie.hpp"
+
+namespace mw {
+
+// Places in the trie's `order`.
+struct Span {
+    Id begin, end;
+};
+
+inline void add_span(std::vector<Span>& spans, Id begin, Id end) {
+    if (!spans.empty() && spans.back().end == begin) spans.back().end = end;
+    else if (begin < end) spans.push_back({begin, end});
+}
+
+// The tokens of a set that begin no more than `max_chars` characters.
+struct Part {
+    Id set, max_chars = UNBOUNDED;
+    auto operator<=>(const Part&) const = default;
+};
+
+class TokenSets {
+  public:
+    static constexpr Id EMPTY = 0;  // as a set and as a mask
+
+    TokenSets(Ledger& ledger, const Trie& trie)
+        : ledger_(ledger), trie_(trie), sets_(ledger, sizeof(Id*)), masks_(ledger) {
+        set({}), masks_.intern({});
+        stops = {set({{0, trie.stop_count}})};
+    }
+
+    Part stops;
+
+    Id set(const std::vector<Span>& spans) {
+        const Id id = sets_.intern(as_words(spans));
+        if (id < rows_.size()) return id;
+        size_t count = 0;
+        for (Span span : spans) count += span.end - span.begin;
+        rows_.emplace_back();
+        if (count > 16 + trie_.mask_words / 8) {  // beyond this, OR-ing a row beats setting bits
+            ledger_.hold(trie_.mask_words * sizeof(Id));
+            auto row = std::make_unique<Id[]>(trie_.mask_words);
+            scatter({id}, row.get());
+            rows_[id] = std::move(row);
+        }
+        return id;
+    }
+
+    Id mask(std::vector<Part>& parts) {
+        std::erase_if(parts, [](Part part) { return part.set == EMPTY; });
+        sort_unique(parts);
+        return masks_.intern(as_words(parts));
+    }
+
+    Id mask_of(const std::vector<Span>& spans) {
+        return spans.empty() ? EMPTY : masks_.intern(words_of({set(spans), UNBOUNDED}));
+    }
+
+    std::span<const Part> parts(Id mask) const { return as_records<Part>(masks_[mask]); }
+
+    void write(Id mask, Id* __restrict out) const {
+        const size_t words = trie_.mask_words;
+        bool blank = true;
+        for (Part part : parts(mask)) {
+            const Id* __restrict row = rows_[part.set].get();
+            if (!row) continue;
+            const Id* __restrict fitting = part.max_chars == UNBOUNDED ? row : trie_.up_to(part.max_chars);
+            if (blank && fitting == row) std::memcpy(out, row, words * sizeof(Id));
+            else if (blank)
+                for (size_t i = 0; i < words; ++i) out[i] = row[i] & fitting[i];
+            else
+                for (size_t i = 0; i < words; ++i) out[i] |= row[i] & fitting[i];
+            blank = false;
+        }
+        if (blank) std::memset(out, 0, words * sizeof(Id));
+        for (Part part : parts(mask))
+            if (!rows_[part.set]) scatter(part, out);
+    }
+
+    // The text tokens of a mask's small sets.
+    std::vector<Id> few_tokens(Id mask) const {
+        std::vector<Id> tokens;
+        for (Part part : parts(mask))
+            if (!rows_[part.set] && part != stops) each_token(part, [&](Id token) { tokens.push_back(token); });
+        sort_unique(tokens);
+        return tokens;
+    }
+
+  private:
+    template <class Visit>
+    void each_token(Part part, Visit visit) const {
+        const Id* order = trie_.order.data();
+        for (Span span : as_records<Span>(sets_[part.set]))
+            for (Id at = span.begin; at < span.end; ++at)
+                if (part.max_chars == UNBOUNDED || trie_.chars[order[at]] <= part.max_chars) visit(order[at]);
+    }
+
+    void scatter(Part part, Id* row) const {
+        each_token(part, [row](Id token) { set_bit(row, token); });
+    }
+
+    Ledger& ledger_;
+    const Trie& trie_;
+    Interner sets_, masks_;
+    std::vector<std::unique_ptr<Id[]>> rows_;  // null for a small set
+};
+
+}  // namespace mw

@@ -1,0 +1,199 @@
+// The vocabulary as a trie, and tries of what is left of tokens once a lexeme has ended in them.
+#pragma once
+
+#include <string>
+
+#include "decoder.hpp"
+
+namespace mw {
+
+struct Vocabulary {
+    std::vector<std::string> tokens;  // empty for a token that never matches as text
+    std::vector<Id> stop_ids;
+};
+
+inline void set_bit(Id* row, Id token) { row[token >> 5] |= Id{1} << (token & 31); }
+
+class Trie {
+  public:
+    static constexpr Id ROOT = 0;
+    static constexpr size_t MAX_TOKEN_BYTES = 1024;  // walks recurse once a byte
+
+    // Tokens are places in `order`: a node's own in [begin, own_end), its subtree's in [begin, end).
+    struct Node {
+        Id children = NONE;  // they are consecutive
+        uint16_t child_count = 0;
+        uint16_t chars = 0;   // the characters begun on the way from the root
+        bool regular = true;  // its subtree is one span of `order`, and is well-formed UTF-8 as far as it goes
+        Id begin = 0, own_end = 0, end = 0;
+        Chars below;  // the bytes in its subtree
+    };
+
+    std::vector<Node> nodes;
+    std::vector<uint8_t> labels;  // the byte that leads to each node
+    std::vector<Id> order;        // starts with the stop tokens, which are in no node
+    std::vector<uint16_t> chars;  // by token, the characters that it begins
+    const Id stop_count;
+    const size_t mask_words;
+    Id longest = 0;  // bytes in the longest token
+
+    explicit Trie(const Vocabulary& vocabulary)
+        : nodes(1), labels(1), order(vocabulary.stop_ids), stop_count(Id(order.size())),
+          mask_words((vocabulary.tokens.size() + 31) / 32) {
+        const auto& tokens = vocabulary.tokens;
+        for (Id token = 0; token < tokens.size(); ++token) {
+            chars.push_back(count_chars(tokens[token]));
+            longest = std::max(longest, Id(tokens[token].size()));
+            if (!tokens[token].empty()) order.push_back(token);
+        }
+        auto text = [&](Id token) -> const std::string& { return tokens[token]; };
+        std::ranges::stable_sort(order.begin() + stop_count, order.end(), {}, text);
+        build(tokens, ROOT, stop_count, Id(order.size()), 0);
+        own_nodes_ = nodes.size(), own_order_ = order.size();
+
+        by_length_.resize((longest + 1) * mask_words);
+        for (Id token = 0; token < tokens.size(); ++token) set_bit(&by_length_[chars[token] * mask_words], token);
+        for (size_t i = mask_words; i < by_length_.size(); ++i) by_length_[i] |= by_length_[i - mask_words];
+    }
+
+    // A row of the tokens that begin at most `count` characters, which is less than `longest`.
+    const Id* up_to(Id count) const { return &by_length_[count * mask_words]; }
+
+    Id child(Id node, uint8_t byte) const {
+        if (!nodes[node].child_count) return NONE;
+        const void* found = std::memchr(&labels[nodes[node].children], byte, nodes[node].child_count);
+        return found ? Id(static_cast<const uint8_t*>(found) - labels.data()) : NONE;
+    }
+
+    // Drops what was appended to the vocabulary's own trie.
+    void truncate() { nodes.resize(own_nodes_), labels.resize(own_nodes_), order.resize(own_order_); }
+
+    // The fewest tokens that spell `text`. Returns false if none do.
+    bool spell(std::string_view text, std::vector<Id>& tokens) const {
+        struct Way {
+            Id count = NONE, token = 0, next = 0;
+        };
+        std::vector<Way> best(text.size() + 1);
+        best.back().count = 0;
+        for (size_t from = text.size(); from--;)
+            for (Id to = Id(from), node = ROOT; to < text.size() && (node = child(node, text[to++])) != NONE;)
+                if (nodes[node].own_end > nodes[node].begin && best[to].count < best[from].count &&
+                    best[to].count != NONE)
+                    best[from] = {best[to].count + 1, order[nodes[node].own_end - 1],
+                                  to};  // byte-fallback twins come first
+        tokens.clear();
+        for (Id at = 0; at < text.size() && best[0].count != NONE; at = best[at].next) tokens.push_back(best[at].token);
+        return best[0].count != NONE;
+    }
+
+  private:
+    static uint16_t count_chars(std::string_view bytes) {
+        return uint16_t(std::ranges::count_if(bytes, [](char byte) { return (byte & 0xC0) != 0x80; }));
+    }
+
+    static bool well_formed(const std::string& token) {
+        Decoder decoder;
+        for (uint8_t byte : token) decoder.feed(Encoding::TEXT, byte);
+        const bool surrogate = decoder.value >= SURROGATES.first && decoder.value <= SURROGATES.last;
+        return decoder.phase != Decoder::BROKEN && !surrogate;
+    }
+
+    void build(const std::vector<std::string>& tokens, Id id, Id begin, Id end, size_t depth) {
+        Node node{.children = Id(nodes.size()), .begin = begin, .own_end = begin, .end = end, .below = {}};
+        if (depth) node.chars = count_chars(std::string_view(tokens[order[begin]]).substr(0, depth));
+        for (; node.own_end < end && tokens[order[node.own_end]].size() == depth; ++node.own_end)
+            node.regular &= well_formed(tokens[order[node.own_end]]);
+        std::vector<Id> starts;
+        for (Id at = node.own_end; at < end; ++at) {
+            const uint8_t byte = tokens[order[at]][depth];
+            if (starts.empty() || byte != labels.back()) starts.push_back(at), labels.push_back(byte);
+        }
+        node.child_count = uint16_t(starts.size());
+        nodes.resize(labels.size());
+        starts.push_back(end);
+        for (Id i = 0; i < node.child_count; ++i) {
+            build(tokens, node.children + i, starts[i], starts[i + 1], depth + 1);
+            node.below = node.below | nodes[node.children + i].below;
+            node.below.add(labels[node.children + i]);
+            node.regular &= nodes[node.children + i].regular;
+        }
+        nodes[id] = node;
+    }
+
+    size_t own_nodes_, own_order_;
+    std::vector<Id> by_length_;
+};
+
+// Appends unions of nodes to a trie. A union's children are made when they are first needed.
+class Unions {
+  public:
+    Unions(Ledger& ledger, Trie& trie) : ledger_(ledger), trie_(trie), members_(ledger, sizeof(Id)) {}
+    ~Unions() { trie_.truncate(); }
+
+    // One node for all that lies below `members`, or NONE if there are none.
+    Id merge(Words members) {
+        if (members.size() < 2) return members.empty() ? NONE : members[0];
+        const Id key = members_.intern(members);
+        if (key >= merged_.size()) merged_.resize(key + 1, NONE);
+        if (merged_[key] == NONE) merged_[key] = append(unexpanded(key), 0);
+        return merged_[key];
+    }
+
+    // The node, with its children in place.
+    Trie::Node expanded(Id node) {
+        if (trie_.nodes[node].children == NONE) expand(node);
+        return trie_.nodes[node];
+    }
+
+  private:
+    // Until it is expanded, a union keeps the key of its members in `end`.
+    Trie::Node unexpanded(Id key) {
+        Trie::Node node{.regular = false, .end = key, .below = {}};
+        for (Id member : members_[key]) node.below = node.below | trie_.nodes[member].below;
+        return node;
+    }
+
+    Id append(Trie::Node node, uint8_t label) {
+        ledger_.hold(sizeof(node) + 1);
+        trie_.nodes.push_back(node), trie_.labels.push_back(label);
+        return Id(trie_.nodes.size() - 1);
+    }
+
+    void expand(Id id) {
+        std::vector<std::pair<uint8_t, Id>> all;
+        for (Id member : members_[trie_.nodes[id].end]) {
+            const Trie::Node node = expanded(member);
+            for (Id child = node.children; child < node.children + node.child_count; ++child)
+                all.emplace_back(trie_.labels[child], child);
+        }
+        ledger_.spend(8 * all.size());
+        std::ranges::sort(all);
+        const Id first = Id(trie_.nodes.size());
+        std::vector<Id> group;
+        for (size_t i = 0; i < all.size(); ++i) {
+            group.push_back(all[i].second);
+            if (i + 1 < all.size() && all[i + 1].first == all[i].first) continue;
+            append(group.size() == 1 ? trie_.nodes[group[0]] : with_tokens(group), all[i].first);
+            group.clear();
+        }
+        trie_.nodes[id].children = first, trie_.nodes[id].child_count = uint16_t(trie_.nodes.size() - first);
+    }
+
+    Trie::Node with_tokens(Words group) {
+        Trie::Node node = unexpanded(members_.intern(group));
+        node.begin = Id(trie_.order.size());
+        for (Id member : group)
+            for (Id at = trie_.nodes[member].begin; at < trie_.nodes[member].own_end; ++at)
+                trie_.order.push_back(Id(trie_.order[at]));
+        node.own_end = Id(trie_.order.size());
+        ledger_.hold((node.own_end - node.begin) * sizeof(Id));
+        return node;
+    }
+
+    Ledger& ledger_;
+    Trie& trie_;
+    Interner members_;
+    std::vector<Id> merged_;
+};
+
+}  // namespace mw

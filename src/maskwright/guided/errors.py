@@ -1,0 +1,56 @@
+"""What can go wrong with a constraint, before and while it is used."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+_LOG_PREFIX = re.compile(r"\[[0-9:]{8}\] \S+:[0-9]+: ")  # XGrammar's time of day and source line
+
+
+class ConstraintError(ValueError):
+    """A constraint that is malformed, unsatisfiable or beyond what the backend can enforce.
+
+    `path` is the place at fault: a JSON Pointer in a schema (`""` is its root), an offset in a
+    regex, or `line:column` in a grammar. `reason` is the message without the place.
+    """
+
+    def __init__(self, reason: str, path: str = "") -> None:
+        super().__init__(reason, path)
+        self.reason = reason
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{self.reason} (at {self.path})" if self.path else self.reason
+
+
+class Narrowing(NamedTuple):
+    """A place where a guide allows only a part of the valid texts. It never allows an invalid one."""
+
+    reason: str
+    path: str = ""
+
+    def __str__(self) -> str:
+        return str(ConstraintError(self.reason, self.path))
+
+
+class InvalidText(Exception):
+    """A finished text does not satisfy its constraint."""
+
+
+class BackendUnavailable(ValueError):
+    """A backend that does not exist, is not installed, or failed to load."""
+
+
+@contextmanager
+def blaming(backend: str) -> Iterator[None]:
+    """Turns whatever other people's code raises into a `ConstraintError`. A Rust panic is no `Exception`."""
+    try:
+        yield
+    except (ConstraintError, KeyboardInterrupt, MemoryError):
+        raise
+    except RecursionError:
+        raise ConstraintError("the constraint is nested too deeply") from None
+    except BaseException as error:
+        reason = " ".join(_LOG_PREFIX.sub("", str(error)[:2000]).split())[:300] or type(error).__name__
+        raise ConstraintError(f"{backend} cannot enforce this: {reason}") from error
