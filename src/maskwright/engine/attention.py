@@ -1,0 +1,194 @@
+"""Attention for a packed, ragged batch over the paged KV store.
+
+A pass lays all its chunks end to end as one row of tokens. To attend, chunks of like shape are
+padded into a few rectangular groups, so a layer costs one attention call a group however many
+sequences there are. The indices and masks are worked out once a pass and serve all its layers.
+"""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from maskwright.engine.batch import Chunk
+
+_TILE_QUERIES = 256
+"""A long chunk is cut into tiles of this many queries, each of which skips the keys after it."""
+_GROUP_SCORES = 1 << 22
+"""Query-key pairs in a group, which bounds the memory of its mask and scores."""
+
+
+class KVStore:
+    """Keys and values by layer and slot. A page is `page_size` slots in a row."""
+
+    def __init__(self, pages: int, page_size: int) -> None:
+        self.page_size = page_size
+        self._slots = pages * page_size
+        self._layers: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    @property
+    def token_bytes(self) -> int:
+        return sum(keys[0].nbytes + values[0].nbytes for keys, values in self._layers)
+
+    def layer(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """All the layer's keys and values, which are shaped like these `[tokens, heads, width]` ones."""
+        if layer == len(self._layers):
+            # The first pass gives the shapes: a config may not, as where keys are wider than values.
+            self._layers.append(
+                (keys.new_empty(self._slots, *keys.shape[1:]), values.new_empty(self._slots, *values.shape[1:]))
+            )
+        return self._layers[layer]
+
+    def write(
+        self, layer: int, slots: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Stores keys and values, and returns all of the layer's."""
+        all_keys, all_values = self.layer(layer, keys, values)
+        return all_keys.index_copy_(0, slots, keys), all_values.index_copy_(0, slots, values)
+
+
+class _Tile(NamedTuple):
+    """Queries at the positions `start` to `end` of one sequence, which see its keys from `first_key` on."""
+
+    row: int
+    """The first query's place in the pass."""
+    start: int
+    end: int
+    first_key: int
+    slots: NDArray[np.int64]
+    """The sequence's slots, by position."""
+
+
+class _Group(NamedTuple):
+    """Tiles padded to one shape. Heads that share keys count as more queries of one head."""
+
+    queries: torch.Tensor
+    """`[tiles * kv_heads * queries]` indices into the pass's `[tokens * heads]`."""
+    slots: torch.Tensor
+    """`[tiles * keys]`"""
+    bias: torch.Tensor
+    """`[tiles, 1, queries, keys]`: 0 where a query sees a key, else -inf."""
+
+
+class _Plan(NamedTuple):
+    groups: list[_Group]
+    results: torch.Tensor
+    """Where each of `[tokens * heads]` lies among the groups' results, end to end."""
+
+
+class PagedPass:
+    """One forward pass: where its tokens are stored, and which keys each one sees."""
+
+    def __init__(self, chunks: list[Chunk], store: KVStore, device: torch.device) -> None:
+        self.windows: list[int | None] = []
+        """The sliding window of each layer that has attended so far."""
+        self._chunks = chunks
+        self._store = store
+        self._device = device
+        offsets = np.arange(store.page_size)
+        self._slots = [(np.array(chunk.memory.pages)[:, None] * store.page_size + offsets).ravel() for chunk in chunks]
+        written = [slots[chunk.start : chunk.end] for chunk, slots in zip(chunks, self._slots, strict=True)]
+        self._written = self._tensor(np.concatenate(written))
+        self._plans: dict[tuple[int | None, int, int], _Plan] = {}
+
+    def attend(
+        self,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        scaling: float | None,
+        window: int | None,
+        softcap: float | None,
+    ) -> torch.Tensor:
+        """Runs the next layer. Takes `[tokens, heads, width]` tensors, and returns one."""
+        keys, values = self._store.write(len(self.windows), self._written, key, value)
+        self.windows.append(window)
+        tokens, heads, width = query.shape
+        kv_heads, value_width = value.shape[1:]
+        kind = (window, heads, kv_heads)
+        if kind not in self._plans:
+            self._plans[kind] = self._plan(*kind, query.dtype)
+        plan = self._plans[kind]
+
+        query = query.reshape(-1, width)
+        results = []
+        for group in plan.groups:
+            tiles = len(group.bias)
+            result = _attention(
+                query.index_select(0, group.queries).view(tiles, kv_heads, -1, width),
+                keys.index_select(0, group.slots).view(tiles, -1, kv_heads, width).transpose(1, 2),
+                values.index_select(0, group.slots).view(tiles, -1, kv_heads, value_width).transpose(1, 2),
+                group.bias,
+                width**-0.5 if scaling is None else scaling,
+                softcap,
+            )
+            results.append(result.reshape(-1, value_width))
+        joined = results[0] if len(results) == 1 else torch.cat(results)
+        return joined.index_select(0, plan.results).view(tokens, heads, value_width)
+
+    def _plan(self, window: int | None, heads: int, kv_heads: int, dtype: torch.dtype) -> _Plan:
+        shared = heads // kv_heads
+        head_ids = np.arange(heads).reshape(1, kv_heads, 1, shared)
+        results = np.empty(len(self._written) * heads, np.int64)
+        groups, offset = [], 0
+        for tiles in _group(self._tiles(window)):
+            row, start, end, first_key = np.array([tile[:4] for tile in tiles]).T[:, :, None]
+            # Padding repeats a tile's own last query and key. It must never read a slot of another
+            # sequence, nor one that was not written: a NaN there would survive the bias.
+            query_positions = np.minimum(start + np.arange((end - start).max()), end - 1)
+            key_positions = first_key + np.arange((end - first_key).max())
+            read = np.minimum(key_positions, end - 1)
+            slots = np.concatenate([tile.slots[positions] for tile, positions in zip(tiles, read, strict=True)])
+
+            queries = ((row + query_positions - start)[:, None, :, None] * heads + head_ids).ravel()
+            results[queries] = offset + np.arange(len(queries))
+            offset += len(queries)
+
+            at = self._tensor(query_positions.repeat(shared, axis=1))[:, None, :, None]
+            key_at = self._tensor(key_positions)[:, None, None, :]
+            hidden = key_at > at if window is None else (key_at > at) | (key_at <= at - window)
+            bias = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
+            groups.append(_Group(self._tensor(queries), self._tensor(slots), bias))
+        return _Plan(groups, self._tensor(results))
+
+    def _tiles(self, window: int | None) -> list[_Tile]:
+        tiles, row = [], 0
+        for chunk, slots in zip(self._chunks, self._slots, strict=True):
+            for start in range(chunk.start, chunk.end, _TILE_QUERIES):
+                end = min(start + _TILE_QUERIES, chunk.end)
+                tiles.append(_Tile(row, start, end, 0 if window is None else max(0, start - window + 1), slots))
+                row += end - start
+        return tiles
+
+    def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
+        return torch.from_numpy(array).to(self._device, non_blocking=True)
+
+
+def _group(tiles: list[_Tile]) -> list[list[_Tile]]:
+    """Sorts tiles by their sizes, rounded up to powers of two, so that padding stays in proportion.
+
+    Below 256 keys a call costs more than padding does, so there decodes and short appends go together.
+    """
+    by_shape = defaultdict(list)
+    for tile in tiles:
+        keys = max(256, 1 << (tile.end - tile.first_key - 1).bit_length())
+        queries = 1 << (tile.end - tile.start - 1).bit_length()
+        if queries > 1 or keys == 256:
+            queries = max(8, queries)
+        by_shape[queries, keys].append(tile)
+    groups = []
+    for (queries, keys), alike in by_shape.items():
+        size = max(1, _GROUP_SCORES // (queries * keys))
+        groups += [alike[first : first + size] for first in range(0, len(alike), size)]
+    return groups
+
+
+def _attention(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, bias: torch.Tensor, scale: float, softcap: float | None
+) -> torch.Tensor:
+    if softcap is None:
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value, bias, scale=scale)
+    scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + bias
+    return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value

@@ -1,0 +1,178 @@
+"""The engine's step: schedule, forward, mask, sample, commit. It runs on one thread and takes no locks."""
+
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import torch
+from transformers import PreTrainedModel
+
+from maskwright.engine import sampler
+from maskwright.engine.batch import Chunk
+from maskwright.engine.config import EngineConfig
+from maskwright.engine.drafts import MAX_DRAFT, Drafter
+from maskwright.engine.errors import EngineStopped, GenerationError
+from maskwright.engine.limits import context_length, fit_limits
+from maskwright.engine.masks import MaskPool
+from maskwright.engine.paths import choose_path
+from maskwright.engine.plain import PlainRunner
+from maskwright.engine.ranks import Ranks
+from maskwright.engine.scheduler import Batch, Scheduler
+from maskwright.engine.self_check import SelfCheck
+from maskwright.engine.sequence import Pick, Sequence
+from maskwright.guided import Vocabulary
+from maskwright.metrics import Metrics
+
+logger = logging.getLogger(__name__)
+
+
+class _Rows(NamedTuple):
+    """One sequence's rows of the logits: first those that only give logprobs, then those of its choices."""
+
+    sequence: Sequence
+    first: int
+    first_choice: int
+    end: int
+
+
+_Entry = TypeVar("_Entry", tuple[Sequence, Chunk], _Rows)
+_Result = TypeVar("_Result")
+
+
+class Core:
+    """Owns the model, the KV store and the mask pool."""
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        vocabulary: Vocabulary,
+        config: EngineConfig,
+        ranks: Ranks | None,
+        metrics: Metrics,
+    ) -> None:
+        device, dtype = model.device, str(model.dtype).removeprefix("torch.")
+        context = context_length(model.config.get_text_config(), config.max_model_len)
+        plain = ranks.plain_runner() if ranks else PlainRunner(model.eval(), "none")
+        check = None if config.skip_self_check else SelfCheck(plain, model.dtype, vocabulary, context)
+        self.runner, path = ranks.choose_path(context, config) if ranks else choose_path(model, context, config)
+        try:
+            self.limits = limits = fit_limits(config, context, self.runner, device, vocabulary.size)
+            self.runner.reserve(limits.pages)
+            if not config.enforce_eager:
+                self.runner.capture(limits.max_sequences, limits.max_batch_tokens, limits.max_model_len)
+            if check is not None:
+                check.run(self.runner, limits, config.quantization)
+        except BaseException:
+            self.runner.close()
+            raise
+        self.scheduler = Scheduler(limits, config.enable_prefix_caching and self.runner.is_paged, metrics)
+        self.drafter = Drafter(device.type, metrics) if config.drafts and self.runner.is_paged else None
+        self._pool = MaskPool(vocabulary.size, device, limits.max_sequences * (MAX_DRAFT + 1) + 1)
+        self._mask_time = metrics.mask_time
+        self._runs_ahead = device.type == "cuda"
+        self._unsent: list[Sequence] = []
+        self.description = (
+            f"{type(model).__name__} in {dtype} on {device}, {path}, a context of {limits.max_model_len} tokens, "
+            f"a KV store of {limits.pages * limits.page_size} tokens"
+        )
+
+    def add(self, sequence: Sequence) -> None:
+        with sequence.guarded():
+            sequence.reply.begin()
+        sequence.flush()
+        if not sequence.done:
+            self.scheduler.add(sequence)
+
+    def step(self) -> None:
+        batch = self._with_drafts(self.scheduler.schedule())
+        for logits, layout in _isolating(self._forward, batch, "the model"):
+            # A GPU is still busy with the pass while the last step's text goes out and the masks are found.
+            while self._unsent:
+                self._unsent.pop().flush()
+            for sampled in _isolating(partial(self._sample, logits), layout, "sampling"):
+                for rows, picks in sampled:
+                    self._commit(rows, picks, logits)
+        self.scheduler.retire()
+
+    def _with_drafts(self, batch: Batch) -> Batch:
+        """Drafts take only the tokens and pages that the pass has to spare."""
+        spare = self.limits.max_batch_tokens - sum(chunk.end - chunk.start for _, chunk in batch)
+        for index, (sequence, chunk) in enumerate(batch):
+            if self.drafter is not None and sequence.draft is not None and sequence.reply.can_draft:
+                with sequence.guarded():
+                    draft = self.drafter.propose(sequence.reply, spare, len(batch))
+                    if self.scheduler.reserve(sequence, chunk.end + len(draft.tokens)):
+                        batch[index] = sequence, sequence.adopt(draft, chunk)
+                        spare -= len(draft.tokens)
+        return batch
+
+    def _forward(self, batch: Batch) -> tuple[torch.Tensor, list[_Rows]]:
+        logits = self.runner.forward([chunk for _, chunk in batch])
+        layout, end = [], 0
+        for sequence, chunk in batch:
+            sequence.fed = min(chunk.end, len(sequence.reply.tokens))  # a draft counts once it is verified
+            first, end = end, end + len(chunk.positions)
+            layout.append(_Rows(sequence, first, end - sequence.choices, end))
+        return logits, layout
+
+    def _sample(self, logits: torch.Tensor, layout: list[_Rows]) -> list[tuple[_Rows, list[Pick]]]:
+        """A token for each row of sequences that lie side by side in `logits`."""
+        with self._mask_time.time():
+            masks = [mask for rows in layout for mask in self._masks(rows)]
+        draws = [draw for rows in layout for draw in rows.sequence.draws(rows.first_choice - rows.first)]
+        biased = self._biased(logits, layout)[layout[0].first : layout[-1].end]
+        tokens = sampler.sample(biased, self._pool, masks, draws).tolist() if masks else []
+
+        def scores(row: int) -> torch.Tensor:
+            return sampler.scores(biased[row : row + 1], self._pool, [masks[row]], [draws[row]])[0]
+
+        picks = (Pick(token, partial(scores, row)) for row, token in enumerate(tokens))
+        return [(rows, list(islice(picks, rows.end - rows.first))) for rows in layout]
+
+    def _commit(self, rows: _Rows, picks: list[Pick], logits: torch.Tensor) -> None:
+        sequence = rows.sequence
+        with sequence.guarded():
+            sequence.commit(picks, self.drafter)
+            sequence.score(logits[rows.first : rows.end])
+        if self._runs_ahead and sequence.reply.finish_reason is None:
+            self._unsent.append(sequence)
+        else:
+            sequence.flush()
+
+    def _masks(self, rows: _Rows) -> list[int]:
+        """A row of the pool for each row of logits. Where no token is taken from the logits, any will do."""
+        own: list[int] = []
+        if (draft := rows.sequence.draft) is not None and not rows.sequence.done:
+            with rows.sequence.guarded():
+                own = rows.sequence.reply.mask_rows(self._pool, draft.tokens, draft.choices)
+        return [self._pool.full_row() for _ in range(rows.end - rows.first - len(own))] + own
+
+    @staticmethod
+    def _biased(logits: torch.Tensor, layout: list[_Rows]) -> torch.Tensor:
+        """The logits with `logit_bias` and penalties. Logprobs need them without."""
+        wanting = [rows for rows in layout if rows.sequence.reply.penalties.any]
+        biased = logits.to(torch.float32, copy=True) if wanting else logits
+        for rows in wanting:
+            for row in range(rows.first_choice, rows.end):
+                rows.sequence.reply.penalties.apply(biased[row])
+        return biased
+
+
+def _isolating(work: Callable[[list[_Entry]], _Result], entries: list[_Entry], what: str) -> Iterator[_Result]:
+    """The result of `work` on all entries. If it raises, its results on each alone, which tells whose fault it is."""
+    try:
+        result = work(entries)
+    except EngineStopped:
+        raise
+    except Exception as cause:
+        if len(entries) == 1:
+            logger.exception("%s failed", what)
+            entries[0][0].fail(GenerationError("model_failed", f"{what} failed: {cause}"))
+            return
+    else:
+        yield result
+        return
+    for entry in entries:  # outside the handler, whose traceback would hold on to the memory that ran out
+        yield from _isolating(work, [entry], what)

@@ -1,0 +1,149 @@
+// Causal attention that reads keys and values from their pages, in place.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "vectors.hpp"
+
+namespace mw {
+
+// A new token: its row in the pass, its position, and where its sequence's slots start in the table.
+struct Query {
+    int64_t row, position, first_slot;
+};
+
+struct Attention {
+    const float* queries;
+    const float *keys, *values;  // [slot, kv_head, width]
+    const int64_t* slots;
+    int64_t query_stride, heads, kv_heads, width;  // the width is a multiple of LANES
+    int64_t window;                                // 0 for none, like the next
+    float softcap, scale;
+};
+
+// The softmax over some of a query's keys. For each head it holds the weighted sum of the values, then the
+// best score, which the weights are relative to, and the sum of the weights.
+class Partial {
+  public:
+    Partial(const Attention& attention, float* memory) : a_(attention), memory_(memory) {}
+
+    static int64_t size(const Attention& a) { return a.heads * (a.width + 2); }
+
+    VECTORISED void attend(const Query& query, int64_t first, int64_t end) {
+        std::fill_n(memory_, size(a_), 0.0f);
+        for (int64_t head = 0; head < a_.heads; ++head) best(head) = -INFINITY;
+        for (; first < end; first += BLOCK) {
+            const int count = int(std::min<int64_t>(BLOCK, end - first));
+            int64_t offsets[BLOCK];  // padding repeats the last key: a slot that was never written may hold NaN
+            for (int i = 0; i < BLOCK; ++i)
+                offsets[i] = a_.slots[query.first_slot + first + std::min(i, count - 1)] * a_.kv_heads * a_.width;
+            for (int64_t head = 0; head < a_.heads; ++head) {
+                for (int64_t key = first + BLOCK + head; key < std::min(first + 2 * BLOCK, end); key += a_.heads)
+                    prefetch(a_.slots[query.first_slot + key]);
+                const int64_t kv_offset = head / (a_.heads / a_.kv_heads) * a_.width;
+                float weights[BLOCK];
+                score(a_.queries + query.row * a_.query_stride + head * a_.width, a_.keys + kv_offset, offsets, count,
+                      weights);
+                const float kept = weigh(head, count, weights);
+                int64_t at = 0;
+                for (; at + 8 * LANES <= a_.width; at += 8 * LANES)
+                    mix<8>(sum_of(head) + at, kept, a_.values + kv_offset + at, offsets, count, weights);
+                for (; at < a_.width; at += LANES)
+                    mix<1>(sum_of(head) + at, kept, a_.values + kv_offset + at, offsets, count, weights);
+            }
+        }
+    }
+
+    // Writes the result of `count` partials that lie in a row from this one on.
+    VECTORISED void finish(int64_t count, float* out) {
+        for (int64_t head = 0; head < a_.heads; ++head, out += a_.width) {
+            float top = best(head), total = 0;
+            for (int64_t i = 1; i < count; ++i) top = std::max(top, later(i).best(head));
+            std::fill_n(out, a_.width, 0.0f);
+            for (int64_t i = 0; i < count; ++i) {
+                const float share = exp(all(later(i).best(head) - top))[0];
+                total += share * later(i).weight(head);
+                for (int64_t at = 0; at < a_.width; ++at) out[at] += share * later(i).sum_of(head)[at];
+            }
+            for (int64_t at = 0; at < a_.width; ++at) out[at] /= total;
+        }
+    }
+
+  private:
+    static constexpr int BLOCK = 32;  // keys, which stay in the first cache while the heads take turns
+
+    float* sum_of(int64_t head) { return memory_ + head * (a_.width + 2); }
+    float& best(int64_t head) { return sum_of(head)[a_.width]; }
+    float& weight(int64_t head) { return sum_of(head)[a_.width + 1]; }
+    Partial later(int64_t count) { return {a_, memory_ + count * size(a_)}; }
+
+    // Heads read a slot piecemeal, which the processor cannot foresee.
+    void prefetch(int64_t slot) const {
+        const int64_t size = a_.kv_heads * a_.width;
+        for (int64_t at = slot * size; at < (slot + 1) * size; at += 64 / sizeof(float))
+            __builtin_prefetch(a_.keys + at, 0, 2), __builtin_prefetch(a_.values + at, 0, 2);
+    }
+
+    void score(const float* query, const float* keys, const int64_t* offsets, int count, float* scores) const {
+        for (int first = 0; first < count; first += LANES) {
+            Floats products[LANES] = {};
+            for (int64_t at = 0; at < a_.width; at += LANES)
+                for (int i = 0; i < LANES; ++i) products[i] += load(query + at) * load(keys + offsets[first + i] + at);
+            const Floats scaled = sums(products) * a_.scale;
+            store(scores + first, a_.softcap ? tanh(scaled / a_.softcap) * a_.softcap : scaled);
+        }
+        std::fill(scores + count, scores + BLOCK, -INFINITY);
+    }
+
+    // Turns scores into weights. Returns the factor by which the earlier keys' weights shrink.
+    float weigh(int64_t head, int count, float* scores) {
+        Floats tops = all(best(head)), total = {};
+        for (int at = 0; at < count; at += LANES) tops = load(scores + at) > tops ? load(scores + at) : tops;
+        float top = tops[0];
+        for (int i = 1; i < LANES; ++i) top = std::max(top, tops[i]);
+        for (int at = 0; at < count; at += LANES)
+            store(scores + at, exp(load(scores + at) - top)), total += load(scores + at);
+        const float kept = top == best(head) ? 1 : exp(all(best(head) - top))[0];
+        best(head) = top, weight(head) = weight(head) * kept + sum(total);
+        return kept;
+    }
+
+    template <int VECTORS>
+    static void mix(float* into, float kept, const float* values, const int64_t* offsets, int count,
+                    const float* weights) {
+        Floats mixed[VECTORS];
+        for (int v = 0; v < VECTORS; ++v) mixed[v] = load(into + v * LANES) * kept;
+        for (int i = 0; i < count; ++i)
+            for (int v = 0; v < VECTORS; ++v) mixed[v] += weights[i] * load(values + offsets[i] + v * LANES);
+        for (int v = 0; v < VECTORS; ++v) store(into + v * LANES, mixed[v]);
+    }
+
+    const Attention& a_;
+    float* memory_;
+};
+
+// Writes `out[row]` for each query. With fewer queries than keep the threads busy, each one's keys are split.
+inline void attend(const Attention& a, const Query* queries, int64_t count, float* out, int threads) {
+    auto first_key = [&](const Query& query) {
+        return a.window ? std::max<int64_t>(0, query.position + 1 - a.window) : 0;
+    };
+    int64_t keys = 0;
+    for (int64_t i = 0; i < count; ++i) keys += queries[i].position + 1 - first_key(queries[i]);
+    const int64_t parts = std::clamp<int64_t>(keys / count / 32, 1, (2 * threads + count - 1) / count),
+                  size = Partial::size(a);
+    std::vector<float> memory(count * parts * size);
+#pragma omp parallel for schedule(dynamic) num_threads(threads) if (count * parts > 1)
+    for (int64_t task = 0; task < count * parts; ++task) {
+        const Query& query = queries[task / parts];
+        const int64_t first = first_key(query), length = query.position + 1 - first, part = task % parts;
+        Partial partial(a, &memory[task * size]);
+        partial.attend(query, first + length * part / parts, first + length * (part + 1) / parts);
+        if (parts == 1) partial.finish(1, out + query.row * a.heads * a.width);
+    }
+    for (int64_t i = 0; i < count && parts > 1; ++i)
+        Partial(a, &memory[i * parts * size]).finish(parts, out + queries[i].row * a.heads * a.width);
+}
+
+}  // namespace mw

@@ -1,0 +1,73 @@
+"""A pass whose decodes and short appends attend natively. Its twin is `PagedPass`."""
+
+from itertools import accumulate
+
+import numpy as np
+import torch
+
+from maskwright.engine.attention import KVStore, PagedPass
+from maskwright.engine.batch import Chunk
+from maskwright.engine.cpu import _kernels
+
+_MOST_QUERIES = 128
+"""Longer chunks are left to torch, whose products of whole tiles are then faster."""
+_LANES = 8
+
+
+class NativePass(PagedPass):
+    """Falls back to `PagedPass` for long chunks, and for heads of a shape that the kernel lacks."""
+
+    def __init__(self, chunks: list[Chunk], store: KVStore, device: torch.device) -> None:
+        super().__init__(chunks, store, device)
+        sizes = [chunk.end - chunk.start for chunk in chunks]
+        rows = [range(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+        long = [index for index, size in enumerate(sizes) if size > _MOST_QUERIES]
+        self._long = PagedPass([chunks[index] for index in long], store, device) if long else None
+        self._long_rows = torch.tensor([row for index in long for row in rows[index]])
+        self._table = torch.from_numpy(np.concatenate(self._slots))
+        queries = [
+            (row, position, first_slot)
+            for chunk, own, first_slot in zip(chunks, rows, accumulate(map(len, self._slots), initial=0), strict=False)
+            if len(own) <= _MOST_QUERIES
+            for position, row in enumerate(own, chunk.start)
+        ]
+        self._queries, self._count = torch.tensor(queries), len(queries)
+        self._threads = torch.get_num_threads()
+
+    def attend(
+        self,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        scaling: float | None,
+        window: int | None,
+        softcap: float | None,
+    ) -> torch.Tensor:
+        tokens, heads, width = query.shape
+        _, kv_heads, value_width = value.shape
+        if (
+            not self._count
+            or width != value_width
+            or width % _LANES
+            or not query.dtype == key.dtype == value.dtype == torch.float32
+        ):
+            return super().attend(query, key, value, scaling, window, softcap)
+        query, key, value = _in_rows(query), _in_rows(key), _in_rows(value)
+        keys, values = self._store.layer(len(self.windows), key, value)
+        out = query.new_empty(tokens, heads, width)
+        _kernels.store_and_attend(
+            *(query.data_ptr(), query.stride(0), key.data_ptr(), key.stride(0), value.data_ptr(), value.stride(0)),
+            *(keys.data_ptr(), values.data_ptr(), self._table.data_ptr(), self._queries.data_ptr(), self._count),
+            *(heads, kv_heads, width, window or 0, softcap or 0, width**-0.5 if scaling is None else scaling),
+            *(out.data_ptr(), self._threads),
+        )
+        if self._long is not None:
+            rows, self._long.windows = self._long_rows, list(self.windows)
+            out[rows] = self._long.attend(query[rows], key[rows], value[rows], scaling, window, softcap)
+        self.windows.append(window)
+        return out
+
+
+def _in_rows(heads: torch.Tensor) -> torch.Tensor:
+    """With each token's heads side by side. The tokens themselves may lie apart."""
+    return heads if heads.stride()[1:] == (heads.shape[2], 1) else heads.clone(memory_format=torch.contiguous_format)

@@ -1,0 +1,41 @@
+"""The operations of `fused.py` and `packing.py`, on contiguous float32 tensors."""
+
+import torch
+
+from maskwright.engine.cpu import _kernels
+
+MAX_SPREAD = 64
+
+
+def _address(tensor: torch.Tensor | None) -> int:
+    assert tensor is None or tensor.is_contiguous()
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def add_and_norm(
+    hidden: torch.Tensor, change: torch.Tensor | None, weight: torch.Tensor, epsilon: float
+) -> torch.Tensor:
+    out = torch.empty_like(hidden)
+    _kernels.add_and_norm(_address(hidden), _address(change), _address(weight), epsilon, *hidden.shape, out.data_ptr())
+    return out
+
+
+def rotate(heads: torch.Tensor, count: int, turns: torch.Tensor, norms: torch.Tensor | None, epsilon: float) -> None:
+    rows, all_heads, width = heads.shape
+    _kernels.rotate(_address(heads), rows, all_heads * width, count, width, _address(turns), _address(norms), epsilon)
+
+
+def silu_gate(gate_up: torch.Tensor) -> torch.Tensor:
+    rows, both = gate_up.shape
+    out = gate_up.new_empty(rows, both // 2)
+    _kernels.silu_gate(_address(gate_up), rows, both // 2, out.data_ptr())
+    return out
+
+
+def spread(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Turns each row, in blocks, by a Hadamard matrix. Returns the result as values up to 1, and each row's scale."""
+    values, width = values.float().contiguous(), values.shape[-1]
+    out, scales = torch.empty_like(values), values.new_empty(*values.shape[:-1], 1)
+    block = min(MAX_SPREAD, width & -width)
+    _kernels.spread(values.data_ptr(), scales.numel(), width, block, out.data_ptr(), scales.data_ptr())
+    return out, scales

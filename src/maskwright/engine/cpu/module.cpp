@@ -1,0 +1,71 @@
+// The Python face of the kernels. Tensors come as addresses, which `layers.py` and `attention.py` vouch for:
+// taking a tensor itself would cost more than most of these calls.
+#include <nanobind/nanobind.h>
+
+#include "attention.hpp"
+#include "rows.hpp"
+
+namespace nb = nanobind;
+using namespace mw;
+
+namespace {
+
+using Address = uintptr_t;
+
+template <class T = float>
+T* at(Address address, int64_t offset = 0) {
+    return address ? reinterpret_cast<T*>(address) + offset : nullptr;
+}
+
+template <class Work>
+void each_row(int64_t rows, Work work) {
+#pragma omp parallel for if (rows >= 16)
+    for (int64_t row = 0; row < rows; ++row) work(row);
+}
+
+}  // namespace
+
+NB_MODULE(_kernels, module) {
+    module.def("add_and_norm", [](Address hidden, Address change, Address weight, float epsilon, int64_t rows,
+                                  int64_t width, Address out) {
+        each_row(rows, [&](int64_t row) {
+            add_and_norm(at(hidden, row * width), at(change, row * width), at(weight), epsilon, width,
+                         at(out, row * width));
+        });
+    });
+
+    module.def("rotate", [](Address heads, int64_t rows, int64_t stride, int64_t count, int64_t width, Address turns,
+                            Address norms, float epsilon) {
+        each_row(rows, [&](int64_t row) {
+            rotate(at(heads, row * stride), count, width, at(turns, row * width), at(norms), epsilon);
+        });
+    });
+
+    module.def("silu_gate", [](Address gate_up, int64_t rows, int64_t width, Address out) {
+        each_row(rows, [&](int64_t row) { silu_gate(at(gate_up, 2 * row * width), width, at(out, row * width)); });
+    });
+
+    module.def("spread", [](Address values, int64_t rows, int64_t width, int64_t block, Address out, Address scales) {
+        each_row(rows, [&](int64_t row) {
+            *at(scales, row) = spread(at(values, row * width), width, block, at(out, row * width));
+        });
+    });
+
+    module.def(
+        "store_and_attend",
+        [](Address query, int64_t query_stride, Address key, int64_t key_stride, Address value, int64_t value_stride,
+           Address keys, Address values, Address slots, Address queries, int64_t count, int64_t heads, int64_t kv_heads,
+           int64_t width, int64_t window, float softcap, float scale, Address out, int threads) {
+            const int64_t size = kv_heads * width;
+            for (const Query* each = at<Query>(queries); each < at<Query>(queries, count); ++each) {
+                const int64_t slot = *at<int64_t>(slots, each->first_slot + each->position);
+                std::copy_n(at(key, each->row * key_stride), size, at(keys, slot * size));
+                std::copy_n(at(value, each->row * value_stride), size, at(values, slot * size));
+            }
+            const Attention attention{at(query),    at(keys), at(values), at<int64_t>(slots),
+                                      query_stride, heads,    kv_heads,   width,
+                                      window,       softcap,  scale};
+            attend(attention, at<Query>(queries), count, at(out), threads);
+        },
+        nb::call_guard<nb::gil_scoped_release>());
+}

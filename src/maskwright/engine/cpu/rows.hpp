@@ -1,0 +1,64 @@
+// What is done to one token's activations between two matrix products.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "vectors.hpp"
+
+namespace mw {
+
+// Adds `change`, if any, to `hidden`, and writes the RMS norm of that.
+VECTORISED inline void add_and_norm(float* hidden, const float* change, const float* weight, float epsilon,
+                                    int64_t width, float* out) {
+    float squares = 0;
+#pragma omp simd reduction(+ : squares)
+    for (int64_t i = 0; i < width; ++i) {
+        if (change) hidden[i] += change[i];
+        squares += hidden[i] * hidden[i];
+    }
+    const float scale = 1 / std::sqrt(squares / float(width) + epsilon);
+    for (int64_t i = 0; i < width; ++i) out[i] = hidden[i] * scale * weight[i];
+}
+
+// Multiplies each head, as complex numbers, by `turns`. With `norms`, it takes each head's RMS norm first.
+VECTORISED inline void rotate(float* heads, int64_t count, int64_t width, const float* turns, const float* norms,
+                              float epsilon) {
+    for (int64_t head = 0; head < count; ++head, heads += width) {
+        if (norms) add_and_norm(heads, nullptr, norms + head * width, epsilon, width, heads);
+        for (int64_t i = 0; i < width; i += 2) {
+            const float real = heads[i], imaginary = heads[i + 1];
+            heads[i] = real * turns[i] - imaginary * turns[i + 1];
+            heads[i + 1] = real * turns[i + 1] + imaginary * turns[i];
+        }
+    }
+}
+
+// The SiLU of a row's first half, times its second.
+VECTORISED inline void silu_gate(const float* gate, int64_t width, float* out) {
+    int64_t i = 0;
+    for (; i + LANES <= width; i += LANES)
+        store(out + i, load(gate + i) / (1 + exp(-load(gate + i))) * load(gate + width + i));
+    for (; i < width; ++i) out[i] = gate[i] / (1 + std::exp(-gate[i])) * gate[width + i];
+}
+
+// Turns each `block` of a row by a Hadamard matrix, and scales the result to at most 1. Returns the scale.
+VECTORISED inline float spread(const float* row, int64_t width, int64_t block, float* out) {
+    std::copy_n(row, width, out);
+    auto butterflies = [&](int64_t half) {
+        for (float* first = out; first < out + width && half < block; first += 2 * half)
+            for (int64_t i = 0; i < half; ++i) {
+                const float a = first[i], b = first[i + half];
+                first[i] = a + b, first[i + half] = a - b;
+            }
+    };
+    butterflies(1), butterflies(2), butterflies(4), butterflies(8), butterflies(16),
+        butterflies(32);                 // unrolled, they vectorise
+    float largest = 1e-30f, poison = 0;  // a maximum would drop NaN
+#pragma omp simd reduction(max : largest) reduction(+ : poison)
+    for (int64_t i = 0; i < width; ++i) largest = std::max(largest, std::abs(out[i])), poison += 0 * out[i];
+    for (int64_t i = 0; i < width; ++i) out[i] *= 1 / largest;
+    return largest / std::sqrt(float(block)) + poison;
+}
+
+}  // namespace mw

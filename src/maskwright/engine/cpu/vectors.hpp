@@ -1,0 +1,60 @@
+// Eight floats at a time, in the compiler's own vector type, so that one source serves x86 and Arm.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+
+// A function that is compiled for AVX2 as well, and picks its version when the module loads.
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
+#define VECTORISED __attribute__((target_clones("arch=x86-64-v3", "default"), flatten))
+#else
+#define VECTORISED
+#endif
+
+namespace mw {
+
+constexpr int LANES = 8;
+using Floats = float __attribute__((vector_size(4 * LANES)));
+using Ints = int32_t __attribute__((vector_size(4 * LANES)));
+
+inline Floats load(const float* from) {
+    Floats values;
+    std::memcpy(&values, from, sizeof(values));
+    return values;
+}
+
+inline void store(float* to, Floats values) { std::memcpy(to, &values, sizeof(values)); }
+
+inline Floats all(float value) { return value - Floats{}; }
+
+inline float sum(Floats v) { return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7])); }
+
+inline Floats add_pairs(Floats a, Floats b) {
+    return __builtin_shufflevector(a, b, 0, 2, 8, 10, 4, 6, 12, 14) +
+           __builtin_shufflevector(a, b, 1, 3, 9, 11, 5, 7, 13, 15);
+}
+
+// The sum of each of eight vectors.
+inline Floats sums(const Floats* v) {
+    const Floats a = add_pairs(add_pairs(v[0], v[1]), add_pairs(v[2], v[3]));
+    const Floats b = add_pairs(add_pairs(v[4], v[5]), add_pairs(v[6], v[7]));
+    return __builtin_shufflevector(a, b, 0, 1, 2, 3, 8, 9, 10, 11) +
+           __builtin_shufflevector(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
+}
+
+// As 2^n times a Taylor series of the rest, to float's precision. NaN stays NaN. Below -64 it is 0,
+// because the subnormal numbers that would follow are a hundred times slower.
+inline Floats exp(Floats x) {
+    constexpr float ROUNDER = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+    const Floats cut = x > 88 ? all(88) : x < -64 ? all(-64) : x;
+    const Floats rounded = cut * 1.44269504f + ROUNDER, n = rounded - ROUNDER;
+    const Floats rest = cut - n * 0.693359375f + n * 2.12194440e-4f;
+    Floats series = all(1.0f / 5040);
+    for (float factorial : {720.0f, 120.0f, 24.0f, 6.0f, 2.0f, 1.0f, 1.0f}) series = series * rest + 1 / factorial;
+    return x < -64 ? Floats{} : series * Floats((Ints(rounded) - 0x4B400000 + 127) << 23);
+}
+
+inline Floats tanh(Floats x) { return 1 - 2 / (exp(2 * x) + 1); }
+
+}  // namespace mw

@@ -1,0 +1,33 @@
+"""Attention for one pass, on the kernels."""
+
+import torch
+
+from maskwright.engine.attention import KVStore, PagedPass
+from maskwright.engine.cuda.layout import Inputs, Tiling
+from maskwright.engine.kernels.attention import attend_with_triton, store_with_triton
+
+
+class KernelPass(PagedPass):
+    """A pass that keeps all it knows of the batch on the device, so that it can be captured."""
+
+    def __init__(self, inputs: Inputs, store: KVStore, tiling: Tiling) -> None:
+        self.windows = []
+        self._inputs = inputs
+        self._store = store
+        self._tiling = tiling
+
+    def attend(
+        self,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        scaling: float | None,
+        window: int | None,
+        softcap: float | None,
+    ) -> torch.Tensor:
+        inputs = self._inputs
+        keys, values = self._store.layer(len(self.windows), key, value)
+        self.windows.append(window)
+        store_with_triton(key, value, keys, values, inputs.slots)
+        scale = query.shape[2] ** -0.5 if scaling is None else scaling
+        return attend_with_triton(query, keys, values, inputs.jobs, inputs.pages, *self._tiling, scale, window, softcap)

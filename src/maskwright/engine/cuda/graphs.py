@@ -1,0 +1,64 @@
+"""CUDA graphs of the forward pass, for a ladder of sizes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from maskwright.engine.batch import Chunk
+from maskwright.engine.cuda.capture import Recorder, Work
+from maskwright.engine.cuda.layout import Inputs, Shape, Tiling
+from maskwright.engine.transfer import staged
+
+SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512)
+"""Tokens in a pass. A larger pass keeps the device busy for longer than its launches take."""
+
+
+class Graphs:
+    """Replays any pass of few tokens, whatever its mix of decode and appends, padded to the next size.
+
+    A graph holds addresses. So all graphs read one input array and write one array of logits, and they
+    serve only the KV store that `run` used when they were made.
+    """
+
+    def __init__(
+        self,
+        run: Callable[[Inputs], torch.Tensor],
+        tiling: Tiling,
+        device: torch.device,
+        max_sequences: int,
+        max_tokens: int,
+        max_pages: int,
+    ) -> None:
+        """`max_pages` are those of one sequence. Raises if the pass cannot be captured."""
+        sizes = {min(size, max_tokens) for size in SIZES}
+        shapes = [tiling.shape_for(size, max_sequences) for size in sorted(sizes, reverse=True)]
+        self._tiling = tiling
+        self._max_sequences = max_sequences
+        length = sum(shapes[0].sections) + max_sequences * max_pages
+        self._array = torch.zeros(length, dtype=torch.int64, device=device)
+        self._logits = torch.empty_like(run(self._send([], shapes[0])))
+        self._replays: dict[Shape, Work] = {}
+        recorder = Recorder(device)
+        for shape in shapes:  # the largest first, so that the others fit in its scratch memory
+            padding_only = self._send([], shape)
+            self._replays[shape] = recorder.record(partial(_run_into, self._logits[: shape.rows], run, padding_only))
+
+    def forward(self, chunks: list[Chunk]) -> torch.Tensor | None:
+        """The logits that the chunks ask for, or None if no graph is large enough."""
+        tokens = sum(chunk.end - chunk.start for chunk in chunks)
+        shape = next((shape for shape in reversed(self._replays) if tokens <= shape.tokens), None)
+        if shape is None or len(chunks) > self._max_sequences:
+            return None
+        self._send(chunks, shape)
+        self._replays[shape]()
+        return self._logits[: sum(len(chunk.positions) for chunk in chunks)].clone()
+
+    def _send(self, chunks: list[Chunk], shape: Shape) -> Inputs:
+        array, _ = self._tiling.lay_out(chunks, shape)
+        self._array[: len(array)].copy_(staged(array, self._array.device), non_blocking=True)
+        return shape.split(self._array)
+
+
+def _run_into(logits: torch.Tensor, run: Callable[[Inputs], torch.Tensor], inputs: Inputs) -> None:
+    logits.copy_(run(inputs))

@@ -1,0 +1,118 @@
+"""A whole pass as one array of integers, so that one copy sends it and a CUDA graph can be fed it."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from maskwright.engine.batch import Chunk
+from maskwright.engine.kernels.attention import SPLIT_JOBS
+
+_PART_KEYS = 128
+"""The fewest keys that are worth a job of their own."""
+
+
+class Job(NamedTuple):
+    """`count` queries of one sequence, against one of `parts` equal parts of the keys that they see."""
+
+    first_token: int
+    """The first query's place in the pass."""
+    count: int  # type: ignore[assignment]
+    start: int
+    """The first query's position in its sequence."""
+    table: int
+    """Where the sequence's pages begin among those of the pass."""
+    part: int = 0
+    parts: int = 1
+
+
+class Inputs(NamedTuple):
+    """The sections of a pass's array, in their order."""
+
+    tokens: torch.Tensor
+    positions: torch.Tensor
+    slots: torch.Tensor
+    """Where each token's key and value go. Padding has -1."""
+    rows: torch.Tensor
+    """The tokens whose logits are wanted."""
+    jobs: torch.Tensor
+    pages: torch.Tensor
+
+
+class Shape(NamedTuple):
+    """The lengths of the sections. The pages come last, and take what is left."""
+
+    tokens: int
+    rows: int
+    jobs: int
+
+    @property
+    def sections(self) -> list[int]:
+        return [self.tokens, self.tokens, self.tokens, self.rows, self.jobs * len(Job._fields)]
+
+    def split(self, array: torch.Tensor) -> Inputs:
+        inputs = Inputs(*array.split([*self.sections, len(array) - sum(self.sections)]))
+        return inputs._replace(jobs=inputs.jobs.view(self.jobs, -1))
+
+
+class Tiling(NamedTuple):
+    """How passes are cut into jobs."""
+
+    tile_tokens: int
+    page_size: int
+
+    def shape_for(self, tokens: int, sequences: int) -> Shape:
+        """A shape that holds any pass of at most so many tokens and sequences, and its padding."""
+        tiles = min(tokens, sequences + 1 + tokens // self.tile_tokens)
+        return Shape(tokens, tokens, tiles + SPLIT_JOBS)
+
+    def lay_out(self, chunks: list[Chunk], shape: Shape | None = None) -> tuple[NDArray[np.int64], Shape]:
+        """The pass's array, padded to `shape` if one is given, and the array's shape."""
+        tokens: list[int] = []
+        positions: list[int] = []
+        slots: list[int] = []
+        rows: list[int] = []
+        pages: list[int] = []
+        tiles: list[Job] = []
+        size = self.page_size
+        for chunk in chunks:
+            own, fed = chunk.memory.pages, range(chunk.start, chunk.end)
+            tiles += self._tiles(len(tokens), fed, len(pages))
+            tokens += chunk.tokens[chunk.start : chunk.end]
+            positions += fed
+            slots += [own[position // size] * size + position % size for position in fed]
+            rows += [len(tokens) - chunk.end + position for position in chunk.positions]
+            pages += own[: (chunk.end - 1) // size + 1]
+        if shape is not None:
+            # Padding lies before position 0. So it sees no keys, and attention gives it zeros.
+            tiles += self._tiles(len(tokens), range(len(tokens) - shape.tokens, 0), 0)
+            slots += [-1] * (shape.tokens - len(tokens))
+        jobs = list(_split(tiles))
+        shape = shape or Shape(len(tokens), len(rows), len(jobs))
+
+        array = np.zeros(sum(shape.sections) + len(pages), np.int64)
+        contents = (tokens, positions, slots, rows, list(chain.from_iterable(jobs)), pages)
+        for section, content in zip(np.split(array, np.cumsum(shape.sections)), contents, strict=True):
+            section[: len(content)] = content
+        return array, shape
+
+    def _tiles(self, first_token: int, positions: range, table: int) -> Iterator[Job]:
+        for offset in range(0, len(positions), self.tile_tokens):
+            yield Job(first_token + offset, min(self.tile_tokens, len(positions) - offset), positions[offset], table)
+
+
+def _split(tiles: list[Job]) -> Iterator[Job]:
+    """Shares `SPLIT_JOBS` jobs among the tiles by their keys, so that a few long sequences still fill the device.
+
+    The longest come first: the kernels expect the split ones there, and the device then ends on short jobs.
+    """
+    by_keys = sorted(((max(0, tile.start + tile.count), tile) for tile in tiles), reverse=True)
+    share = max(_PART_KEYS, -(-sum(keys for keys, _ in by_keys) // SPLIT_JOBS))
+    for keys, tile in by_keys:
+        if (parts := keys // share) > 1:
+            yield from (tile._replace(part=part, parts=parts) for part in range(parts))
+        else:
+            yield tile

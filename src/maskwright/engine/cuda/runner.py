@@ -1,0 +1,57 @@
+"""The paged path on the kernels."""
+
+import logging
+
+import torch
+from transformers import PreTrainedModel
+
+from maskwright.engine.batch import Chunk
+from maskwright.engine.cuda.attention import KernelPass
+from maskwright.engine.cuda.graphs import Graphs
+from maskwright.engine.cuda.layout import Inputs, Tiling
+from maskwright.engine.kernels.attention import QUERY_ROWS
+from maskwright.engine.limits import pages_for
+from maskwright.engine.paged import PagedRunner
+from maskwright.engine.transfer import upload
+
+logger = logging.getLogger(__name__)
+
+
+class KernelRunner(PagedRunner):
+    """Replays a graph where one fits the pass, and else launches its kernels. Neither waits for the device."""
+
+    def __init__(self, model: PreTrainedModel, page_size: int) -> None:
+        super().__init__(model, page_size)
+        # The kernels are right for any tile. One that just fills a program is the fastest.
+        config = model.config.get_text_config()
+        heads = getattr(config, "num_attention_heads", 1)
+        kv_heads = getattr(config, "num_key_value_heads", None) or heads
+        self._tiling = Tiling(max(1, QUERY_ROWS * kv_heads // heads), page_size)
+        self._graphs: Graphs | None = None
+        self._capturable = True
+
+    def reserve(self, pages: int) -> None:
+        self._graphs = None
+        super().reserve(pages)
+
+    def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
+        if not self._capturable:
+            return
+        max_pages = pages_for(max_model_len, self._tiling.page_size)
+        try:
+            self._graphs = Graphs(self._run, self._tiling, self._device, max_sequences, max_batch_tokens, max_pages)
+        except Exception as failure:  # the architecture's own code, which may do what a graph cannot hold
+            self._capturable = False
+            logger.warning("%s runs without CUDA graphs, which is slower: %s", type(self._model).__name__, failure)
+
+    def forward(self, chunks: list[Chunk]) -> torch.Tensor:
+        if self._graphs is not None and (logits := self._graphs.forward(chunks)) is not None:
+            return logits
+        array, shape = self._tiling.lay_out(chunks)
+        return self._run(shape.split(upload(array, self._device)))
+
+    def _run(self, inputs: Inputs) -> torch.Tensor:
+        paged = KernelPass(inputs, self._store, self._tiling)
+        logits = self.decoder(inputs.tokens, inputs.positions, inputs.rows, paged)
+        self.windows = paged.windows
+        return logits

@@ -1,0 +1,72 @@
+"""Drafts what a reply may say next, so that one pass can verify several tokens.
+
+A draft never changes a reply: each token is still sampled from its own logits, mask and noise, and
+the draft only decides whether the logits for the next one are there already.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from maskwright.engine.lookup import Guess
+from maskwright.engine.reply import Reply
+from maskwright.metrics import Metrics
+
+MAX_DRAFT = 15
+"""Tokens, the forced ones included."""
+
+_PASS_COST = {"cpu": 12.0, "cuda": 100.0}
+"""What a pass costs beyond its tokens, in tokens: about the device's arithmetic over its memory bandwidth."""
+_FORGETTING = 1 / 32
+
+
+@dataclass
+class Draft:
+    """Guessed tokens, each followed by those that the guide would then force."""
+
+    tokens: list[int] = field(default_factory=list)
+    choices: list[int] = field(default_factory=lambda: [0])
+    """The numbers of its tokens after which one is sampled."""
+    guesses: list[Guess] = field(default_factory=list)
+    """What is expected at each choice. The last may not have been worth drafting."""
+
+
+class Drafter:
+    """Drafts as far as the chance of being right pays for the tokens.
+
+    It learns the chances from every guess, drafted or not, so it switches off and on by itself.
+    """
+
+    def __init__(self, device_type: str, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._pass_cost = _PASS_COST[device_type]
+        self._chances: defaultdict[Hashable, float] = defaultdict(lambda: 0.5)
+
+    def propose(self, reply: Reply, most: int, sequences: int) -> Draft:
+        """A draft of at most `most` tokens, for a pass that so many `sequences` share."""
+        draft, chance = Draft(), 1.0
+        with reply.looking_ahead():
+            while guess := reply.guess(draft.tokens):
+                run = reply.run_from(guess.token, len(draft.tokens))
+                if run is None:
+                    break
+                draft.guesses.append(guess)
+                chance *= self._chances[_kind(reply, guess)]
+                pays = chance * self._pass_cost / sequences > (1 - chance) * len(run)
+                if not pays or len(draft.tokens) + len(run) > min(most, MAX_DRAFT):
+                    break
+                draft.tokens += run
+                draft.choices.append(len(draft.tokens))
+        return draft
+
+    def learn(self, reply: Reply, draft: Draft, sampled: list[int], accepted: int) -> None:
+        """`sampled` are the tokens at the draft's choices, as far as it held."""
+        self._metrics.drafted.inc(len(draft.tokens))
+        self._metrics.accepted.inc(accepted)
+        for guess, token in zip(draft.guesses, sampled, strict=False):
+            kind = _kind(reply, guess)
+            self._chances[kind] += _FORGETTING * ((token == guess.token) - self._chances[kind])
+
+
+def _kind(reply: Reply, guess: Guess) -> Hashable:
+    return guess.evidence, reply.is_guided, reply.params.temperature < 0.5

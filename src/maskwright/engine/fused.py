@@ -1,0 +1,166 @@
+"""Runs Llama and its close kin in a third of the operations that transformers' own layers take.
+
+On a CPU the Python and dispatch around small operations cost as much as half of a decode step.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn.functional import rms_norm, silu
+
+from maskwright.engine.attention import PagedPass
+from maskwright.engine.cpu import is_native
+from maskwright.engine.cpu import layers as native
+from maskwright.engine.packing import Packer, linear
+
+_KIN = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+
+Operation = Callable[[torch.Tensor], torch.Tensor]
+
+
+class Share(torch.nn.Module):
+    """A projection that has become some columns of a wider one. It keeps the model usable by itself."""
+
+    def __init__(self, whole: torch.nn.Module, columns: torch.Tensor) -> None:
+        super().__init__()
+        self.whole = whole
+        self.columns = columns
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        outputs: torch.Tensor = self.whole(inputs).index_select(-1, self.columns)
+        return outputs
+
+
+def can_fuse(model: Any) -> bool:
+    is_stock = type(model).__name__ in _KIN and type(model).__module__.startswith("transformers.models.")
+    return (
+        is_stock
+        and model.config.hidden_act == "silu"
+        and not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+    )
+
+
+def fuse(model: Any, packer: Packer | None) -> None:
+    """Makes one product of the projections that read the same input, layer by layer."""
+    for layer in model.model.layers:
+        attention = layer.self_attn
+        if type(attention.q_proj) is torch.nn.Linear:
+            _join(attention, ("q_proj", "k_proj", "v_proj"), packer, rotated=("q_proj", "k_proj"))
+            _join(layer.mlp, ("gate_proj", "up_proj"), packer)
+
+
+def _join(owner: Any, names: tuple[str, ...], packer: Packer | None, rotated: tuple[str, ...] = ()) -> None:
+    parts = [getattr(owner, name) for name in names]
+    sizes = [part.out_features for part in parts]
+    spans = torch.arange(sum(sizes), device=parts[0].weight.device).split(sizes)
+    order = torch.cat(
+        [_paired(span, owner.head_dim) if name in rotated else span for name, span in zip(names, spans, strict=True)]
+    )
+    bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])[order]
+    whole = (packer or linear)(torch.cat([part.weight for part in parts])[order], bias)
+    for name, columns in zip(names, order.argsort().split(sizes), strict=True):
+        setattr(owner, name, Share(whole, columns))
+
+
+def _paired(values: torch.Tensor, head_width: int) -> torch.Tensor:
+    """RoPE turns each place in a head's first half with its twin in the second. Side by side, they are one complex
+    number. Queries and keys are reordered alike, so their products do not change."""
+    return values.view(-1, 2, head_width // 2).transpose(1, 2).flatten()
+
+
+class TorchLayers:
+    """What lies between the products. `cpu.layers` has native twins."""
+
+    @staticmethod
+    def add_and_norm(
+        hidden: torch.Tensor, change: torch.Tensor | None, weight: torch.Tensor, epsilon: float
+    ) -> torch.Tensor:
+        """Adds `change` to `hidden` in place, and returns the RMS norm of that."""
+        return rms_norm(hidden if change is None else hidden.add_(change), weight.shape, weight, epsilon)
+
+    @staticmethod
+    def rotate(
+        heads: torch.Tensor, count: int, turns: torch.Tensor, norms: torch.Tensor | None, epsilon: float
+    ) -> None:
+        """Applies RoPE in place to each token's first `count` heads, after their RMS norm if there are `norms`."""
+        exact = heads[:, :count].float()
+        if norms is not None:
+            exact = rms_norm(exact, exact.shape[2:], None, epsilon) * norms
+        heads[:, :count] = (exact.view(torch.complex64) * turns[:, None]).view(torch.float32)
+
+    @staticmethod
+    def silu_gate(gate_up: torch.Tensor) -> torch.Tensor:
+        gate, up = gate_up.chunk(2, 1)
+        return silu(gate).mul_(up)
+
+
+class _Layer(NamedTuple):
+    attention_norm: torch.Tensor
+    query_key_value: Operation
+    head_norms: torch.Tensor | None
+    """Qwen3's, as a row for each head of the queries and keys."""
+    output: Operation
+    mlp_norm: torch.Tensor
+    gate_up: Operation
+    down: Operation
+    scaling: float
+    window: int | None
+
+
+class FusedDecoder:
+    """The forward pass of a model that has been through `fuse`. `windows` are its layers' sliding windows."""
+
+    def __init__(self, model: Any, windows: list[int | None]) -> None:
+        config, self._trunk, self._head = model.config, model.model, model.lm_head
+        self._heads, self._kv_heads = config.num_attention_heads, config.num_key_value_heads
+        self._head_width: int = self._trunk.layers[0].self_attn.head_dim
+        self._epsilon: float = config.rms_norm_eps
+        self._between = native if is_native(model.device, model.dtype) else TorchLayers
+        self._layers = [self._read(layer, window) for layer, window in zip(self._trunk.layers, windows, strict=True)]
+
+    def __call__(
+        self, tokens: torch.Tensor, positions: torch.Tensor, rows: torch.Tensor, paged: PagedPass
+    ) -> torch.Tensor:
+        between, epsilon, turns = self._between, self._epsilon, self._turns(positions)
+        hidden, change = self._trunk.embed_tokens(tokens), None
+        counts = (self._heads, self._kv_heads, self._kv_heads)
+        shape = (len(tokens), sum(counts), self._head_width)
+        for layer in self._layers:
+            heads = layer.query_key_value(between.add_and_norm(hidden, change, layer.attention_norm, epsilon)).view(
+                shape
+            )
+            between.rotate(heads, self._heads + self._kv_heads, turns, layer.head_norms, epsilon)
+            query, key, value = heads.split_with_sizes(counts, 1)
+            mixed = paged.attend(query, key, value, layer.scaling, layer.window, None).flatten(1)
+            if layer is self._layers[-1]:  # of the other rows, only the keys and values were needed
+                hidden, mixed = hidden[rows], mixed[rows]
+                if not len(rows):
+                    return hidden.new_empty(0, self._head.out_features)
+            normed = between.add_and_norm(hidden, layer.output(mixed), layer.mlp_norm, epsilon)
+            change = layer.down(between.silu_gate(layer.gate_up(normed)))
+        logits: torch.Tensor = self._head(between.add_and_norm(hidden, change, self._trunk.norm.weight, epsilon))
+        return logits
+
+    def _turns(self, positions: torch.Tensor) -> torch.Tensor:
+        """`[tokens, head_width / 2]` complex numbers."""
+        cos, sin = self._trunk.rotary_emb(positions.float(), positions[None])
+        return torch.complex(cos, sin)[0, :, : self._head_width // 2].contiguous()
+
+    def _read(self, layer: Any, window: int | None) -> _Layer:
+        attention, mlp, norms = layer.self_attn, layer.mlp, None
+        if hasattr(attention, "q_norm"):
+            weights = [attention.q_norm.weight] * self._heads + [attention.k_norm.weight] * self._kv_heads
+            norms = _paired(torch.cat(weights), self._head_width).view(len(weights), -1)
+        # Calling `forward` itself skips the search for hooks, of which there are none.
+        return _Layer(
+            layer.input_layernorm.weight,
+            attention.q_proj.whole.forward,
+            norms,
+            attention.o_proj.forward,
+            layer.post_attention_layernorm.weight,
+            mlp.gate_proj.whole.forward,
+            mlp.down_proj.forward,
+            attention.scaling,
+            window,
+        )

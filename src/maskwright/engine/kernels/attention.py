@@ -1,0 +1,214 @@
+# mypy: allow-untyped-defs
+"""Attention that reads keys and values in their pages. Its twin is `attention.PagedPass`.
+
+The host cuts a pass into jobs (`cuda/layout.py`), which the kernels read from the device, so one launch
+shape serves any mix of decode, appends and prefill. A job is a tile of one sequence's queries and a part
+of its keys. Heads that share keys count as more queries, so a tile's keys are read once.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+
+from maskwright.engine.kernels.launch import launch, with_dense_rows
+
+QUERY_ROWS = 64
+"""Tokens times shared heads in a program: the least that Hopper's matrix instructions take."""
+SPLIT_JOBS = 32
+"""Jobs that share their tile with others are at most this many, and come first."""
+_NO_WINDOW = 1 << 30
+_KEY_BLOCK_BYTES = 16 << 10
+"""Keeps a program within the 99 KiB of shared memory that the smaller Ampere and Ada chips give it."""
+
+
+def store_with_triton(
+    key: torch.Tensor, value: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, slots: torch.Tensor
+) -> None:
+    """Copies each token's `[heads, width]` key and value to its slot. A slot of -1 is padding, and is skipped."""
+    key, value = with_dense_rows(key), with_dense_rows(value)
+    tokens, heads, _ = key.shape
+    sizes = {"HEADS": heads, "HEAD_BLOCK": triton.next_power_of_2(heads), **_widths(key, value)}
+    launch(_store, (tokens,), key, *key.stride()[:2], value, *value.stride()[:2], keys, values, slots, **sizes)
+
+
+def attend_with_triton(
+    query: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    jobs: torch.Tensor,
+    pages: torch.Tensor,
+    tile_tokens: int,
+    page_size: int,
+    scale: float,
+    window: int | None,
+    softcap: float | None,
+) -> torch.Tensor:
+    """`[tokens, heads, width]` queries against a layer's `[slots, kv_heads, width]` keys and values."""
+    query = with_dense_rows(query)
+    tokens, heads, _ = query.shape
+    _, kv_heads, value_width = values.shape
+    widths = _widths(keys, values)
+    widest = max(widths["KEY_BLOCK"], widths["VALUE_BLOCK"])
+    # float32 gets no matrix instructions, so there empty rows cost as much as full ones.
+    rows = QUERY_ROWS if query.dtype != torch.float32 and widest <= 256 else 16
+    output = query.new_empty(tokens, heads, value_width)
+    partials = query.new_empty(SPLIT_JOBS, tile_tokens, heads, value_width, dtype=torch.float32)
+    log_weights = query.new_empty(SPLIT_JOBS, tile_tokens, heads, dtype=torch.float32)
+    results = (output, partials, log_weights)
+    sizes = {"HEADS": heads, "TILE_TOKENS": tile_tokens}
+    launch(
+        _attend,
+        (len(jobs), kv_heads, triton.cdiv(tile_tokens * (heads // kv_heads), rows)),
+        *(query, *query.stride()[:2], keys, values, jobs, pages, *results),
+        min(window or _NO_WINDOW, _NO_WINDOW),
+        **sizes,
+        **widths,
+        KV_HEADS=kv_heads,
+        PAGE_SIZE=page_size,
+        SCALE=float(scale),
+        SOFTCAP=float(softcap or 0),
+        ROWS=rows,
+        KEYS=max(16, min(64, _KEY_BLOCK_BYTES // (widest * keys.itemsize))),
+        num_warps=4 if widest <= 128 else 8,
+        num_stages=3,
+    )
+    sizes |= {"WIDTH": value_width, "BLOCK": widths["VALUE_BLOCK"], "PARTS": SPLIT_JOBS}
+    launch(_merge, (min(len(jobs), SPLIT_JOBS), heads), *results, jobs, **sizes)
+    return output
+
+
+def _widths(key: torch.Tensor, value: torch.Tensor) -> dict[str, int]:
+    """Each width, and the block that holds it: a power of two, and no less than a matrix product takes."""
+    key_width, value_width = key.shape[2], value.shape[2]
+    key_block, value_block = (max(16, triton.next_power_of_2(width)) for width in (key_width, value_width))
+    return {"KEY_WIDTH": key_width, "KEY_BLOCK": key_block, "VALUE_WIDTH": value_width, "VALUE_BLOCK": value_block}
+
+
+_LOG2_E = tl.constexpr(math.log2(math.e))
+
+
+@triton.jit(do_not_specialize_on_alignment=["slots"])
+def _store(
+    key, key_stride, key_head_stride, value, value_stride, value_head_stride, keys, values, slots,
+    HEADS: tl.constexpr, HEAD_BLOCK: tl.constexpr,
+    KEY_WIDTH: tl.constexpr, KEY_BLOCK: tl.constexpr, VALUE_WIDTH: tl.constexpr, VALUE_BLOCK: tl.constexpr,
+):  # fmt: skip
+    token = tl.program_id(0).to(tl.int64)
+    slot = tl.load(slots + token)
+    if slot < 0:
+        return
+    heads = tl.arange(0, HEAD_BLOCK)
+    at, wanted = slot * HEADS + heads, heads < HEADS
+    own_keys = _read(key + token * key_stride + heads * key_head_stride, wanted, KEY_WIDTH, KEY_BLOCK)
+    own_values = _read(value + token * value_stride + heads * value_head_stride, wanted, VALUE_WIDTH, VALUE_BLOCK)
+    _write(keys + at * KEY_WIDTH, wanted, own_keys, KEY_WIDTH, KEY_BLOCK)
+    _write(values + at * VALUE_WIDTH, wanted, own_values, VALUE_WIDTH, VALUE_BLOCK)
+
+
+@triton.jit(do_not_specialize=["window"], do_not_specialize_on_alignment=["jobs", "pages"])
+def _attend(
+    query, query_stride, query_head_stride, keys, values, jobs, pages, output, partials, log_weights, window,
+    HEADS: tl.constexpr, KV_HEADS: tl.constexpr, TILE_TOKENS: tl.constexpr, PAGE_SIZE: tl.constexpr,
+    KEY_WIDTH: tl.constexpr, KEY_BLOCK: tl.constexpr, VALUE_WIDTH: tl.constexpr, VALUE_BLOCK: tl.constexpr,
+    SCALE: tl.constexpr, SOFTCAP: tl.constexpr, ROWS: tl.constexpr, KEYS: tl.constexpr,
+):  # fmt: skip
+    SHARED: tl.constexpr = HEADS // KV_HEADS
+    job, kv_head, first_row = tl.program_id(0), tl.program_id(1), tl.program_id(2) * ROWS
+    first_token, count, start, table, part, parts = _job(jobs, job)
+    if first_row >= count * SHARED:
+        return
+    rows = first_row + tl.arange(0, ROWS)
+    offsets, heads = rows // SHARED, kv_head * SHARED + rows % SHARED
+    tokens, real = (first_token + offsets).to(tl.int64), offsets < count
+    own = _read(query + tokens * query_stride + heads * query_head_stride, real, KEY_WIDTH, KEY_BLOCK)
+
+    first_key, end_key = tl.maximum(0, start - window + 1), start + count
+    span = tl.cdiv(end_key - first_key, parts * KEYS) * KEYS
+    first_key += part * span
+    end_key = tl.minimum(end_key, first_key + span)
+
+    # A finite start keeps inf - inf from a query that sees none of a block's keys.
+    peak = tl.full([ROWS], -1e30, tl.float32)
+    weight = tl.zeros([ROWS], tl.float32)
+    total = tl.zeros([ROWS, VALUE_BLOCK], tl.float32)
+    for block in range(first_key, end_key, KEYS):
+        positions = block + tl.arange(0, KEYS)
+        written = positions < end_key  # any other slot may hold NaN, which a weight of 0 would not cancel
+        page = tl.load(pages + table + positions // PAGE_SIZE, mask=written, other=0)
+        at = (page * PAGE_SIZE + positions % PAGE_SIZE) * KV_HEADS + kv_head
+        own_keys = _read(keys + at * KEY_WIDTH, written, KEY_WIDTH, KEY_BLOCK)
+        own_values = _read(values + at * VALUE_WIDTH, written, VALUE_WIDTH, VALUE_BLOCK)
+
+        scores = tl.dot(own, tl.trans(own_keys), input_precision="ieee")
+        if SOFTCAP > 0:
+            scores = _tanh(scores * (SCALE / SOFTCAP)) * (SOFTCAP * _LOG2_E)
+        else:
+            scores *= SCALE * _LOG2_E
+        distance = (start + offsets)[:, None] - positions[None, :]
+        scores = tl.where((distance >= 0) & (distance < window) & written[None, :], scores, float("-inf"))
+
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        decay, weights = tl.exp2(peak - new_peak), tl.exp2(scores - new_peak[:, None])
+        weight = weight * decay + tl.sum(weights, 1)
+        total = tl.dot(weights.to(own_values.dtype), own_values, total * decay[:, None], input_precision="ieee")
+        peak = new_peak
+
+    weight = tl.where(weight == 0, 1.0, weight)
+    result = total / weight[:, None]
+    if parts == 1:
+        _write(output + (tokens * HEADS + heads) * VALUE_WIDTH, real, result, VALUE_WIDTH, VALUE_BLOCK)
+    else:
+        places = (job * TILE_TOKENS + offsets) * HEADS + heads
+        _write(partials + places * VALUE_WIDTH, real, result, VALUE_WIDTH, VALUE_BLOCK)
+        tl.store(log_weights + places, peak + tl.log2(weight), mask=real)
+
+
+@triton.jit(do_not_specialize_on_alignment=["jobs"])
+def _merge(
+    output, partials, log_weights, jobs,
+    HEADS: tl.constexpr, TILE_TOKENS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, PARTS: tl.constexpr,
+):  # fmt: skip
+    """Joins the parts of each tile that was split. Its jobs share out its tokens."""
+    job, head = tl.program_id(0), tl.program_id(1)
+    first_token, count, _, _, part, parts = _job(jobs, job)
+    if parts <= 1:
+        return
+    all_parts, columns = tl.arange(0, PARTS), tl.arange(0, BLOCK)
+    for offset in range(part, count, parts):
+        places = ((job - part + all_parts) * TILE_TOKENS + offset) * HEADS + head
+        logs = tl.load(log_weights + places, mask=all_parts < parts, other=float("-inf"))
+        weights = tl.exp2(logs - tl.max(logs, 0))
+        results = _read(partials + places * WIDTH, all_parts < parts, WIDTH, BLOCK)
+        result = tl.sum(results * weights[:, None], 0) / tl.sum(weights, 0)
+        at = (first_token + offset).to(tl.int64) * HEADS + head
+        tl.store(output + at * WIDTH + columns, result, mask=columns < WIDTH)
+
+
+@triton.jit
+def _job(jobs, job):
+    """The fields of `layout.Job`."""
+    at = jobs + job * 6
+    first_token, count, start = tl.load(at).to(tl.int32), tl.load(at + 1).to(tl.int32), tl.load(at + 2).to(tl.int32)
+    table, part, parts = tl.load(at + 3), tl.load(at + 4).to(tl.int32), tl.load(at + 5).to(tl.int32)
+    return first_token, count, start, table, part, parts
+
+
+@triton.jit
+def _read(starts, wanted, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    """The `WIDTH` numbers from each wanted one of `starts` on, padded with zeros."""
+    columns = tl.arange(0, BLOCK)[None, :]
+    return tl.load(starts[:, None] + columns, mask=wanted[:, None] & (columns < WIDTH), other=0.0)
+
+
+@triton.jit
+def _write(starts, wanted, numbers, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    columns = tl.arange(0, BLOCK)[None, :]
+    tl.store(starts[:, None] + columns, numbers, mask=wanted[:, None] & (columns < WIDTH))
+
+
+@triton.jit
+def _tanh(x):
+    falling = tl.exp(-2 * tl.abs(x))
+    return tl.where(x < 0, falling - 1, 1 - falling) / (1 + falling)

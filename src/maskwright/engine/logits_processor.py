@@ -1,0 +1,124 @@
+"""A constraint for transformers' own `generate`."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+import transformers
+
+from maskwright.engine.checks import check_integer
+from maskwright.engine.closing import ClosingMatcher, best_tokens, fitting
+from maskwright.engine.errors import GenerationError
+from maskwright.engine.masks import edited, empty_mask, mask_with_torch
+from maskwright.guided import Constraint, Vocabulary, load_backend
+from maskwright.guided.protocol import Backend, Mask, Matcher
+
+_FAR_TOKENS = 64
+"""With this much of the budget to spare, tokens beyond the best few are taken to fit without a trial."""
+
+_backends: WeakKeyDictionary[Any, dict[tuple[Any, ...], tuple[Vocabulary, Backend]]] = WeakKeyDictionary()
+"""Reading a vocabulary takes far longer than compiling a constraint, so processors share it."""
+
+
+class LogitsProcessor(transformers.LogitsProcessor):
+    """Keeps each row of `model.generate(..., logits_processor=[this])` to `constraint`.
+
+    `stop_ids` must be tokens at which `generate` stops; by default it is the tokenizer's EOS. Given
+    the `max_new_tokens` that `generate` has, it closes the text before they run out.
+
+    It serves one call at a time, and any number in turn: input that is not the last input plus one
+    token starts a new text. So it cannot follow assisted generation, which goes back and forth.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        constraint: Constraint,
+        stop_ids: Iterable[int] | None = None,
+        max_new_tokens: int | None = None,
+    ) -> None:
+        if max_new_tokens is not None:
+            check_integer("max_new_tokens", max_new_tokens, 1)
+        self._vocabulary, backend = _backend(tokenizer, None if stop_ids is None else tuple(stop_ids))
+        self._guide = backend.compile(constraint)
+        self._budget = max_new_tokens
+        self._no_tokens = empty_mask(self._vocabulary.size)
+        self._previous: torch.Tensor | None = None
+        self._prompt_length = 0
+        self._matchers: list[Matcher | None] = []
+        """One for each row. None once the row has stopped, or is a beam that left the constraint."""
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.FloatTensor:
+        self._follow(input_ids.to("cpu", copy=True))
+        if scores.isnan().any() or scores.isposinf().any():
+            raise GenerationError("non_finite_logits", "the model gave NaN or infinite logits")
+        stop = edited(self._no_tokens, allow=self._vocabulary.stop_ids)
+        masks = [matcher.mask().copy() if matcher else stop for matcher in self._matchers]
+        masked = self._masked(scores, masks)
+        if self._budget is not None:
+            left = self._budget - (input_ids.shape[1] - self._prompt_length)
+            rows = zip(self._matchers, masks, masked, strict=True)
+            masks = [self._closing(matcher, mask, row, left) if matcher else mask for matcher, mask, row in rows]
+            masked = self._masked(scores, masks)
+        return cast(torch.FloatTensor, masked)
+
+    def _follow(self, input_ids: torch.Tensor) -> None:
+        previous, self._previous = self._previous, input_ids
+        length = input_ids.shape[1] - self._prompt_length
+        if previous is not None and input_ids[:, :-1].shape == previous.shape and length != self._budget:
+            # Beam search reorders and repeats rows, so a row may continue any row of the last call.
+            continues = (input_ids[:, None, :-1] == previous).all(-1)
+            if continues.any(1).all():
+                in_place = continues.diagonal().tolist()
+                replies = input_ids[:, self._prompt_length :]
+                self._matchers = [
+                    self._advanced(matcher, reply[-1:]) if same else self._advanced(self._guide.matcher(), reply)
+                    for matcher, reply, same in zip(self._matchers, replies, in_place, strict=True)
+                ]
+                # Had all rows stopped, `generate` would have too: this is its output as a new prompt.
+                if any(self._matchers):
+                    return
+        self._prompt_length = input_ids.shape[1]
+        self._matchers = [self._guide.matcher() for _ in input_ids]
+
+    def _advanced(self, matcher: Matcher | None, tokens: torch.Tensor) -> Matcher | None:
+        stops = self._vocabulary.stop_ids
+        size = self._vocabulary.size
+        going = matcher and all(
+            token < size and token not in stops and matcher.advance(token) for token in tokens.tolist()
+        )
+        return matcher if going else None
+
+    def _masked(self, scores: torch.Tensor, masks: list[Mask]) -> torch.Tensor:
+        pool = np.stack(masks)
+        if not pool.any(axis=1).all():
+            raise GenerationError("empty_mask", "the guide allows no token here, and the text is not complete")
+        bias = torch.zeros_like(scores)
+        bias[:, self._vocabulary.size :] = -torch.inf
+        rows = torch.arange(len(scores), device=scores.device)
+        mask_with_torch(bias[:, : self._vocabulary.size], torch.from_numpy(pool).to(scores.device), rows)
+        masked = scores + bias
+        # Another processor, such as min_new_tokens, may have banned all that the guide allows. The guide wins.
+        return torch.where(masked.isneginf().all(-1, keepdim=True), bias, masked)
+
+    def _closing(self, matcher: Matcher, mask: Mask, scores: torch.Tensor, left: int) -> Mask:
+        """`generate` picks the token after we return, so near the budget only tokens that were tried may stay."""
+        closer = cast(ClosingMatcher, matcher)
+        if not closer.can_finish_in(left):
+            return mask
+        best = best_tokens(scores)
+        *kept, last_resort = fitting(closer, best, left, self._vocabulary.stop_ids)
+        if kept == best and left > _FAR_TOKENS and closer.can_finish_in(left - _FAR_TOKENS):
+            return mask
+        return edited(self._no_tokens, allow=kept or [last_resort])
+
+
+def _backend(tokenizer: Any, stop_ids: tuple[int, ...] | None) -> tuple[Vocabulary, Backend]:
+    known = _backends.setdefault(tokenizer, {})
+    key = (len(tokenizer), tokenizer.eos_token_id, stop_ids)
+    if key not in known:
+        vocabulary = Vocabulary.from_tokenizer(tokenizer, stop_ids=stop_ids)
+        known[key] = (vocabulary, load_backend("native", vocabulary))
+    return known[key]

@@ -1,0 +1,48 @@
+"""Guesses a reply's next token from where the same text stood before."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from maskwright.guided import Vocabulary
+
+_LAST_WORD = re.compile(rb"[^\s\"'(\[]+\Z")
+_TAIL_BYTES = 24
+
+
+class Guess(NamedTuple):
+    token: int
+    evidence: int | str
+    """What it rests on. For a match, 0 is the longest kind."""
+
+
+class Lookup:
+    """Searches bytes rather than tokens, because a word is split otherwise after a quote than after a space."""
+
+    def __init__(self, tokens: Sequence[int], vocabulary: Vocabulary, token_of: Mapping[bytes, int]) -> None:
+        """`tokens` are the prompt and the reply, and go on growing."""
+        self._tokens = tokens
+        self._vocabulary = vocabulary
+        self._token_of = token_of
+        self._text = bytearray()
+        self._ends = [0]
+
+    def guess(self, drafted: Sequence[int]) -> Guess | None:
+        """What may follow the tokens so far and then the `drafted` ones."""
+        self._catch_up()
+        tail = (bytes(self._text[-_TAIL_BYTES:]) + self._vocabulary.decode(drafted))[-_TAIL_BYTES:]
+        word = _LAST_WORD.search(tail)
+        for evidence, needle in enumerate((tail, tail[-12:], tail[-6:], word and b" " + word[0], tail[-3:])):
+            if needle and (found := self._text.rfind(needle, 0, -1)) >= 0:
+                start = found + len(needle)
+                rest_of_token = bytes(self._text[start : self._ends[bisect_right(self._ends, start)]])
+                if rest_of_token in self._token_of:
+                    return Guess(self._token_of[rest_of_token], evidence)
+        return None
+
+    def _catch_up(self) -> None:
+        pieces = [self._vocabulary.tokens[token] or b"" for token in self._tokens[len(self._ends) - 1 :]]
+        self._ends[-1:] = accumulate(map(len, pieces), initial=len(self._text))
+        self._text += b"".join(pieces)

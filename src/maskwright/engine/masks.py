@@ -1,0 +1,94 @@
+"""Token masks, and the pool that keeps them on the device so that a step sends only row numbers."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from maskwright.engine.errors import GenerationError
+from maskwright.engine.kernels import kernels_run_on
+from maskwright.engine.transfer import upload
+from maskwright.guided.protocol import Mask, Matcher
+
+_POOL_BYTES = 32 << 20
+_REFUSED_BY_BYTE = torch.from_numpy(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little") == 0)
+
+
+def empty_mask(width: int) -> Mask:
+    return np.zeros(-(-width // 32), np.int32)
+
+
+def edited(mask: Mask, allow: Iterable[int] = (), refuse: Iterable[int] = ()) -> Mask:
+    """A copy of `mask` with some tokens set and others cleared."""
+    bits = np.unpackbits(mask.view(np.uint8), bitorder="little")
+    bits[np.fromiter(allow, np.int64)] = 1
+    bits[np.fromiter(refuse, np.int64)] = 0
+    return np.packbits(bits, bitorder="little").view(np.int32)
+
+
+def allows_any(mask: Mask, tokens: NDArray[np.int64]) -> bool:
+    return bool(((mask[tokens >> 5] >> (tokens & 31)) & 1).any())
+
+
+def mask_key(matcher: Matcher) -> Hashable:
+    """What tells the matcher's present mask from all others: its number, or else its content."""
+    if mask_id := getattr(matcher, "mask_id", None):  # cheaper at each step than isinstance with NamesMasks
+        return int(mask_id())
+    return hashlib.sha256(matcher.mask().tobytes()).digest()
+
+
+def mask_with_torch(logits: torch.Tensor, pool: torch.Tensor, rows: torch.Tensor) -> None:
+    """Sets `logits[i, t]` to -inf unless `pool[rows[i]]` allows `t`."""
+    mask_bytes = pool.index_select(0, rows).view(torch.uint8).flatten().int()
+    refused = upload(_REFUSED_BY_BYTE, logits.device).index_select(0, mask_bytes).view(len(rows), -1)
+    logits.masked_fill_(refused[:, : logits.shape[1]], -torch.inf)
+
+
+class MaskPool:
+    """The masks that were used last. It holds at least `batch`, so a step never evicts its own."""
+
+    def __init__(self, width: int, device: torch.device, batch: int, max_bytes: int = _POOL_BYTES) -> None:
+        empty = empty_mask(width)
+        self._masks = torch.empty(max(batch, max_bytes // empty.nbytes), len(empty), dtype=torch.int32, device=device)
+        self._rows: OrderedDict[Hashable, int] = OrderedDict()
+        self._unsent: dict[int, Mask] = {}
+        self._mask = mask_with_torch
+        if kernels_run_on(device):
+            from maskwright.engine.kernels.mask import mask_with_triton
+
+            self._mask = mask_with_triton
+
+    def row(self, key: Hashable, make: Callable[[], Mask]) -> int:
+        """The row of the mask that `key` names. Calls `make` only if the pool lacks it."""
+        if key in self._rows:
+            self._rows.move_to_end(key)
+            return self._rows[key]
+        mask = make()
+        if mask.shape != self._masks.shape[1:]:
+            raise GenerationError("guide_failed", "the guide was compiled for a vocabulary of another size")
+        if not mask.any():
+            raise GenerationError("empty_mask", "the guide allows no token here, and the text is not complete")
+        row = len(self._rows) if len(self._rows) < len(self._masks) else self._rows.popitem(last=False)[1]
+        self._rows[key] = row
+        self._unsent[row] = mask.astype(np.int32)  # a copy, since a matcher may reuse its array
+        return row
+
+    def full_row(self) -> int:
+        """The row that allows every token."""
+        return self.row("full", lambda: np.full(self._masks.shape[1], -1, np.int32))
+
+    def apply(self, logits: torch.Tensor, rows: list[int]) -> None:
+        """Masks each row of `logits`, in place, with the pool's row that is named for it."""
+        self._mask(logits, *self.on_device(rows))
+
+    def on_device(self, rows: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
+        """The whole pool, brought up to date, and `rows`."""
+        device = self._masks.device
+        if self._unsent:
+            masks = upload(np.stack(list(self._unsent.values())), device)
+            self._masks.index_copy_(0, upload(list(self._unsent), device), masks)
+            self._unsent.clear()
+        return self._masks, upload(rows, device)

@@ -1,0 +1,111 @@
+"""The fast path: a transformers model that runs whole batches on the paged KV store."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, PreTrainedModel
+
+from maskwright.engine.attention import KVStore, PagedPass
+from maskwright.engine.batch import Chunk
+from maskwright.engine.cpu import is_native
+from maskwright.engine.cpu.attention import NativePass
+from maskwright.engine.kernels import kernels_run_on
+from maskwright.engine.transfer import upload
+
+ATTENTION = "maskwright"
+"""The name under which transformers knows our attention."""
+
+Decoder = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, PagedPass], torch.Tensor]
+"""From a pass's tokens and their positions to the logits of some of its rows."""
+
+
+class Unsupported(Exception):
+    """Why an architecture cannot take the paged path."""
+
+
+def _paged_attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    *,
+    paged: PagedPass,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    position_ids: torch.Tensor | None = None,
+    **others: Any,
+) -> tuple[torch.Tensor, None]:
+    # Any further tensor (a mask, sinks, a position bias) changes the result in a way that we would miss.
+    for name, other in (("attention_mask", attention_mask), *others.items()):
+        if isinstance(other, torch.Tensor):
+            raise Unsupported(f"its attention takes {name}")
+    query, key, value = query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1)
+    return paged.attend(query, key, value, scaling, sliding_window, softcap)[None], None
+
+
+AttentionInterface.register(ATTENTION, _paged_attention)
+
+
+class PagedRunner:
+    """Feeds all chunks in one forward pass."""
+
+    is_paged = True
+
+    def __init__(self, model: PreTrainedModel, page_size: int) -> None:
+        self.windows: list[int | None] = []
+        """The sliding window that each layer asked for in the last pass."""
+        self.token_bytes = 0
+        self.decoder: Decoder = self.through_transformers
+        self._model = model
+        self._device = model.device
+        self._store = KVStore(0, page_size)
+        self._pass = NativePass if is_native(model.device, model.dtype) else PagedPass
+        self._own_attention = model.config._attn_implementation
+        model.set_attn_implementation(ATTENTION)
+
+    def reserve(self, pages: int) -> None:
+        self.token_bytes = self._store.token_bytes or self.token_bytes
+        self._store = KVStore(pages, self._store.page_size)
+
+    def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
+        """These passes are planned on the host, so a graph cannot hold them."""
+
+    def forward(self, chunks: list[Chunk]) -> torch.Tensor:
+        tokens: list[int] = []
+        positions: list[int] = []
+        rows: list[int] = []
+        for chunk in chunks:
+            tokens += chunk.tokens[chunk.start : chunk.end]
+            positions += range(chunk.start, chunk.end)
+            rows += [len(tokens) - chunk.end + position for position in chunk.positions]
+        inputs = upload(tokens + positions + rows, self._device)
+        paged = self._pass(chunks, self._store, self._device)
+        input_ids, position_ids, row_ids = inputs.split([len(tokens), len(tokens), len(rows)])
+        logits = self.decoder(input_ids, position_ids, row_ids, paged)
+        self.windows = paged.windows
+        return logits
+
+    def through_transformers(
+        self, tokens: torch.Tensor, positions: torch.Tensor, rows: torch.Tensor, paged: PagedPass
+    ) -> torch.Tensor:
+        # The model applies its own head, since some scale or cap the logits after it.
+        logits: torch.Tensor = self._model(
+            input_ids=tokens[None], position_ids=positions[None], logits_to_keep=rows, use_cache=False, paged=paged
+        ).logits[0]
+        return logits
+
+    def close(self) -> None:
+        self.reserve(0)
+        self._model.set_attn_implementation(self._own_attention)
+
+
+def paged_runner(model: PreTrainedModel, page_size: int) -> PagedRunner:
+    """On the Triton kernels where they run."""
+    if kernels_run_on(model.device):
+        from maskwright.engine.cuda.runner import KernelRunner
+
+        return KernelRunner(model, page_size)
+    return PagedRunner(model, page_size)

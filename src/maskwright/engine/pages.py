@@ -1,0 +1,75 @@
+"""Hands out the pages of the KV store, and finds full ones again by what they hold."""
+
+import hashlib
+from array import array
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+
+
+class PageKeys:
+    """The keys of one sequence's full pages. Each is a digest of the salt and of all tokens up to the page's end."""
+
+    def __init__(self, tokens: Sequence[int], salt: str | None) -> None:
+        self._tokens = tokens
+        self._keys = [_digest(repr(salt).encode())]
+
+    def up_to(self, pages: int, page_size: int, first: int = 0) -> list[bytes]:
+        for page in range(len(self._keys) - 1, pages):
+            tokens = array("i", self._tokens[page * page_size : (page + 1) * page_size])
+            self._keys.append(_digest(self._keys[-1] + tokens.tobytes()))
+        return self._keys[first + 1 : pages + 1]
+
+
+class Pages:
+    """A page that nobody holds counts as free, but keeps its contents until no blank page is left."""
+
+    def __init__(self, count: int) -> None:
+        # A stack: the pages used last are used next, so memory that is never needed is never touched.
+        self._blank = list(reversed(range(count)))
+        self._idle: OrderedDict[int, None] = OrderedDict()
+        self._holders: Counter[int] = Counter()
+        self._page_of: dict[bytes, int] = {}
+        self._key_of: dict[int, bytes] = {}
+
+    @property
+    def free(self) -> int:
+        return len(self._blank) + len(self._idle)
+
+    def take(self, count: int) -> list[int]:
+        """Pages to write to. There must be so many free."""
+        pages = [self._blank.pop() if self._blank else self._evict() for _ in range(count)]
+        self._holders.update(pages)
+        return pages
+
+    def share(self, keys: Iterable[bytes]) -> list[int]:
+        """The pages for as many of `keys` as are known, from the first on. They are only to be read."""
+        pages = [self._page_of[key] for key in takewhile(self._page_of.__contains__, keys)]
+        for page in pages:
+            self._idle.pop(page, None)
+        self._holders.update(pages)
+        return pages
+
+    def publish(self, page: int, key: bytes) -> None:
+        if key not in self._page_of:
+            self._page_of[key], self._key_of[page] = page, key
+
+    def release(self, pages: Sequence[int]) -> None:
+        for page in reversed(pages):  # so that a text's end is evicted before its start
+            self._holders[page] -= 1
+            if self._holders[page] == 0:
+                del self._holders[page]
+                if page in self._key_of:
+                    self._idle[page] = None
+                else:
+                    self._blank.append(page)
+
+    def _evict(self) -> int:
+        page, _ = self._idle.popitem(last=False)
+        del self._page_of[self._key_of.pop(page)]
+        return page
+
+
+def _digest(data: bytes) -> bytes:
+    """Cryptographic, or one client could craft a prompt that takes another's pages."""
+    return hashlib.blake2b(data, digest_size=16).digest()

@@ -1,0 +1,138 @@
+"""Picks the fastest way to run a model that gives the model's own logits.
+
+What an architecture declares is not enough: some claim to support other attention and then mix
+tokens elsewhere. So each way must also reproduce a plain forward pass on a short probe.
+"""
+
+import logging
+from itertools import pairwise
+from typing import Any, NamedTuple, get_args
+
+import torch
+from transformers import PreTrainedModel
+
+from maskwright.engine.batch import Chunk, Memory, Runner
+from maskwright.engine.config import EngineConfig
+from maskwright.engine.fused import FusedDecoder, can_fuse, fuse
+from maskwright.engine.limits import pages_for, rope_switch
+from maskwright.engine.packing import choose_packer, labels, pack, unpack
+from maskwright.engine.paged import ATTENTION, PagedRunner, Unsupported, paged_runner
+from maskwright.engine.plain import Caching, PlainRunner
+
+logger = logging.getLogger(__name__)
+
+_PROBE_CUTS = (0, 4, 7, 8)
+"""The probe feeds two sequences together: a prefill, an append and a decode."""
+
+
+class Path(NamedTuple):
+    runner: Runner
+    description: str
+
+
+def choose_path(model: PreTrainedModel, context: int, config: EngineConfig) -> Path:
+    """A runner for `model`, whose weights it fuses and packs where that pays."""
+    if model.config._attn_implementation == ATTENTION:
+        raise ValueError("this model is in use by another engine")
+    is_whole = config.tensor_parallel_size == 1  # split layers are transformers' own, and stay as they are
+    packer = choose_packer(model.device, model.dtype, config) if is_whole else None
+    probe = _Probe(model.eval(), config.block_size)
+    try:
+        runner: Runner = _proven_paged_runner(model, context, config.block_size, probe)
+        notes = ["paged attention"]
+    except Unsupported as reason:
+        logger.warning("%s runs one sequence at a time, which is slower: %s", type(model).__name__, reason)
+        runner = _plain_runner(model, probe)
+        notes = [f"one sequence at a time ({reason})"]
+
+    if fused := is_whole and isinstance(runner, PagedRunner) and can_fuse(model):
+        fuse(model, packer)
+    if packer is not None:
+        pack(model, packer)
+    if config.quantization is not None:
+        probe.loosen()
+    if fused and isinstance(runner, PagedRunner):
+        runner.decoder = FusedDecoder(model, runner.windows)
+        if fault := probe.fault(runner):
+            logger.warning("%s runs transformers' own layers, because in ours %s", type(model).__name__, fault)
+            runner.decoder, fused = runner.through_transformers, False
+    if packer is not None and not fused and probe.fault(runner):
+        unpack(model)  # the architecture reads a layer's weight without calling the layer
+    return Path(runner, ", ".join([*notes, *["fused layers"] * fused, *labels(model)]))
+
+
+class _Probe:
+    """Two short sequences, and the logits that the untouched model gives for them."""
+
+    def __init__(self, model: PreTrainedModel, page_size: int) -> None:
+        size = model.config.get_text_config().vocab_size
+        tokens = torch.randint(size, (2, _PROBE_CUTS[-1]), generator=torch.Generator().manual_seed(0))
+        self._tokens: list[list[int]] = tokens.tolist()
+        rows = tokens.to(model.device)
+        self._expected = torch.cat([model(input_ids=row[None], use_cache=False).logits.float() for row in rows])
+        self._quantile, self._tolerance = 1.0, 1e-3
+        if model.dtype != torch.float32:
+            self.loosen()
+        self._pages = pages_for(_PROBE_CUTS[-1], page_size)
+
+    def loosen(self) -> None:
+        """In bfloat16, rounding alone gave errors between 0.05 and 0.1 on SmolLM2-135M. It can also send a
+        token to another expert, so a few positions may be far off."""
+        self._quantile, self._tolerance = 0.75, 0.3
+
+    def fault(self, runner: Runner) -> str | None:
+        """How `runner` fails to reproduce the logits, or None."""
+        runner.reserve(2 * self._pages)
+        memories = [Memory(list(range(first, 2 * self._pages, 2))) for first in (0, 1)]
+        try:
+            passes = []
+            for start, end in pairwise(_PROBE_CUTS):
+                sequences = zip(self._tokens, memories, strict=True)
+                chunks = [Chunk(tokens, start, end, end - start, memory) for tokens, memory in sequences]
+                passes.append(runner.forward(chunks).unflatten(0, (2, end - start)))
+            errors = (torch.cat(passes, dim=1) - self._expected).norm(dim=-1)
+        except Unsupported as reason:
+            return str(reason)
+        except Exception as failure:  # the architecture's own code, called in a way that it may not expect
+            return f"a trial pass raised {failure!r}"
+        finally:
+            runner.reserve(0)
+        spread = (self._expected - self._expected.mean(-1, keepdim=True)).norm(dim=-1)
+        # A model whose own logits are not finite is broken on every path, and its requests will say so.
+        if spread.isfinite().all() and not (errors - self._tolerance * spread).quantile(self._quantile) <= 0:
+            return "a trial pass gave other logits than plain transformers"
+        return None
+
+
+def _proven_paged_runner(model: PreTrainedModel, context: int, page_size: int, probe: _Probe) -> PagedRunner:
+    config = model.config.get_text_config()
+    if not model.is_backend_compatible():
+        raise Unsupported("it does not use transformers' attention interface")
+    if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+        raise Unsupported(f"it has layers of the type {min(others)}")
+    if (switch := rope_switch(config)) and context > switch:
+        raise Unsupported(f"its RoPE depends on a sequence's length past {switch} tokens")
+    runner = paged_runner(model, page_size)
+    if fault := probe.fault(runner) or _unseen_fault(config, context, runner.windows):
+        runner.close()
+        raise Unsupported(fault)
+    return runner
+
+
+def _unseen_fault(config: Any, context: int, windows: list[int | None]) -> str | None:
+    """What a short probe could miss, judging by the `windows` that the layers passed to our attention."""
+    if len(windows) < config.num_hidden_layers:
+        return "not all its layers use the attention interface"
+    window, layer_types = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
+    # A checkpoint's config may carry a stray window that its architecture does not know.
+    slides = "sliding_attention" in layer_types if layer_types else hasattr(type(config), "sliding_window")
+    if window and window < context and slides and not any(windows):
+        return "it applies its sliding window through a mask alone"
+    return None
+
+
+def _plain_runner(model: PreTrainedModel, probe: _Probe) -> PlainRunner:
+    """Without a cache it makes the very call that the probe did, so that last resort needs no trial."""
+    switch = rope_switch(model.config.get_text_config())
+    runners = [PlainRunner(model, caching, switch) for caching in get_args(Caching)]
+    return next((runner for runner in runners[:-1] if probe.fault(runner) is None), runners[-1])

@@ -1,0 +1,174 @@
+"""Tensor parallelism: one model, split by transformers' plan over processes on this machine.
+
+The engine's process is rank 0. The others hold their part of the weights and of the KV store, and
+make every call to the model that it makes.
+"""
+
+import os
+import tempfile
+import threading
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from datetime import timedelta
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+from torch import distributed
+from transformers import PreTrainedModel
+
+from maskwright.engine.batch import Chunk, Runner
+from maskwright.engine.config import EngineConfig
+from maskwright.engine.errors import EngineStopped, InvalidParameter
+from maskwright.engine.loader import read_checkpoint, read_config
+from maskwright.engine.paths import Path, choose_path
+from maskwright.engine.plain import PlainRunner
+from maskwright.processes import Child
+
+_LOADING_SKEW = timedelta(hours=1)
+_SPLIT_SIZES = {
+    "num_attention_heads": "attention heads",
+    "num_key_value_heads": "key-value heads",
+    "intermediate_size": "MLP units",
+}
+
+
+class Ranks:
+    """Starts the other ranks, and loads `model`. torch allows one such group in a process at a time."""
+
+    def __init__(self, config: EngineConfig) -> None:
+        _check_split(config)
+        self.lost: Future[str] = Future()
+        """Set, to the reason, if a rank dies or falls out of step. Nothing can run after that."""
+        self._is_closed = False
+        self._folder = tempfile.TemporaryDirectory(prefix="maskwright-")
+        self._threads = torch.get_num_threads()
+        threads = max(1, self._threads // config.tensor_parallel_size)
+        self._children = [
+            Child(_follow, {"LOCAL_RANK": str(rank), "HF_HUB_DISABLE_PROGRESS_BARS": "1"})
+            for rank in range(1, config.tensor_parallel_size)
+        ]
+        try:
+            for rank, child in enumerate(self._children, 1):
+                threading.Thread(target=self._watch, args=(rank, child), daemon=True).start()
+                child.channel.send((config, rank, self._folder.name, threads))
+            for child in self._children:
+                child.channel.recv()  # it has started, so joining will not wait for a dead process
+            self.model = _join(config, 0, self._folder.name, threads)
+            vars(self.model)["ranks"] = self
+        except BaseException:
+            self.close()
+            raise
+
+    def plain_runner(self) -> Runner:
+        return _Mirrored(PlainRunner(self.model, "none"), self)
+
+    def choose_path(self, context: int, config: EngineConfig) -> Path:
+        """Every rank sees the same logits, and so makes the same choice."""
+        self.tell("choose_path", context)
+        runner, description = choose_path(self.model, context, config)
+        if not runner.is_paged:
+            raise InvalidParameter(
+                "tensor_parallel_size", f"tensor_parallel_size must be 1 for a model that runs {description}"
+            )
+        return Path(_Mirrored(runner, self), f"{description}, {config.tensor_parallel_size} ranks")
+
+    def tell(self, *message: Any) -> None:
+        for child in self._children:
+            child.channel.send(message)
+
+    def lose(self, reason: str) -> None:
+        with suppress(InvalidStateError):
+            if not self._is_closed:
+                self.lost.set_result(reason)
+
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            for child in self._children:
+                child.kill()
+            if distributed.is_initialized():
+                distributed.destroy_process_group()
+            self._folder.cleanup()
+            torch.set_num_threads(self._threads)
+
+    def _watch(self, rank: int, child: Child) -> None:
+        self.lose(f"rank {rank} ended with the status {child.process.wait()}")
+
+
+class _Mirrored:
+    """Rank 0's runner. The other ranks' runners get the same calls."""
+
+    def __init__(self, runner: Runner, ranks: Ranks) -> None:
+        self.is_paged, self.token_bytes = runner.is_paged, runner.token_bytes
+        self._runner, self._ranks = runner, ranks
+
+    def reserve(self, pages: int) -> None:
+        self._call("reserve", pages)
+
+    def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
+        """The ranks run without graphs."""
+
+    def forward(self, chunks: list[Chunk]) -> torch.Tensor:
+        logits: torch.Tensor = self._call("forward", chunks)
+        return logits
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        try:
+            self._ranks.tell(name, *arguments)
+            return getattr(self._runner, name)(*arguments)
+        except Exception as cause:  # the others may be waiting in any collective, so there is no second try
+            self._ranks.lose(f"the ranks fell out of step: {cause}")
+            raise EngineStopped(self._ranks.lost.result(0)) from cause
+
+
+def _check_split(config: EngineConfig) -> None:
+    size, model = config.tensor_parallel_size, read_config(config).get_text_config()
+
+    def refuse(reason: str) -> None:
+        raise InvalidParameter("tensor_parallel_size", f"tensor_parallel_size is {size}, but {reason}")
+
+    if not getattr(model, "base_model_tp_plan", None):
+        refuse(f"transformers has no plan for splitting a {model.model_type} model")
+    for name, what in _SPLIT_SIZES.items():
+        if isinstance(count := getattr(model, name, None), int) and count % size:
+            refuse(f"the model's {count} {what} cannot be split evenly")
+    if config.quantization is not None:
+        refuse("quantized weights cannot be split")
+    devices = torch.cuda.device_count()
+    if devices and (config.device not in ("auto", "cuda") or devices < size):
+        refuse(f"the ranks take the first GPUs, of which there are {devices}; CUDA_VISIBLE_DEVICES picks or hides them")
+    if distributed.is_initialized():
+        refuse("this process is in a torch.distributed group already")
+
+
+def _join(config: EngineConfig, rank: int, folder: str, threads: int) -> PreTrainedModel:
+    from transformers import DistributedConfig
+
+    size = config.tensor_parallel_size
+    torch.set_num_threads(threads)
+    for library in ("GLOO", "NCCL"):  # or they would listen on the machine's outer address
+        os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo0" if os.uname().sysname == "Darwin" else "lo")
+    if on_gpus := torch.cuda.is_available():
+        torch.cuda.set_device(rank)
+    store = distributed.FileStore(os.path.join(folder, "store"), size)
+    distributed.init_process_group("nccl" if on_gpus else "gloo", None, _LOADING_SKEW, size, rank, store)
+    return read_checkpoint(config, distributed_config=DistributedConfig(tp_size=size))
+
+
+def _follow(channel: Connection) -> None:
+    """The life of a rank other than 0."""
+    config, rank, folder, threads = channel.recv()
+    channel.send(None)
+    model = _join(config, rank, folder, threads)
+    runner: Runner = PlainRunner(model, "none")
+    with torch.no_grad(), suppress(EOFError):
+        while True:
+            name, *arguments = channel.recv()
+            if name == "choose_path":
+                runner, _ = choose_path(model, arguments[0], config)
+            else:
+                getattr(runner, name)(*arguments)

@@ -1,0 +1,53 @@
+"""Notices a reply that says the same thing over and over."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+LONG_LOOP = 256
+"""Tokens. Honest repeats, such as a row of zeros or a ruled line, are far shorter."""
+SHORT_LOOP = 32
+"""Tokens. Enough to say that a loop is why a reply ran into its limit."""
+
+_ROUNDS = 5
+_LONGEST_ROUND = 256
+_JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"?|[][{},:]')
+
+
+class Loop(NamedTuple):
+    round: Sequence[int]
+    rounds: int
+
+
+def find_loop(tokens: Sequence[int], least: int) -> Loop | None:
+    """The exact loop that `tokens` end with, if it has several rounds and at least `least` tokens."""
+    if len(tokens) < least:
+        return None
+    for period in range(1, min(_LONGEST_ROUND, len(tokens) // _ROUNDS) + 1):
+        span = max(least, _ROUNDS * period)
+        if tokens[-1] == tokens[-1 - period] and tokens[-span:-period] == tokens[period - span :]:
+            return Loop(tokens[-period:], span // period)
+    return None
+
+
+def place_in_json(start: str) -> str:
+    """The JSON Pointer of the value that the `start` of a JSON text has reached. Empty at the top, or in other text."""
+    if not start.lstrip().startswith(("{", "[")):
+        return ""
+    steps: list[int | str | None] = []  # None while a key is due
+    previous = ""
+    try:
+        for token in _JSON_TOKEN.findall(start):
+            if token in "[{":
+                steps.append(0 if token == "[" else None)
+            elif token in "]}":
+                steps.pop()
+            elif token == ":":
+                steps[-1] = json.loads(previous).replace("~", "~0").replace("/", "~1")
+            elif token == ",":
+                steps[-1] = steps[-1] + 1 if isinstance(steps[-1], int) else None
+            previous = token
+    except (IndexError, ValueError):
+        return ""
+    return "".join(f"/{step}" for step in steps if step is not None)

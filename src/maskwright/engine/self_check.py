@@ -1,0 +1,58 @@
+"""Compares the engine's prefill and decode with plain transformers, once, at start-up."""
+
+import logging
+from itertools import pairwise
+
+import torch
+
+from maskwright.engine.batch import Chunk, Memory, Runner
+from maskwright.engine.errors import SelfCheckFailed
+from maskwright.engine.limits import Limits, pages_for
+from maskwright.guided import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+# JSON, because copying from the text before is what wrong positions and a lost cache hurt most.
+_PROBE = 'Mira Okafor, 47, lives in Tartu.\n{"name": "Mira Okafor", "age": 47, "city": "Tartu"}'
+_LAST_STEPS = (4, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)
+"""After the prefill: an append, as of forced text, and then decode."""
+_PREFILL_LOGITS = 8
+
+_GAPS = {"float32": (1e-4, 0.01), "half": (0.01, 0.1), "int8": (0.05, 0.5)}
+"""The mean KL divergence in nats from which the check warns, and from which it fails."""
+
+
+class SelfCheck:
+    """Make it before the weights are packed or quantised: it keeps logits, so no second copy of them is needed."""
+
+    def __init__(self, plain: Runner, dtype: torch.dtype, vocabulary: Vocabulary, context: int) -> None:
+        self._tokens = (vocabulary.encode(_PROBE) or [token % vocabulary.size for token in _PROBE.encode()])[:context]
+        count = min(len(self._tokens), _PREFILL_LOGITS + sum(_LAST_STEPS))
+        whole = Chunk(self._tokens, 0, len(self._tokens), count, Memory())
+        self._expected = plain.forward([whole]).float().log_softmax(-1)
+        self._kind = "float32" if dtype == torch.float32 else "half"
+
+    def run(self, runner: Runner, limits: Limits, quantization: str | None = None) -> None:
+        """Warns of a small gap, and raises `SelfCheckFailed` for a gross one."""
+        if self._expected.isnan().any():
+            logger.warning("plain transformers gives NaN logits for this model, so its requests will fail")
+            return
+        gap = self._gap(runner, limits)
+        small, gross = _GAPS[quantization or self._kind]
+        finding = f"the engine's logits differ from plain transformers' by {gap:.2g} nats a token"
+        if not gap < gross:
+            raise SelfCheckFailed(f"{finding}, so its replies would be wrong; --skip-self-check serves all the same")
+        if gap >= small:
+            logger.warning("%s, which is more than rounding explains", finding)
+
+    def _gap(self, runner: Runner, limits: Limits) -> float:
+        first = len(self._tokens) - len(self._expected)
+        cuts = [len(self._tokens) - sum(_LAST_STEPS[step:]) for step in range(len(_LAST_STEPS) + 1)]
+        cuts = [0, *(cut for cut in cuts if 0 < cut <= limits.max_model_len)]
+        memory = Memory(list(reversed(range(pages_for(cuts[-1], limits.page_size)))))
+        chunks = [Chunk(self._tokens, start, end, end - max(start, first), memory) for start, end in pairwise(cuts)]
+        if not chunks:  # the KV store holds too few tokens for the probe
+            return 0.0
+        actual = torch.cat([runner.forward([chunk]).float() for chunk in chunks]).log_softmax(-1)
+        expected = self._expected[: len(actual)]
+        return float((expected.exp() * (expected - actual)).where(expected.isfinite(), 0).sum(-1).mean())

@@ -1,0 +1,20 @@
+"""What can go wrong with a prompt."""
+
+
+class PromptError(ValueError):
+    """Messages or text that cannot become a prompt. `param` is the field at fault."""
+
+    code = "invalid_value"
+
+    def __init__(self, message: str, param: str) -> None:
+        super().__init__(message, param)
+        self.param = param
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class FarTooLong(PromptError):
+    """A prompt whose start alone overflows the context, so that the rest was not read."""
+
+    code = "context_length_exceeded"

@@ -1,0 +1,62 @@
+"""Tools, calls and documents as plain text, for a template that has no place for them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from maskwright.guided.calls import CallSyntax
+from maskwright.templates.messages import Conversation
+from maskwright.templates.tools import Tools
+
+CALL_SYNTAX = CallSyntax(
+    opening='<tool_call>\n{"name": "',
+    middle='", "arguments": ',
+    between='}\n</tool_call>\n<tool_call>\n{"name": "',
+    closing="}\n</tool_call>",
+    marker="<tool_call>",
+)
+"""The Hermes format, which more models have seen than any other."""
+
+
+def describe_tools(tools: Tools) -> str:
+    listed = "\n".join(_json(tool.definition()["function"]) for tool in tools.callable)
+    when = "Answer by calling a tool." if tools.must_call else "If a tool helps with the request, call it."
+    example = CALL_SYNTAX.write([("tool_name", '{"parameter": "value"}')])
+    return f"You have these tools:\n{listed}\n\n{when} Write a call like this:\n{example}"
+
+
+def describe_documents(documents: Sequence[Mapping[str, str]]) -> str:
+    listed = ("\n".join(f"{key}: {value}" for key, value in document.items()) for document in documents)
+    return "\n\n".join(["Use these documents:", *(f"<document>\n{each}\n</document>" for each in listed)])
+
+
+def ask_for_answer(conversation: Conversation) -> Conversation:
+    """Shown only a result, SmolLM2 135M and 360M make the same call again, and an agent's loop never ends."""
+    *earlier, last = conversation
+    if last["role"] != "tool":
+        return conversation
+    return [*earlier, {**last, "content": f"{last['content']}\nIf that is enough, answer my question in plain words."}]
+
+
+def spell_out_calls(conversation: Conversation, syntax: CallSyntax) -> Conversation:
+    """Calls become the assistant's words, and their results the user's: plain ones, since a small model echoes tags."""
+    spelt: Conversation = []
+    names = {str(call["id"]): call["function"]["name"] for each in conversation for call in each.get("tool_calls", ())}
+    for previous, message in zip([{}, *conversation], conversation, strict=False):
+        role, texts = message["role"], [message["content"]]
+        if role == "tool":
+            role, texts = (
+                "user",
+                [f"{names.get(str(message.get('tool_call_id')), 'The tool')} returned: {message['content']}"],
+            )
+            if previous.get("role") == "tool":
+                texts = spelt.pop()["content"] + texts
+        elif calls := [call["function"] for call in message.get("tool_calls", ())]:
+            texts.append(syntax.write((call["name"], _json(call["arguments"])) for call in calls))
+        kept = {key: value for key, value in message.items() if key not in ("tool_calls", "tool_call_id")}
+        spelt.append({**kept, "role": role, "content": texts})
+    return [{**message, "content": "\n".join(filter(None, message["content"]))} for message in spelt]
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

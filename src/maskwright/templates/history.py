@@ -1,0 +1,32 @@
+"""Earlier tool calls, fitted to a template that has a place for them."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+from maskwright.templates.habits import Habits
+from maskwright.templates.messages import Conversation
+
+
+def fit_calls(conversation: Conversation, habits: Habits) -> Conversation:
+    return list(_messages(conversation, habits))
+
+
+def _messages(conversation: Conversation, habits: Habits) -> Iterator[dict[str, Any]]:
+    def fitted(call_id: object) -> object:
+        # Mistral's templates, the ones that show ids, want nine letters or digits.
+        return hashlib.sha256(ascii(call_id).encode()).hexdigest()[:9] if habits.shows_call_ids else call_id
+
+    takes_several = habits.calls is not None and habits.calls.between is not None
+    names: dict[str, str] = {}
+    for message in conversation:
+        if message["role"] == "tool":
+            call_id = message.get("tool_call_id")
+            yield {"name": names.get(str(call_id), ""), **message, "tool_call_id": fitted(call_id)}
+        elif "tool_calls" in message:
+            names |= {str(call["id"]): call["function"]["name"] for call in message["tool_calls"]}
+            calls = [{**call, "id": fitted(call["id"])} for call in message["tool_calls"]]
+            for index, some in enumerate([calls] if takes_several else [[call] for call in calls]):
+                yield {**message, "content": "" if index else message["content"], "tool_calls": some}
+        else:
+            yield message

@@ -1,0 +1,178 @@
+"""Turns a conversation or a raw text into prompt tokens."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import jinja2
+
+from maskwright.templates import fallbacks
+from maskwright.templates.errors import FarTooLong, PromptError
+from maskwright.templates.habits import MARK, find_habits
+from maskwright.templates.history import fit_calls
+from maskwright.templates.messages import Conversation, Message, alternating, normalize, with_instructions
+from maskwright.templates.tools import Tools
+
+MAX_PROMPT_CHARS = 4_000_000
+"""About a million tokens. A tokenizer needs seconds for that, and some hundred bytes for each character."""
+
+
+class PromptRenderer:
+    """Prompts for one tokenizer, with its own chat template unless `chat_template` (Jinja source) is given.
+
+    A template is never guessed from the model's name. transformers runs it in Jinja's sandbox.
+    With a `context`, a prompt that is many times longer is refused without being tokenized whole.
+    """
+
+    def __init__(self, tokenizer: Any, chat_template: str | None = None) -> None:
+        self._tokenizer = tokenizer
+        self._template = chat_template
+        self.has_template = bool(chat_template or tokenizer.chat_template)
+        self._bos = _leading_tokens(tokenizer)
+        # A variable with one of these names would steer transformers itself, and could replace the template.
+        self._reserved = {"self", "messages", "conversations"} | set(
+            inspect.signature(tokenizer.apply_chat_template).parameters
+        )
+        if chat_template is not None:
+            self._check_template(chat_template)
+        self._habits = find_habits(self._render, tokenizer.get_added_vocab())
+        self.call_syntax = self._habits.calls or fallbacks.CALL_SYNTAX
+        """How the model is to write tool calls: as its template does, where that is with JSON."""
+
+    def text(self, prompt: str, add_special_tokens: bool = True, context: int | None = None) -> list[int]:
+        """A raw prompt. Special tokens written in it, such as fill-in-the-middle's, become those tokens."""
+        ids = self._encode(prompt, "prompt", context)
+        return self._with_bos(ids) if add_special_tokens else ids
+
+    def chat(
+        self,
+        messages: Sequence[Message],
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        variables: Mapping[str, Any] | None = None,
+        tools: Tools | None = None,
+        documents: Sequence[Mapping[str, str]] = (),
+        context: int | None = None,
+    ) -> list[int]:
+        """A conversation. `variables` are passed to the template, like Qwen's `enable_thinking`."""
+        if not self.has_template:
+            raise PromptError(
+                "this model has no chat template: send a raw prompt (/v1/completions), or give one (--chat-template)",
+                "messages",
+            )
+        variables = variables or {}
+        for name in sorted(self._reserved.intersection(variables)):
+            place = f"chat_template_kwargs.{name}"
+            raise PromptError(f"{place} cannot be set: it is not a variable of the template", place)
+        conversation, extras = self._arrange(normalize(messages), tools, documents)
+        text = self._render_leniently(
+            conversation,
+            add_generation_prompt=add_generation_prompt and not continue_final_message,
+            continue_final_message=continue_final_message,
+            **extras,
+            **variables,
+        )
+        return self._with_bos(self._encode(text, "messages", context))
+
+    def end_of_turn(self) -> int | None:
+        """The added token that the template puts after the assistant's words, if it uses one."""
+        question, answer = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": MARK}
+        # Some templates close no turn: there the reply ends where the next turn's header begins.
+        for conversation in ([question, answer], [question, answer, question]):
+            try:
+                after = self._render(conversation).partition(MARK)[2].lstrip()
+            except Exception:  # no template, or one that wants other messages than these
+                return None
+            added: dict[str, int] = self._tokenizer.get_added_vocab()
+            if markers := [piece for piece in added if piece and after.startswith(piece)]:
+                return added[max(markers, key=len)]
+        return None
+
+    def call_markers(self) -> list[int]:
+        """The added tokens that are part of a tool call."""
+        markup = " ".join(filter(None, self.call_syntax))
+        return [token for name, token in self._tokenizer.get_added_vocab().items() if name in markup]
+
+    def _arrange(
+        self, conversation: Conversation, tools: Tools | None, documents: Sequence[Mapping[str, str]]
+    ) -> tuple[Conversation, dict[str, Any]]:
+        """Hands the template what it has a place for, and writes the rest into the messages."""
+        habits, instructions = self._habits, []
+        extras: dict[str, Any] = {}
+        if documents and habits.has_documents:
+            extras["documents"] = list(documents)
+        elif documents:
+            instructions.append(fallbacks.describe_documents(documents))
+        if tools and habits.calls:
+            extras["tools"] = [tool.definition() for tool in tools.offered]
+        elif tools:
+            instructions.append(fallbacks.describe_tools(tools))
+            conversation = conversation if tools.must_call else fallbacks.ask_for_answer(conversation)
+        if habits.calls and (tools or not habits.calls_need_tools):
+            conversation = fit_calls(conversation, habits)
+        else:
+            conversation = fallbacks.spell_out_calls(conversation, self.call_syntax)
+        conversation = with_instructions(conversation, instructions)
+        if not habits.has_system and any(message["role"] == "system" for message in conversation):
+            conversation = alternating(conversation, keeps_system=False)
+        return conversation, extras
+
+    def _render_leniently(self, conversation: Conversation, **options: Any) -> str:
+        """Clients send two user messages in a row, or a late system message, which some templates refuse."""
+        try:
+            return self._render(conversation, **options)
+        except Exception as error:  # a template is a program, and can raise anything
+            with suppress(Exception):
+                return self._render(alternating(conversation, self._habits.has_system), **options)
+            raise PromptError(f"the chat template rejected the messages: {error}", "messages") from error
+
+    def _render(self, conversation: Conversation, **options: Any) -> str:
+        return self._tokenizer.apply_chat_template(
+            conversation, chat_template=self._template, tokenize=False, **options
+        )
+
+    def _encode(self, text: str, param: str, context: int | None) -> list[int]:
+        if len(text) > MAX_PROMPT_CHARS:
+            raise PromptError(f"{param} has {len(text):,} characters, and the limit is {MAX_PROMPT_CHARS:,}", param)
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise PromptError(f"{param} holds a lone surrogate, which is not text", param) from None
+        if context is not None:
+            self._check_start(text, param, context)
+        return self._tokens(text)
+
+    def _check_start(self, text: str, param: str, context: int) -> None:
+        """Cutting a text changes only the tokens near the cut, so twice the context is a safe margin."""
+        chars = 16 * context
+        while 2 * chars < len(text):
+            if (count := len(self._tokens(text[:chars]))) > 2 * context:
+                start = f"the first {chars} of the prompt's {len(text)} characters have {count} tokens"
+                raise FarTooLong(f"{start}, more than the maximum context length of {context} tokens", param)
+            chars *= 2
+
+    def _tokens(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _with_bos(self, ids: list[int]) -> list[int]:
+        """Adds the BOS that the tokenizer would, unless the text brought its own, perhaps after a blank."""
+        return ids if not self._bos or self._bos[0] in ids[:3] else self._bos + ids
+
+    def _check_template(self, source: str) -> None:
+        if not source.strip():
+            raise PromptError("the chat template is empty", "chat_template")
+        try:
+            self._render([{"role": "user", "content": "Hi"}])
+        except jinja2.TemplateSyntaxError as error:
+            message = f"the chat template is not valid Jinja: line {error.lineno}: {error.message}"
+            raise PromptError(message, "chat_template") from None
+        except Exception:  # it compiles, and only wants other messages than this one
+            return
+
+
+def _leading_tokens(tokenizer: Any) -> list[int]:
+    """What the tokenizer puts before a text. What it puts after one is left out: a prompt has not ended."""
+    plain = tokenizer.encode("a", add_special_tokens=False)
+    framed = tokenizer.encode("a")
+    return list(framed[: framed.index(plain[0])])

@@ -1,0 +1,68 @@
+"""The tools that a conversation offers."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from maskwright.templates.errors import PromptError
+
+MAX_TOOLS = 512
+
+_NAME = re.compile(r'[^"\\\x00-\x1f]{1,256}')  # what stands in a JSON string as it is
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A function that the model may call. `parameters` is a JSON Schema, or None if it takes none."""
+
+    name: str
+    description: str | None = None
+    parameters: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            rule = "1 to 256 characters, with no quote, backslash or control character"
+            raise PromptError(f"tools: the name {self.name!r} must be {rule}", "tools")
+        kind = (self.parameters or {}).get("type", "object")
+        if "object" not in (kind if isinstance(kind, list) else [kind]):
+            message = f"tools: the parameters of {self.name!r} must have the type 'object', not {kind!r} (at /type)"
+            raise PromptError(message, "tools")
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """What its arguments must fit. They are an object, whether or not `parameters` say so."""
+        return {**(self.parameters or {"properties": {}}), "type": "object"}
+
+    def definition(self) -> dict[str, Any]:
+        """In the shape that chat templates read."""
+        parameters = {"type": "object", **(self.parameters or {"properties": {}})}
+        function = {"name": self.name, "description": self.description or "", "parameters": parameters}
+        return {"type": "function", "function": function}
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What the model may call. It must call one if that is `required`, and exactly the one that is `named`."""
+
+    offered: Sequence[Tool]
+    required: bool = False
+    named: str | None = None
+    parallel: bool = True
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.offered) <= MAX_TOOLS:
+            raise PromptError(f"tools must hold from 1 to {MAX_TOOLS} tools, not {len(self.offered)}", "tools")
+        names = [tool.name for tool in self.offered]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise PromptError(f"tools holds two tools named {twice!r}", "tools")
+        if self.named is not None and self.named not in names:
+            raise PromptError(f"tool_choice names {self.named!r}, which is not among the tools", "tool_choice")
+
+    @property
+    def must_call(self) -> bool:
+        return self.required or self.named is not None
+
+    @property
+    def callable(self) -> list[Tool]:
+        return [tool for tool in self.offered if self.named in (None, tool.name)]

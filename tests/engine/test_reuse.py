@@ -1,0 +1,157 @@
+"""The prefix cache and drafts save passes and change no token."""
+
+import random
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+from support.engines import measure
+from support.guides import compile_guide
+from support.models import tiny_model
+
+from maskwright.engine import EngineConfig, Request, SamplingParams, drafts
+from maskwright.engine.engine import Engine
+from maskwright.engine.lookup import Guess, Lookup
+from maskwright.engine.pages import Pages
+from maskwright.guided import JsonSchema, Regex
+
+PROMPT = list(range(10, 50))
+GREEDY = SamplingParams(temperature=0, max_tokens=6)
+ROWS = {
+    "type": "object",
+    "properties": {"name": {"enum": ["Ada", "Adam"]}, "summary": {"type": "string", "maxLength": 9}},
+}
+TABLE = JsonSchema({"type": "array", "items": {**ROWS, "required": ["name", "summary"]}, "minItems": 3})
+
+
+@pytest.fixture
+def start(tokenizer, vocabulary):
+    @contextmanager
+    def start(architecture="llama", **config):
+        """The engine's `passes` are the chunks of each pass."""
+        model = tiny_model(architecture, vocabulary.size)
+        with Engine(model, vocabulary, tokenizer, EngineConfig(block_size=4, **config)) as engine:
+            engine.passes, forward = [], engine._core.runner.forward
+            engine._core.runner.forward = lambda chunks: engine.passes.append(chunks) or forward(chunks)
+            yield engine
+        assert engine._core.scheduler.free_pages == engine._core.limits.pages
+
+    return start
+
+
+def fed(engine):
+    return sum(chunk.end - chunk.start for chunks in engine.passes for chunk in chunks)
+
+
+def ask(engine, prompt=PROMPT, **fields):
+    return engine.generate([Request(prompt, GREEDY, **fields)])[0][0]
+
+
+def test_a_known_start_is_not_computed_again(start):
+    with start(drafts=False) as engine:
+        first = ask(engine)
+        engine.passes.clear()
+        again = ask(engine)
+        assert (first.cached_tokens, again.cached_tokens, fed(engine)) == (0, 36, 4 + 5)
+        assert again.token_ids == first.token_ids
+        assert ask(engine, [*PROMPT[:10], 7, *PROMPT[11:]]).cached_tokens == 8
+        assert ask(engine, [*PROMPT, *first.token_ids, 7]).cached_tokens == 44
+
+
+def test_only_requests_with_one_salt_share(start):
+    with start() as engine:
+        salts = [None, "a", "None", "", "a", None]
+        assert [ask(engine, cache_salt=salt).cached_tokens for salt in salts] == [0, 0, 0, 0, 36, 36]
+
+
+@pytest.mark.parametrize(("architecture", "config"), [("llama", {"enable_prefix_caching": False}), ("bloom", {})])
+def test_nothing_is_shared_when_it_is_off_or_the_model_is_not_paged(start, architecture, config):
+    with start(architecture, **config) as engine:
+        assert [ask(engine).cached_tokens for _ in range(2)] == [0, 0]
+
+
+def test_samples_share_their_prompt(start):
+    with start() as engine:
+        engine.generate([Request(PROMPT, SamplingParams(n=8, max_tokens=1, seed=0))])
+        assert fed(engine) == 40 + 7 * 4
+
+
+def test_the_end_of_the_least_recently_used_text_is_evicted_first():
+    pages = Pages(4)
+    for keys in ([b"a", b"ab"], [b"x", b"xy"]):
+        taken = pages.take(2)
+        for page, key in zip(taken, keys, strict=True):
+            pages.publish(page, key)
+        pages.release(taken)
+    pages.take(1)
+    assert [len(pages.share(keys)) for keys in ([b"a", b"ab"], [b"x", b"xy"])] == [1, 2]
+    assert pages.free == 0
+
+
+def mixed_requests(vocabulary):
+    rng = random.Random(0)
+    guides = [None, compile_guide(TABLE, vocabulary), compile_guide(Regex("((one|two|on) ){3,}done"), vocabulary)]
+    passage = vocabulary.encode('one two on two [{"name": "Ada", "summary": "the fox"}, {"name": "Adam"}] ' * 2)
+    favourites = dict.fromkeys(vocabulary.encode("one two fox"), 3.0)
+    for seed in range(36):
+        extras = rng.choice([{}, {}, {"min_tokens": 9}, {"logprobs": 1}, {"frequency_penalty": 0.1}, {"stop": "fox"}])
+        limit, temperature = rng.randint(10, 70), rng.choice([0, 0.3, 1])
+        params = SamplingParams(rng.choice([1, 2]), limit, temperature=temperature, seed=seed, logit_bias=favourites)
+        prompt = passage[: rng.randint(5, len(passage))]
+        yield Request(prompt, replace(params, **extras), guides[seed % 3], force_tokens=rng.random() < 0.8)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+@pytest.mark.parametrize("config", [{}, {"kv_cache_memory_bytes": 256 * 200, "max_num_batched_tokens": 24}])
+def test_replies_are_the_same_without_drafts_and_the_prefix_cache(start, vocabulary, monkeypatch, architecture, config):
+    def replies(engine):
+        outputs = (output for choices in engine.generate(mixed_requests(vocabulary)) for output in choices)
+        return [replace(output, cached_tokens=0, logprobs=len(output.logprobs)) for output in outputs]
+
+    with start(architecture, drafts=False, enable_prefix_caching=False) as engine:
+        expected = replies(engine)
+    monkeypatch.setitem(drafts._PASS_COST, "cpu", 1e4)  # so that even poor guesses are drafted
+    with start(architecture, **config) as engine:
+        assert replies(engine) == expected and not any(output.error for output in expected)
+        assert 20 < measure(engine, "spec_decode_num_accepted_tokens") < measure(engine, "spec_decode_num_draft_tokens")
+        assert any(chunk.unneeded for chunks in engine.passes for chunk in chunks)
+        assert bool(measure(engine, "num_preemptions")) == bool(config)
+
+
+def test_drafts_stop_while_they_fail_and_come_back_when_they_would_hold(start, vocabulary):
+    digits = vocabulary.encode("0123456789")
+    noise = SamplingParams(max_tokens=300, seed=0, temperature=3, logit_bias=dict.fromkeys(digits, 100.0))
+    loop = SamplingParams(max_tokens=200, temperature=0.6, logit_bias={digits[0]: 100.0})
+    with start() as engine:
+        engine.generate([Request(PROMPT, replace(noise, n=16))])
+        before = measure(engine, "spec_decode_num_draft_tokens")
+        engine.generate([Request(PROMPT, replace(noise, n=16, seed=1))])
+        assert measure(engine, "spec_decode_num_draft_tokens") - before < 16 * 300 / 50
+        engine.passes.clear()
+        engine.generate([Request(PROMPT, loop)])
+        assert len(engine.passes) < 100
+
+
+def test_forced_text_whose_spelling_was_left_to_the_model_is_drafted(start, vocabulary):
+    [quote] = vocabulary.encode(' "')
+    schema = JsonSchema({"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]})
+    params = SamplingParams(temperature=0, max_tokens=12, logit_bias={quote: 50.0})
+    with start() as engine:
+        [[reply]] = engine.generate([Request(PROMPT, params, compile_guide(schema, vocabulary))])
+        [first] = engine.passes[0]
+    assert quote in first.tokens[len(PROMPT) : first.end] and not reply.forced[reply.token_ids.index(quote)]
+
+
+def test_a_word_is_found_although_it_is_split_otherwise(vocabulary):
+    token_of = {piece: token for token, piece in enumerate(vocabulary.tokens) if piece}
+    tokens = vocabulary.encode("The quick fox was delayed. Answer: ")
+    lookup = Lookup(tokens, vocabulary, token_of)
+    assert lookup.guess([token_of[b"%"]]) is None
+    tokens += [token_of[b'"'], token_of[b"f"], token_of[b"o"]]
+    assert lookup.guess([]) == Guess(token_of[b"x"], 3)
+
+
+def test_no_logits_are_computed_in_the_middle_of_a_prompt(start):
+    with start(max_num_batched_tokens=16, drafts=False) as engine:
+        ask(engine)
+        assert [len(chunk.positions) for [chunk] in engine.passes[:4]] == [0, 0, 1, 1]

@@ -1,0 +1,108 @@
+"""The sampler against transformers' logits processors, and against the distribution that it should give."""
+
+import pytest
+import torch
+from transformers import (
+    MinPLogitsWarper,
+    RepetitionPenaltyLogitsProcessor,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
+
+from maskwright.engine import SamplingParams, sampler
+from maskwright.engine.sampler import Draw, Penalties, perturb
+
+FILTERS = [
+    {"top_k": 1},
+    {"top_k": 300},
+    {"top_k": 10**30, "top_p": 0.5},
+    {"top_p": 0.0},
+    {"top_p": 0.3, "temperature": 0.5},
+    {"top_p": 0.98},
+    {"min_p": 0.1},
+    {"min_p": 1.0},
+    {"top_k": 20, "top_p": 0.7},
+    {"top_k": 400, "top_p": 0.9, "min_p": 0.02, "temperature": 1.5},
+    {"top_k": -1},
+]
+
+
+def random_logits(*shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(0))
+
+
+def scored(logits, draws):
+    scores = logits.clone()
+    perturb(scores, draws)
+    return scores
+
+
+def kept_by_transformers(logits, params):
+    steps = [TemperatureLogitsWarper(float(params.temperature))]
+    steps += [TopKLogitsWarper(params.top_k)] if params.top_k > 0 else []
+    steps += [TopPLogitsWarper(params.top_p)] if params.top_p < 1 else []
+    for step in [*steps, MinPLogitsWarper(params.min_p)]:
+        logits = step(None, logits)
+    return logits.isfinite()
+
+
+@pytest.mark.parametrize("settings", [*([one] for one in FILTERS), FILTERS], ids=str)
+def test_filters_keep_what_transformers_keeps(settings, monkeypatch):
+    monkeypatch.setattr(sampler, "_gumbel", lambda *arguments: 0)
+    params = [SamplingParams(**one) for one in settings]
+    logits = random_logits(len(params), 2000)
+    logits[:, ::3] = -torch.inf
+    expected = torch.cat([kept_by_transformers(row[None], one) for row, one in zip(logits, params, strict=True)])
+    assert torch.equal(scored(logits, [Draw(one, 0, 0) for one in params]) > -sampler._DEMOTION, expected)
+
+
+@pytest.mark.parametrize("varied", ["seed", "position"])
+def test_draws_follow_the_tempered_distribution(varied):
+    logits = torch.tensor([2.0, 1.0, 0.0, -1.0, -torch.inf, 1.5])
+    draws = [Draw(SamplingParams(temperature=2), 0, 0)._replace(**{varied: number}) for number in range(20000)]
+    tokens = scored(logits.repeat(len(draws), 1), draws).argmax(-1)
+    torch.testing.assert_close(tokens.bincount() / len(draws), (logits / 2).softmax(0), atol=0.01, rtol=0)
+
+
+def test_the_noise_is_gumbel_and_unrelated_between_keys():
+    noise = sampler._gumbel([1, 2, 3], 200_000, torch.device("cpu"))
+    assert noise.isfinite().all()
+    assert noise.mean().item() == pytest.approx(0.5772, abs=0.01)
+    assert noise.std().item() == pytest.approx(1.2825, abs=0.01)
+    torch.testing.assert_close(noise.corrcoef(), torch.eye(3), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_row_does_not_depend_on_its_batch(device):
+    logits = random_logits(3, 500)
+    settings = [{"top_p": 0.9}, {"temperature": 0}, {"top_k": 5}]
+    draws = [Draw(SamplingParams(**one), 7, row) for row, one in enumerate(settings)]
+    alone = torch.cat([scored(row[None], [draw]) for row, draw in zip(logits, draws, strict=True)])
+    torch.testing.assert_close(scored(logits.to(device), draws).cpu(), alone)
+    assert torch.equal(alone[1], logits[1])
+
+
+@pytest.mark.parametrize("temperature", [1e-30, 1e-5, 1e6])
+def test_extreme_temperatures_pick_an_allowed_token(temperature):
+    logits = torch.tensor([[-torch.inf, -3e4, -torch.inf]])
+    scores = scored(logits, [Draw(SamplingParams(temperature=temperature, top_p=0.1, min_p=1), 0, 0)])
+    assert scores.isfinite().tolist() == [[False, True, False]]
+
+
+def test_the_repetition_penalty_counts_the_prompt_as_transformers_does():
+    logits = random_logits(20)
+    expected = RepetitionPenaltyLogitsProcessor(1.7)(torch.tensor([[1, 2, 2, 3, 4, 9]]), logits[None])[0]
+    penalties = Penalties(SamplingParams(repetition_penalty=1.7), [1, 2, 2, 3, 4])
+    penalties.count(9)
+    penalties.apply(logits)
+    torch.testing.assert_close(logits, expected)
+
+
+def test_presence_and_frequency_count_only_the_reply():
+    penalties = Penalties(SamplingParams(presence_penalty=1, frequency_penalty=0.5, logit_bias={3: 2, 1: 10}), [0])
+    for token in (1, 2, 2):
+        penalties.count(token)
+    logits = torch.zeros(5)
+    penalties.apply(logits)
+    assert logits.tolist() == [0, 8.5, -2, 2, 0]

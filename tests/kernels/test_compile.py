@@ -1,0 +1,59 @@
+"""The kernels compile for Ampere and Hopper, from the very launches that the engine makes."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from maskwright.engine.kernels.attention import attend_with_triton, store_with_triton
+from maskwright.engine.kernels.mask import mask_with_triton
+from maskwright.engine.kernels.sample import Noise, sample_with_triton
+
+SHARED_BYTES = 99 << 10
+"""The least that a chip since Ampere gives a program."""
+
+
+@pytest.fixture(params=[80, 90], ids="sm_{}".format)
+def compiled(request, monkeypatch, tmp_path):
+    """Launches compile for an imagined device, and are listed here instead of being run."""
+    target, kernels, run = GPUTarget("cuda", request.param, 32), [], triton.JITFunction.run
+    driver = SimpleNamespace(
+        get_current_device=lambda: target.arch, get_current_stream=lambda device: 0, get_current_target=lambda: target
+    )
+
+    def compile_only(kernel, *arguments, **options):
+        kernels.append(run(kernel, *arguments, **options | {"warmup": True}))
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setattr(triton.JITFunction, "run", compile_only)
+    yield kernels
+    for kernel in kernels:
+        assert kernel.asm["cubin"] and f".target sm_{target.arch}" in kernel.asm["ptx"]
+        assert kernel.metadata.shared <= SHARED_BYTES
+
+
+def test_masking_and_sampling_read_sixteen_bytes_at_a_time(compiled):
+    logits, pool = torch.empty(2, 128256, dtype=torch.bfloat16), torch.empty(2, 4008, dtype=torch.int32)
+    rows, numbers = torch.empty(2, dtype=torch.int64), torch.empty(2)
+    mask_with_triton(logits, pool, rows)
+    sample_with_triton(logits, pool, rows, None)
+    sample_with_triton(logits, pool, rows, Noise(rows.int(), numbers, numbers))
+    mask, greedy, _, noisy, _ = compiled
+    assert all("ld.global.v4.b32" in kernel.asm["ptx"] for kernel in (mask, greedy, noisy))
+
+
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "width", "softcap", "dtype"),
+    [(32, 8, 128, None, torch.bfloat16), (16, 8, 256, 50.0, torch.float16), (12, 1, 24, None, torch.float32)],
+    ids=["llama", "gemma", "odd"],
+)
+def test_attention_uses_matrix_instructions_in_half_precision_only(compiled, heads, kv_heads, width, softcap, dtype):
+    query, keys = torch.empty(2, heads, width, dtype=dtype), torch.empty(2, kv_heads, width, dtype=dtype)
+    jobs, pages = torch.empty(2, 6, dtype=torch.int64), torch.empty(2, dtype=torch.int64)
+    store_with_triton(keys, keys, keys, keys, pages)
+    attend_with_triton(query, keys, keys, jobs, pages, 16, 16, 0.1, 4096, softcap)
+    _, attend, _ = compiled
+    assert ("mma" in attend.asm["ptx"]) == (dtype != torch.float32)

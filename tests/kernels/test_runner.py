@@ -1,0 +1,159 @@
+"""Whole passes and whole requests on the kernels and graphs, against plain transformers."""
+
+import copy
+
+import pytest
+import torch
+from support.models import tiny_model
+
+import maskwright as mw
+from maskwright.engine import EngineConfig, Request, SamplingParams
+from maskwright.engine.batch import Chunk, Memory
+from maskwright.engine.cuda import graphs, layout
+from maskwright.engine.cuda.runner import KernelRunner
+from maskwright.engine.engine import Engine
+from maskwright.engine.kernels import attention
+from maskwright.engine.paths import choose_path
+
+PAGES, PAGE_SIZE = 12, 3
+CONFIG = {"max_num_seqs": 3, "max_model_len": 32, "block_size": PAGE_SIZE, "drafts": False}
+
+
+@pytest.fixture
+def replays(device, count_syncs, monkeypatch):
+    """Grows by one at each replay. On the CPU, a graph is the work itself, which sees only what a graph would."""
+
+    class StandIn:
+        def __init__(self, device):
+            pass
+
+        def record(self, work):
+            if count_syncs(work):
+                raise RuntimeError("the model waits for the device within a pass")
+            return work
+
+    class Counting(graphs.Recorder if device.type == "cuda" else StandIn):
+        def record(self, work):
+            replay = super().record(work)
+            return lambda: replays.append(replay())
+
+    replays = []
+    monkeypatch.setattr(graphs, "Recorder", Counting)
+    monkeypatch.setattr("maskwright.engine.fused.is_native", lambda device, dtype: False)  # as on CUDA
+    if device.type == "cpu":  # the interpreter is slow, also at programs with nothing to do
+        monkeypatch.setattr(graphs, "SIZES", (2, 6))
+        for module in (attention, layout):
+            monkeypatch.setattr(module, "SPLIT_JOBS", 1)
+    with torch.no_grad():
+        yield replays
+
+
+def small_model(architecture, device, **settings):
+    """With few heads, which each cost the interpreter a program."""
+    shared = {} if architecture == "gpt_bigcode" else {"num_key_value_heads": 1}
+    return tiny_model(architecture, **{"num_attention_heads": 2, **shared, **settings}).to(device)
+
+
+def run_passes(runner, reference):
+    """A prefill, then passes that fill a graph or are padded, with a shared page and a draft's gap in the logits."""
+    first, second = torch.randint(500, (2, 14), generator=torch.Generator().manual_seed(0)).tolist()
+    second[:PAGE_SIZE] = first[:PAGE_SIZE]
+    one, other = Memory([0, 7, 2, 9, 4]), Memory([0, 5, 11, 1])
+    for chunks in (
+        [Chunk(first, 0, 7, 0, one)],
+        [Chunk(first, 7, 8, 1, one), Chunk(second, 3, 5, 0, other)],
+        [Chunk(second, 5, 9, 3, other, frozenset([7])), Chunk(first, 8, 10, 1, one)],
+        [Chunk(first, 10, 11, 1, one)],
+    ):
+        expected = [reference(torch.tensor([chunk.tokens])).logits[0, chunk.positions] for chunk in chunks]
+        yield runner.forward(chunks), torch.cat(expected)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma2", "gpt_bigcode"])
+def test_graphs_and_launches_give_transformers_logits(architecture, device, replays):
+    model = small_model(architecture, device)
+    reference = copy.deepcopy(model).cpu()
+    runner = KernelRunner(model, PAGE_SIZE)
+    runner.reserve(PAGES)
+    runner.capture(2, 6, 15)
+    for tensors in runner._store._layers:
+        for tensor in tensors:
+            tensor.fill_(torch.nan)
+    for actual, expected in list(run_passes(runner, reference)):
+        torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=0)
+    assert len(replays) == 3
+    assert all((~keys.isnan()).any(2).sum() == 11 + 6 for keys, _ in runner._store._layers)
+
+
+def test_a_model_that_waits_for_the_device_runs_without_graphs(device, replays, caplog):
+    model = small_model("llama", device, num_hidden_layers=1)
+    reference = copy.deepcopy(model).cpu()
+    model.lm_head.register_forward_hook(lambda module, inputs, logits: logits if logits.isfinite().all() else None)
+    runner = KernelRunner(model, PAGE_SIZE)
+    for _ in range(2):
+        runner.reserve(PAGES)
+        runner.capture(2, 6, 15)
+    assert caplog.text.count("runs without CUDA graphs") == 1 and "waits for the device" in caplog.text
+    for actual, expected in run_passes(runner, reference):
+        torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=0)
+    assert not replays
+
+
+def test_a_new_store_ends_the_graphs_of_the_old_one(device, replays):
+    runner = KernelRunner(small_model("llama", device, num_hidden_layers=1), PAGE_SIZE)
+    runner.reserve(PAGES)
+    runner.capture(1, 1, 15)
+    runner.reserve(PAGES)
+    assert len(runner.forward([Chunk([1], 0, 1, 1, Memory([0]))])) == 1
+    assert not replays
+
+
+def mixed_requests(vocabulary):
+    guide = mw.load_backend("native", vocabulary).compile(mw.Regex("[a-z ]{200}"))
+    penalties = {"logit_bias": {40: 2}, "repetition_penalty": 1.3, "presence_penalty": 0.5}
+    return [
+        Request([5, 6], SamplingParams(max_tokens=4, ignore_eos=True, temperature=0, **penalties)),
+        Request([7], SamplingParams(max_tokens=4, ignore_eos=True, seed=1, top_p=0.9)),
+        Request([8], SamplingParams(max_tokens=4, seed=2, top_k=20), guide, on_length="truncate"),
+    ]
+
+
+@pytest.mark.parametrize("eager", [False, True], ids=["graphs", "eager"])
+def test_the_engine_gives_its_twins_tokens_and_waits_once_a_step(
+    eager, device, replays, count_syncs, tokenizer, vocabulary, monkeypatch
+):
+    model = small_model("llama", device, vocab_size=vocabulary.size, num_hidden_layers=1)
+    with monkeypatch.context() as patch:
+        for module in ("paged", "masks", "sampler"):
+            patch.setattr(f"maskwright.engine.{module}.kernels_run_on", lambda device: False)
+        with Engine(copy.deepcopy(model).cpu(), vocabulary, tokenizer, EngineConfig(**CONFIG)) as engine:
+            expected = engine.generate(mixed_requests(vocabulary))
+
+    config = EngineConfig(**CONFIG, enforce_eager=eager, skip_self_check=device.type == "cpu")
+    with Engine(model, vocabulary, tokenizer, config) as engine:
+        assert "paged attention, fused layers" in engine.description
+        syncs, step = [], engine._core.step
+        engine._core.step = lambda: syncs.append(count_syncs(step))
+        replays.clear()
+        actual = engine.generate(mixed_requests(vocabulary))
+    assert [choice.token_ids for [choice] in actual] == [choice.token_ids for [choice] in expected]
+    assert syncs == [1] * 4
+    assert len(replays) == (0 if eager else 4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+def test_each_graph_agrees_with_launches_in_bfloat16(architecture, caplog):
+    model = tiny_model(architecture, hidden_size=256, head_dim=64, initializer_range=0.05).to("cuda:0", torch.bfloat16)
+    tokens = torch.randint(500, (1000,), generator=torch.Generator().manual_seed(0)).tolist()
+    memory = Memory(list(reversed(range(64))))
+    with torch.no_grad():
+        runner, _ = choose_path(model, 1024, EngineConfig())
+        runner.reserve(64)
+        runner.forward([Chunk(tokens, 0, 1000, 0, memory)])
+        chunks = [Chunk(tokens, 1000 - size, 1000, size, memory) for size in (*graphs.SIZES, 3, 100)]
+        launched = [runner.forward([chunk]) for chunk in chunks]
+        runner.capture(4, 8192, 1024)
+        replayed = [runner.forward([chunk]) for chunk in chunks]
+    assert isinstance(runner, KernelRunner) and "without CUDA graphs" not in caplog.text
+    torch.testing.assert_close(torch.cat(replayed), torch.cat(launched), atol=0.1, rtol=0.02)
