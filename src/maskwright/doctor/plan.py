@@ -1,0 +1,267 @@
+"""Which experiments to run next. Each round is one batch, and a round that settles the verdict is the last."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from maskwright.doctor.experiments import MOST_TOKENS, Experiment, Kind, Subject
+from maskwright.doctor.findings import PROBE_PROMPT, Findings, Result
+from maskwright.doctor.symptoms import Symptom
+from maskwright.doctor.verdict import Verdict
+from maskwright.guided import JsonSchema
+from maskwright.runtime import Chat, GuidedOptions, Task, Text
+from maskwright.runtime.hint import with_hint
+
+_MEASURED = {"temperature": 0.0, "max_tokens": 16, "repetition_penalty": 1.0}
+_GLANCE_TOKENS = 160
+"""Enough to find a fault of the engine or the template. If there is none, a long reply is heard out."""
+_PLAIN_TOKENS = 24
+_AMPLE_TOKENS = 512
+_MODEST_TOKENS = 256
+_ONE_SPACE = {"guided_whitespace_pattern": " ?"}  # vLLM's field
+_BRIEF = "Answer in one short sentence."
+_BOUNDS = {"array": ("maxItems", "minItems", 3), "string": ("maxLength", "minLength", 40)}
+_SAMPLING_TWEAKS = {"presence_penalty": 0.0, "frequency_penalty": 0.0, "repetition_penalty": 1.0, "logit_bias": {}}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """It reads `findings` as they grow. `stop_ids` and `as_chat` come from the model's own files."""
+
+    task: Task
+    subject: Subject
+    findings: Findings
+    stop_ids: tuple[int, ...] = ()
+    as_chat: tuple[int, ...] | None = None
+    """A bare prompt as a user's message."""
+
+    def rounds(self) -> Iterator[Iterator[Experiment]]:
+        for patience in (_GLANCE_TOKENS, MOST_TOKENS):
+            self.findings.forget(Kind.REPLAY, Kind.AGAIN)
+            yield self._replay(patience)
+            yield self._template(patience)
+            yield self._template_with_room()
+            if self.findings.replay.symptoms != (Symptom.ENDLESS,):
+                break
+        if self.findings.replay.is_well:
+            return
+        yield self._again(MOST_TOKENS)
+        if self.findings.replay.is_only_cut:
+            yield self._budget()
+        yield self._guide()
+        yield self._guide_on_reference()
+        yield self._budget()
+        yield self._guide_with_room()
+        yield self._prompt()
+        yield self._with_room(self.findings.of(Kind.BOUNDED_SCHEMA, Kind.BRIEF, Kind.NO_CONSTRAINT))
+
+    def fixes(self, verdict: Verdict) -> Iterator[Experiment]:
+        """Once the verdict stands: a fix where its experiments gave none, or a simpler one than theirs."""
+        if verdict.name == "engine":
+            budget = min(self.task.sampling.get("max_tokens", _PLAIN_TOKENS), _PLAIN_TOKENS)
+            change = "Use another engine, or another version or set-up of this one: plain transformers runs this model."
+            yield Experiment(Kind.PLAIN, _sampled(self._own_task(), max_tokens=budget, temperature=0.0), change)
+        swap = verdict.cure if verdict.cure and verdict.cure.kind == Kind.BACKEND else None
+        if swap and swap.backend not in verdict.backends and swap.experiment.task.options != self.task.options:
+            yield self._guided(Kind.BACKEND_ALONE, replace(self.task, backend=swap.backend))
+
+    def _replay(self, patience: int) -> Iterator[Experiment]:
+        yield Experiment(Kind.REPLAY, self.task, patience=patience)
+        yield Experiment(Kind.PROBE, self._unguided(Text(PROBE_PROMPT), _MEASURED))
+        if self.subject.is_remote and (own := self.findings.own_prompt):
+            yield Experiment(Kind.FREE, self._unguided(self.task.prompt, _MEASURED))
+            yield Experiment(Kind.FREE_OWN, self._unguided(Text(own), {**_MEASURED, "stop_token_ids": self.stop_ids}))
+
+    def _again(self, patience: int) -> Iterator[Experiment]:
+        """The control: another server may not repeat itself, and then a cure may be luck."""
+        if self.subject.is_remote and not self.findings.replay.is_well:
+            yield Experiment(Kind.AGAIN, self.task, patience=patience)
+
+    def _template(self, patience: int) -> Iterator[Experiment]:
+        replay, sampling = self.findings.replay, self.task.sampling
+        if not self.findings.prompt_differs:  # where it does, that is proof enough
+            yield from self._again(patience)
+        stops_alike = self.subject.stop_ids == frozenset(self.stop_ids) and not sampling.get("ignore_eos")
+        if self.findings.own_prompt and (self.findings.prompt_differs or not stops_alike):
+            yield Experiment(Kind.OWN_TEMPLATE, self._own_task(), self._own_change())
+        if replay.reply.ending == "stop" and sampling.get("stop") and not replay.is_well:
+            yield Experiment(Kind.NO_STOP_STRINGS, _without(self.task, "stop"), "Leave out stop.")
+        if self.as_chat and not replay.is_only_cut and not replay.reply.failed and self.task.constraint is None:
+            change = "Send the prompt as a user message, through the model's chat template."
+            yield Experiment(Kind.AS_CHAT, replace(self._own_task(), prompt=Text(self.as_chat)), change)
+
+    def _template_with_room(self) -> Iterator[Experiment]:
+        if self.findings.prompt_differs:
+            for experiment in self._with_room(self.findings.of(Kind.OWN_TEMPLATE)):
+                yield experiment
+                if self.findings.replay.is_only_cut:
+                    yield from self._budget()
+
+    def _guide(self) -> Iterator[Experiment]:
+        task, constraint, replay = self.task, self.task.constraint, self.findings.replay
+        if constraint is None:
+            return
+        is_ours = "native" in self.subject.backends
+        if is_ours:  # forcing and closing are abilities of only some backends, so none may use them here
+            task = _with_options(task, force_tokens=False, on_length="truncate")
+        if self.subject.is_remote:
+            yield Experiment(Kind.UNKNOWN_BACKEND, _sampled(replace(task, backend="no-such-backend"), max_tokens=1))
+        elif isinstance(constraint, JsonSchema) and constraint.whitespace_pattern is None:
+            task = _with_options(task, whitespace=constraint.whitespace)
+        for name in self.subject.backends:
+            if is_ours or name != replay.backend:
+                yield self._guided(Kind.BACKEND, replace(task, backend=name))
+        if not isinstance(constraint, JsonSchema) or task.options.whitespace in ("spaced", "compact"):
+            return
+        if not is_ours:
+            yield Experiment(Kind.WHITESPACE, task, f"Send {json.dumps(_ONE_SPACE)}.", _ONE_SPACE)
+            return
+        # Only one thing changes, so the request's own backend gets its forcing and closing back.
+        spaced = _with_options(self.task, whitespace="spaced")
+        yield self._guided(Kind.WHITESPACE, spaced)
+        for name in self.subject.backends:
+            if name != replay.backend and not self.subject.is_remote:
+                yield self._guided(Kind.WHITESPACE, replace(_with_options(task, whitespace="spaced"), backend=name))
+
+    def _guide_on_reference(self) -> Iterator[Experiment]:
+        """For a server that has no other backend to offer."""
+        if self.subject.is_remote and self.task.constraint is not None and self.findings.own_prompt:
+            change = "Serve it with a backend that bounds whitespace, such as Maskwright's native one."
+            yield Experiment(Kind.PLAIN, self._own_task(), change)
+            yield self._no_constraint()
+
+    def _guide_with_room(self) -> Iterator[Experiment]:
+        replay = self.findings.replay
+        longest = self.findings.first(Kind.MORE_TOKENS) or replay
+        if not {Symptom.BLANK, Symptom.RUNAWAY, Symptom.ERROR, Symptom.REFUSED}.isdisjoint(longest.symptoms):
+            swaps = [swap for swap in self.findings.of(Kind.BACKEND) if swap.backend != replay.backend]
+            changes = [*self.findings.of(Kind.WHITESPACE), *swaps, *self.findings.of(Kind.PLAIN)]
+            yield from self._with_room(filter(self.findings.took_effect, changes))
+
+    def _budget(self) -> Iterator[Experiment]:
+        symptoms, asked = self.findings.replay.symptoms, self.task.sampling.get("max_tokens")
+        if symptoms[0] in (Symptom.EMPTY, Symptom.REFUSED, Symptom.ERROR) and asked:
+            budget = min(_MODEST_TOKENS, self._room // 2, asked // 2)
+            if budget > 0:
+                change = f"Set max_tokens to {budget}."
+                yield Experiment(Kind.FEWER_TOKENS, _sampled(self.task, max_tokens=budget), change)
+        if Symptom.CUT in symptoms and Symptom.RUNAWAY not in symptoms and (budget := self._larger_budget()):
+            yield Experiment(Kind.MORE_TOKENS, _sampled(self.task, max_tokens=budget), f"Set max_tokens to {budget}.")
+
+    def _prompt(self) -> Iterator[Experiment]:
+        task, prompt, constraint = self.task, self.task.prompt, self.task.constraint
+        if isinstance(prompt, Chat) and _is_plain_text(prompt):
+            if constraint is None:
+                *earlier, last = prompt.messages
+                messages = [*earlier, {**last, "content": f"{last['content']}\n\n{_BRIEF}"}]
+                change = f'End the last message with "{_BRIEF}"'
+                yield Experiment(Kind.BRIEF, replace(task, prompt=replace(prompt, messages=messages)), change)
+            elif not task.options.hint:
+                messages = with_hint(prompt.messages, constraint)
+                added = messages[-1]["content"].removeprefix(prompt.messages[-1]["content"]).strip()
+                change = f"End the last message with: {added}"
+                yield Experiment(Kind.HINT, replace(task, prompt=replace(prompt, messages=messages)), change)
+        if isinstance(constraint, JsonSchema) and (schema := _bounded(constraint.schema)) != constraint.schema:
+            change = f"Bound the schema's arrays and strings: {json.dumps(schema, ensure_ascii=False)}."
+            yield Experiment(Kind.BOUNDED_SCHEMA, replace(task, constraint=task.options.json_schema(schema)), change)
+        if constraint is not None:
+            yield self._no_constraint()
+        sampling = self.subject.sampling(task)
+        plain = {name: off for name, off in _SAMPLING_TWEAKS.items() if sampling.get(name, off) != off}
+        if sampling.get("temperature", 1):
+            plain["temperature"] = 0.0
+        if plain:
+            yield Experiment(Kind.PLAIN_SAMPLING, _sampled(task, **plain), f"Send {json.dumps(plain)}.")
+
+    def _with_room(self, results: Iterable[Result]) -> Iterator[Experiment]:
+        """Two faults can hide each other. The first change that left the reply merely cut gets a larger budget."""
+        cut = next((result.experiment for result in results if result.is_only_cut), None)
+        if cut and (budget := self._larger_budget()):
+            task = _sampled(cut.task, max_tokens=budget)
+            if "seed" not in self.task.sampling:
+                task = _without(task, "seed")  # it was one sample's
+            yield replace(cut, task=task, change=f"{cut.change} Set max_tokens to {budget}.", has_room=True)
+
+    def _no_constraint(self) -> Experiment:
+        change = "Leave the constraint out, or write one that fits what the prompt asks for."
+        return Experiment(Kind.NO_CONSTRAINT, self._unguided(self.task.prompt, self.task.sampling), change)
+
+    def _unguided(self, prompt: Text | Chat, sampling: Mapping[str, Any]) -> Task:
+        return replace(
+            self.task, prompt=prompt, sampling=sampling, constraint=None, options=GuidedOptions(), backend=None
+        )
+
+    def _guided(self, kind: Kind, task: Task) -> Experiment:
+        fields: dict[str, Any] = {}
+        if task.backend not in (None, self.findings.replay.backend):
+            fields["guided_decoding_backend"] = task.backend
+        if options := dict(sorted(task.options.given().items() - self.task.options.given().items())):
+            fields["guided_options"] = options
+        return Experiment(kind, task, f"Send {json.dumps(fields)}.")
+
+    def _own_task(self) -> Task:
+        stops = [*self.task.sampling.get("stop_token_ids", ()), *self.stop_ids]
+        task = _sampled(_without(self.task, "ignore_eos"), stop_token_ids=stops)
+        own = self.findings.own_prompt or self.findings.replay.reply.prompt_ids
+        return replace(_with_options(task, hint=None), prompt=Text(own) if own else task.prompt)
+
+    def _own_change(self) -> str:
+        if self.findings.prompt_differs:
+            return "Render the prompt with the model's own template, generation prompt included, and no other."
+        return f"Stop at the model's own stop tokens: send stop_token_ids {list(self.stop_ids)}, and no ignore_eos."
+
+    def _larger_budget(self) -> int | None:
+        asked = self.task.sampling.get("max_tokens", 0)
+        budget = min(max(_AMPLE_TOKENS, 4 * asked), MOST_TOKENS, self._room)
+        return budget if budget > asked else None
+
+    @property
+    def _room(self) -> int:
+        counts = (result.reply.prompt_tokens or 0 for result in self.findings.of(Kind.REPLAY, Kind.FREE))
+        prompt_tokens = max(*counts, len(self.findings.own_prompt or ()))
+        return self.subject.context - prompt_tokens if self.subject.context else MOST_TOKENS
+
+
+def _sampled(task: Task, **fields: Any) -> Task:
+    sampling = {**task.sampling, **fields}
+    if sampling.get("min_tokens", 0) > sampling.get("max_tokens", MOST_TOKENS):
+        del sampling["min_tokens"]
+    return replace(task, sampling=sampling)
+
+
+def _without(task: Task, field: str) -> Task:
+    return replace(task, sampling={name: value for name, value in task.sampling.items() if name != field})
+
+
+def _with_options(task: Task, **changes: Any) -> Task:
+    task = replace(task, options=task.options.model_copy(update=changes))
+    if isinstance(task.constraint, JsonSchema):
+        return replace(task, constraint=task.options.json_schema(task.constraint.schema))
+    return task
+
+
+def _is_plain_text(chat: Chat) -> bool:
+    """Whether it is a conversation in strings that ends with the user, to which words can be added."""
+    is_text = all(isinstance(each, dict) and isinstance(each.get("content"), str) for each in chat.messages)
+    has_calls = is_text and any(each.get("tool_calls") or not each.get("role") for each in chat.messages)
+    return is_text and not has_calls and bool(chat.messages) and chat.messages[-1]["role"] == "user"
+
+
+def _bounded(schema: Any) -> Any:
+    """`schema` with a small upper bound on each array and free string that has none."""
+    if isinstance(schema, list):
+        return [_bounded(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    bounded = dict(schema)
+    for keyword in schema.keys() & {"items", "prefixItems", "additionalProperties", "anyOf", "allOf"}:
+        bounded[keyword] = _bounded(schema[keyword])
+    for keyword in schema.keys() & {"properties", "$defs", "definitions"}:
+        if isinstance(schema[keyword], dict):
+            bounded[keyword] = {name: _bounded(each) for name, each in schema[keyword].items()}
+    types = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
+    for name, (most, least, bound) in _BOUNDS.items():
+        if name in types and not schema.keys() & {"enum", "const", "format", "pattern"}:
+            bounded.setdefault(most, max(bound, schema[least] if isinstance(schema.get(least), int) else 0))
+    return bounded

@@ -1,0 +1,235 @@
+"""The second opinion: the model's own files, run by plain transformers with none of our engine."""
+
+import inspect
+import math
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+
+from maskwright.doctor.experiments import MOST_TOKENS, Candidate, CannotDiagnose, Reply
+from maskwright.doctor.findings import PROBE_ANSWER, PROBE_PROMPT, Comparison, Score
+from maskwright.doctor.masks import allowed
+from maskwright.doctor.symptoms import seen_enough
+from maskwright.engine import EngineConfig
+from maskwright.engine.loader import logits_width
+from maskwright.engine.text import Pieces
+from maskwright.guided import ConstraintError, Vocabulary
+from maskwright.guided.backends.native import NativeBackend
+from maskwright.guided.protocol import Matcher
+from maskwright.runtime import Chat, Task
+from maskwright.runtime.hint import with_hint
+from maskwright.templates import PromptRenderer, find_stop_ids
+
+_SCORED_TOKENS = 256
+_TOP = 10
+_TINY = 1e-6  # what is left of a distribution after its likeliest tokens is rounding, below this
+
+
+class Reference:
+    """`model` must be one that no engine has had: an engine rewrites its weights."""
+
+    def __init__(self, model: PreTrainedModel, tokenizer: Any) -> None:
+        self._model = model.eval()
+        self._renderer = PromptRenderer(tokenizer)
+        size, config = logits_width(model), model.config
+        stops = find_stop_ids(self._renderer, config, config.get_text_config(), model.generation_config, tokenizer)
+        self._vocabulary = Vocabulary.from_tokenizer(tokenizer, size, [token for token in stops if 0 <= token < size])
+        self._pieces = Pieces(self._vocabulary, tokenizer)
+        self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self.stop_ids = self._vocabulary.stop_ids
+        self.size = size
+        self.is_exact = model.dtype == torch.float32
+
+    @classmethod
+    def load(cls, config: EngineConfig) -> "Reference":
+        """On the CPU, so that it takes no memory from a server's GPU; in float32 if there is room."""
+        source = {"revision": config.revision, "trust_remote_code": config.trust_remote_code}
+        try:
+            with torch.device("meta"):
+                description = AutoConfig.from_pretrained(config.model, **source)
+                shell = AutoModelForCausalLM.from_config(description, trust_remote_code=config.trust_remote_code)
+            model = AutoModelForCausalLM.from_pretrained(config.model, dtype=_dtype(shell.num_parameters()), **source)
+            return cls(model, AutoTokenizer.from_pretrained(config.model, **source))
+        except Exception as error:  # the hub, safetensors, tokenizers and torch each have errors of their own
+            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise CannotDiagnose(f"cannot load the model {config.model} as the reference: {reason}") from None
+
+    @cached_property
+    def probe_loss(self) -> float:
+        answer = self._vocabulary.encode(PROBE_ANSWER) or self._renderer.text(PROBE_ANSWER, add_special_tokens=False)
+        logprobs = self._logprobs(self._renderer.text(PROBE_PROMPT), answer)
+        return -float(logprobs[range(len(answer)), answer].mean())
+
+    def prompt(self, task: Task) -> tuple[int, ...]:
+        """The task's prompt as the model's own files have it. Raises `PromptError`."""
+        prompt = task.prompt
+        if isinstance(prompt, Chat):
+            hinted = task.constraint if task.options.hint else None
+            messages = prompt.messages if hinted is None else with_hint(prompt.messages, hinted)
+            return tuple(self._renderer.chat(messages, True, prompt.continue_final_message, prompt.variables))
+        if isinstance(prompt.content, str):
+            return tuple(self._renderer.text(prompt.content, prompt.add_special_tokens))
+        return tuple(prompt.content)
+
+    def as_chat(self, task: Task) -> tuple[int, ...] | None:
+        """A bare text prompt as a user's message. None for one that has special tokens, and so a format."""
+        prompt = task.prompt
+        if isinstance(prompt, Chat) or not isinstance(prompt.content, str) or not self._renderer.has_template:
+            return None
+        if self._pieces.special.keys() & self._renderer.text(prompt.content, add_special_tokens=False):
+            return None
+        return self.prompt(Task(Chat([{"role": "user", "content": prompt.content}])))
+
+    def spell(self, tokens: Iterable[int]) -> str:
+        """The text of `tokens`, special ones included."""
+        return b"".join(map(self._pieces.read, tokens)).decode(errors="replace")
+
+    def prompt_text(self, prompt: Sequence[int]) -> str:
+        """The text that gives `prompt` on a server which adds the BOS itself."""
+        bos = self._renderer.text("")
+        return self.spell(prompt[len(bos) :] if list(prompt[: len(bos)]) == bos else prompt)
+
+    def identify(self, reply: Reply) -> Reply:
+        """A remote reply with this vocabulary's ids. Tokens that do not spell its text are no use, and are dropped."""
+        tokens = tuple(map(self._identify, reply.tokens))
+        ids = _leading_ids(tokens)
+        spelt = self._vocabulary.decode(ids).strip()
+        text = reply.text
+        for name in (self._pieces.special[token] for token in ids if token in self._pieces.special):
+            text = text.replace(name.decode(), "")
+        shorter, longer = sorted((spelt, text.strip().encode()), key=len)
+        return replace(reply, tokens=tokens if ids and longer.startswith(shorter) else ())
+
+    def compare(self, prompt: tuple[int, ...], reply: Reply, is_greedy: bool) -> Comparison:
+        """Scores `reply` after `prompt`. `is_greedy` says that each token should be the likeliest."""
+        tokens = list(reply.tokens) or self._tokenize(reply.text)
+        known = _leading_ids(tokens[:_SCORED_TOKENS])
+        logprobs = self._logprobs(list(prompt), known)
+        if logprobs.isnan().any():
+            return Comparison(finite=False)
+        steps = zip(tokens, logprobs[:-1], strict=False)
+        scores = tuple(Score(self._view(row, token), _kl(token, row)) for token, row in steps)
+        gaps = [score.kl for score in scores if score.kl is not None]
+        kl = sum(gaps) / len(gaps) if gaps else None
+        # A reply with no text ended at once, or holds only tokens that cannot be seen.
+        ended = len(known) == len(tokens) and (reply.ending == "stop" or not tokens)
+        regret = self._regret(known, logprobs, ended) if is_greedy and not reply.failed else 0.0
+        return Comparison(scores, kl, regret)
+
+    def generate(self, task: Task) -> Reply:
+        """Answers `task` under the native backend, with its temperature and no other sampling setting."""
+        prompt = self.prompt(task)
+        try:
+            matcher = self._backend.compile(task.constraint).matcher() if task.constraint else None
+            return self._decode(list(prompt), matcher, task)
+        except ConstraintError as error:
+            return Reply("refused", error=str(error))
+
+    @torch.inference_mode()
+    def _decode(self, prompt: list[int], matcher: Matcher | None, task: Task) -> Reply:
+        temperature = task.sampling.get("temperature", 1.0)
+        noise = torch.Generator().manual_seed(task.sampling.get("seed", 0) % 2**63)
+        written: list[int] = []
+        cache, text = None, ""
+        while len(written) < task.sampling.get("max_tokens", MOST_TOKENS):
+            fresh = prompt + written if cache is None else written[-1:]
+            output = self._forward(fresh, 1, use_cache=True, **({} if cache is None else {"past_key_values": cache}))
+            cache, scores = output.get("past_key_values"), output.logits[0, -1].float()
+            if not scores.isfinite().all():
+                return Reply("error", text, error="plain transformers gave NaN or infinite logits")
+            if matcher is not None:
+                scores[~torch.from_numpy(allowed(matcher.mask(), len(scores)))] = -math.inf
+            if temperature:
+                scores = scores / temperature - torch.empty_like(scores).exponential_(generator=noise).log()
+            if (token := int(scores.argmax())) in self.stop_ids:
+                return Reply("stop", text)
+            if matcher is not None:
+                matcher.advance(token)
+            written.append(token)
+            text = self._vocabulary.decode(written).decode(errors="replace")
+            if seen_enough(text, len(written)):
+                return Reply("abandoned", text)
+        return Reply("length", text)
+
+    def _identify(self, token: Candidate) -> Candidate:
+        own = token.id if token.id is not None and 0 <= token.id < self.size else self._ids.get(token.piece)
+        piece = token.piece if own is None else token.piece or self._pieces.read(own)
+        return token._replace(piece=piece, id=own, top=tuple(map(self._identify, token.top)))
+
+    def _forward(self, tokens: list[int], rows: int, **options: Any) -> Any:
+        kept = {"logits_to_keep": rows} if self._keeps_logits else {}
+        return self._model(input_ids=torch.tensor([tokens], device=self._model.device), **kept, **options)
+
+    @torch.inference_mode()
+    def _logprobs(self, prompt: list[int], reply: list[int]) -> torch.Tensor:
+        """A row for each token of `reply`, and one for what follows it."""
+        rows = len(reply) + 1
+        logits: torch.Tensor = self._forward(prompt + reply, rows, use_cache=False).logits[0, -rows:]
+        return logits.float().log_softmax(-1).cpu()
+
+    def _regret(self, tokens: list[int], logprobs: torch.Tensor, ended: bool) -> float:
+        """Judges a greedy reply by its text alone, as far as its tokens can be told from that."""
+        rest = b"".join(map(self._pieces.read, tokens))
+        worst = 0.0
+        for token, row in zip(tokens, logprobs, strict=False):
+            best = int(row.argmax())
+            if best != token and (best in self._pieces.special or rest.startswith(self._pieces.read(best))):
+                return worst  # the server may well have chosen it: hidden from the text, or spelt another way
+            worst = max(worst, float(row[best] - row[token]))
+            rest = rest[len(self._pieces.read(token)) :]
+        if ended and not (tokens and tokens[-1] in self.stop_ids):
+            worst = max(worst, float(logprobs[-1].max() - logprobs[-1, list(self._pieces.special)].max()))
+        return worst
+
+    def _view(self, row: torch.Tensor, token: Candidate) -> Candidate:
+        values, ids = row.topk(min(_TOP, len(row)))
+        top = tuple(map(Candidate, map(self._pieces.read, ids.tolist()), ids.tolist(), values.tolist()))
+        return token._replace(logprob=float(row[token.id]), top=top)
+
+    def _tokenize(self, text: str) -> list[Candidate]:
+        ids = self._vocabulary.encode(text) or self._renderer.text(text, add_special_tokens=False)
+        return [Candidate(self._pieces.read(token), token) for token in ids if token < self._vocabulary.size]
+
+    @cached_property
+    def _ids(self) -> dict[bytes, int]:
+        """SentencePiece has some bytes twice, and the later one is the one that models use."""
+        return {piece: token for token in range(self._vocabulary.size) if (piece := self._pieces.read(token))}
+
+    @cached_property
+    def _backend(self) -> NativeBackend:
+        return NativeBackend(self._vocabulary)
+
+
+def _leading_ids(tokens: Iterable[Candidate]) -> list[int]:
+    return [token.id for token in takewhile(lambda token: token.id is not None, tokens) if token.id is not None]
+
+
+def _kl(token: Candidate, reference: torch.Tensor) -> float | None:
+    """KL from the server's distribution to the reference's, over the tokens it told and all others as one."""
+    told = {each.id: each.logprob for each in (token, *token.top) if each.id is not None and each.logprob is not None}
+    if not told:
+        return None
+    theirs = torch.tensor(list(told.values()), dtype=torch.float64).exp()
+    ours = reference[list(told)].double().exp()
+    p, q = (torch.cat([part, 1 - part.sum(0, keepdim=True)]).clamp(min=_TINY) for part in (theirs, ours))
+    gap = float((p * (p / q).log() - p + q).sum())
+    return gap if math.isfinite(gap) else math.inf
+
+
+def _dtype(parameters: int) -> torch.dtype:
+    """The reference takes at most half the memory, so that it cannot get a running server killed."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+    with suppress(OSError, ValueError):
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for dtype in (torch.float32, torch.bfloat16):
+        if parameters * dtype.itemsize <= memory / 2:
+            return dtype
+    raise MemoryError(f"its {parameters / 1e9:.0f} billion weights need more than half of this machine's memory")

@@ -1,0 +1,109 @@
+"""Reads a reply in the dialects of OpenAI-compatible servers, whole or event by event."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from maskwright.doctor.experiments import Candidate, Ending, Reply
+
+_ERROR_CHARS = 300
+_ENDINGS: dict[str, Ending] = {
+    **dict.fromkeys(("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence"), "stop"),
+    **dict.fromkeys(("length", "repetition"), "length"),
+}
+
+
+@dataclass
+class Reading:
+    """A reply so far."""
+
+    text: str = ""
+    tokens: list[Candidate] = field(default_factory=list)
+    events: int = 0
+    """Those that were not reasoning: about one for each token."""
+    has_reasoning: bool = False
+    finish_reason: str | None = None
+    error: str | None = None
+    backend: str | None = None
+    prompt_tokens: int | None = None
+
+    def add(self, payload: str) -> None:
+        """Takes a whole reply, or the data of one event."""
+        try:
+            data = json.loads(payload)
+            if data.get("error") or data.get("object") == "error":
+                self.error = error_message(payload)
+                return
+            if count := (data.get("usage") or {}).get("prompt_tokens"):
+                self.prompt_tokens = int(count)
+            for choice in data["choices"][:1]:
+                self._add_choice(choice)
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            self.error = f"the answer is not a completion: {' '.join(payload[:_ERROR_CHARS].split())}"
+
+    def reply(self, ending: Ending | None = None) -> Reply:
+        ending = ending or _ENDINGS.get(self.finish_reason or "")
+        error = self.error or ("" if ending else f"it ended with the finish_reason {json.dumps(self.finish_reason)}")
+        ending = "error" if error or not ending else ending
+        return Reply(
+            ending, _clean(self.text), tuple(self.tokens), _clean(error), self.backend, None, self.prompt_tokens
+        )
+
+    def _add_choice(self, choice: dict[str, Any]) -> None:
+        message = choice.get("message") or choice.get("delta") or {}
+        calls = (call["function"].get("arguments") or "" for call in message.get("tool_calls") or ())
+        self.text += (choice.get("text") or message.get("content") or "") + "".join(calls)
+        is_reasoning = bool(message.get("reasoning") or message.get("reasoning_content"))
+        self.has_reasoning |= is_reasoning
+        self.events += not is_reasoning
+        self.tokens += _tokens(choice.get("logprobs") or {})
+        diagnostics = choice.get("diagnostics") or {}
+        if backend := diagnostics.get("backend"):
+            self.backend = _clean(str(backend))
+        if reason := "length" if diagnostics.get("closed_early") else choice.get("finish_reason"):
+            self.finish_reason = str(reason)
+
+
+def error_message(payload: str) -> str:
+    """The gist of an error body, nested or flat, or of a page that is not JSON."""
+    try:
+        data = json.loads(payload)
+        error = data.get("error") or data.get("detail") or data
+        message = error["message"] if isinstance(error, dict) else error
+        payload = (
+            f"{error['code']}: {message}"
+            if isinstance(error, dict) and isinstance(error.get("code"), str)
+            else str(message)
+        )
+    except (ValueError, LookupError, AttributeError, RecursionError):
+        pass
+    return _clean(" ".join(payload.split())[:_ERROR_CHARS])
+
+
+def _tokens(logprobs: dict[str, Any]) -> Iterator[Candidate]:
+    if "content" in logprobs:
+        yield from map(_entry, logprobs["content"] or ())
+        return
+    names = logprobs.get("tokens") or ()
+    tops = logprobs.get("top_logprobs") or [None] * len(names)
+    for name, value, top in zip(names, logprobs.get("token_logprobs") or (), tops, strict=False):
+        rivals = [{"token": rival, "logprob": logprob} for rival, logprob in (top or {}).items()]
+        yield _entry({"token": name, "logprob": value, "top_logprobs": rivals})
+
+
+def _entry(entry: dict[str, Any]) -> Candidate:
+    piece = bytes(list(entry["bytes"])) if entry.get("bytes") else entry["token"].encode(errors="replace")
+    logprob = None if entry.get("logprob") is None else float(entry["logprob"])
+    top = sorted(map(_entry, entry.get("top_logprobs") or ()), key=lambda each: -_rank(each))
+    return Candidate(piece, entry["id"] if type(entry.get("id")) is int else None, logprob, tuple(top))
+
+
+def _rank(token: Candidate) -> float:
+    return -math.inf if token.logprob is None else token.logprob
+
+
+def _clean(text: str) -> str:
+    """JSON can carry a lone surrogate, which no file or terminal takes."""
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,100 @@
+"""An experiment as an edit of the user's own body, so that whatever it leaves alone goes out as it came."""
+
+import copy
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from maskwright.doctor.experiments import MEASUREMENTS, Case, Experiment, Kind
+from maskwright.guided import JsonSchema
+from maskwright.runtime import Chat, Task
+
+CHAT, TEXT = "chat/completions", "completions"
+
+_TOP_LOGPROBS = 5  # the most that OpenAI's completions route takes
+_CHAT_FIELDS = ("messages", "add_generation_prompt", "continue_final_message", "chat_template_kwargs")
+_PROMPT_FIELDS = (*_CHAT_FIELDS, "model", "cache_salt", "prompt", "add_special_tokens")
+_REPLY_SHAPE_FIELDS = ("n", "stream_options", "logprobs", "top_logprobs", "echo")
+_BUDGET_FIELDS = ("max_completion_tokens", "max_tokens", "n_predict")
+_CONSTRAINT_FIELDS = (
+    "response_format",
+    "structured_outputs",
+    "json_schema",
+    "grammar",
+    "regex",
+    "ebnf",
+    "structural_tag",
+)
+
+
+class Call(NamedTuple):
+    route: str
+    body: dict[str, Any]
+    optional: dict[str, Any]
+    """Fields that help, and that are left out if the server will not have them."""
+
+
+def call_for(case: Case, experiment: Experiment, room: int) -> Call:
+    """`room` is the budget for a chat that had none and moves to the completions route, whose default is 16."""
+    task, is_measurement = experiment.task, experiment.kind in MEASUREMENTS
+    body = copy.deepcopy({name: value for name, value in case.body.items() if name not in _REPLY_SHAPE_FIELDS})
+    base = case.task
+    if is_measurement:
+        body = {name: value for name, value in body.items() if name in _PROMPT_FIELDS}
+        base = Task(base.prompt)
+    optional: dict[str, Any] = {}
+    _edit_constraint(body, base, task, case.constraint_param)
+    _edit_sampling(body, optional, base.sampling, task.sampling, is_measurement)
+    if isinstance(task.prompt, Chat):
+        body["messages"] = list(task.prompt.messages)
+    else:
+        content = task.prompt.content
+        body["prompt"] = content if isinstance(content, str) else list(content)
+        if isinstance(base.prompt, Chat):
+            _leave_chat(body, optional, task, room)
+    if is_measurement or experiment.kind == Kind.REPLAY:
+        is_chat = isinstance(task.prompt, Chat)
+        optional |= {"logprobs": True, "top_logprobs": _TOP_LOGPROBS} if is_chat else {"logprobs": _TOP_LOGPROBS}
+    return Call(CHAT if isinstance(task.prompt, Chat) else TEXT, body | dict(experiment.fields), optional)
+
+
+def _edit_constraint(body: dict[str, Any], base: Task, task: Task, param: str) -> None:
+    if task.constraint is None:
+        if base.constraint is not None:
+            for name in [name for name in body if name in _CONSTRAINT_FIELDS or name.startswith("guided_")]:
+                del body[name]
+        return
+    if task.backend != base.backend:
+        body["guided_decoding_backend"] = task.backend
+    if options := dict(task.options.given().items() - base.options.given().items()):
+        body["guided_options"] = {**(body.get("guided_options") or {}), **options}
+    new, old = task.constraint, base.constraint
+    if isinstance(new, JsonSchema) and isinstance(old, JsonSchema) and new.schema != old.schema:
+        *parents, name = param.split(".")
+        for parent in parents:
+            body = body[parent]
+        body[name] = json.dumps(new.schema) if isinstance(body[name], str) else new.schema
+
+
+def _edit_sampling(
+    body: dict[str, Any], optional: dict[str, Any], old: Mapping[str, Any], new: Mapping[str, Any], is_measurement: bool
+) -> None:
+    for name in old.keys() - new.keys():
+        body.pop(name, None)
+    for name, value in new.items():
+        if value == old.get(name):
+            continue
+        if name == "max_tokens":
+            body |= dict.fromkeys([field for field in _BUDGET_FIELDS if field in body] or [name], value)
+        elif name in ("seed", "stop_token_ids") or (is_measurement and name == "repetition_penalty"):
+            optional[name] = value
+        else:
+            body[name] = value
+
+
+def _leave_chat(body: dict[str, Any], optional: dict[str, Any], task: Task, room: int) -> None:
+    for name in (*_CHAT_FIELDS, "max_completion_tokens", "tool_choice"):
+        body.pop(name, None)
+    body["max_tokens"] = task.sampling.get("max_tokens", room)
+    if isinstance(task.constraint, JsonSchema) and "response_format" in body and "json_schema" not in body:
+        optional["json_schema"] = task.constraint.schema  # llama.cpp reads response_format only in a chat

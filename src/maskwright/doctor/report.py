@@ -1,0 +1,178 @@
+"""A diagnosis as its readers get it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from maskwright.doctor.experiments import MEASUREMENTS, Kind
+from maskwright.doctor.findings import Findings, Result
+from maskwright.doctor.trace import Step, Trace
+from maskwright.doctor.verdict import Name, Verdict
+from maskwright.engine.repetition import place_in_json
+
+_QUOTED_CHARS = 80
+
+
+class Evidence(NamedTuple):
+    """An experiment's outcome; or, with only a `finding`, a remark."""
+
+    finding: str
+    experiment: str | None = None
+    backend: str | None = None
+    outcome: str | None = None
+    """The finding in a word or two."""
+    ok: bool | None = None
+    """None where the experiment shows nothing either way."""
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What the doctor found. `fix` is a change that it tried, or None if it found none."""
+
+    verdict: Name
+    summary: str
+    fix: str | None
+    backends: tuple[str, ...]
+    """Those at fault."""
+    evidence: tuple[Evidence, ...] = field(repr=False)
+    _trace: Trace = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints and `/v1/diagnose` returns."""
+        head = {"verdict": self.verdict, "summary": self.summary, "fix": self.fix, "backends": list(self.backends)}
+        return head | {"evidence": [each._asdict() for each in self.evidence]}
+
+    def to_html(self) -> str:
+        """One page that needs no other file."""
+        from maskwright.doctor.page import page  # it imports this module
+
+        return page(self, self._trace)
+
+
+class Table(NamedTuple):
+    """Experiments by backend. Those with no constraint stand in the column None."""
+
+    columns: list[str | None]
+    rows: dict[str, dict[str | None, Evidence]]
+
+    @classmethod
+    def of(cls, diagnosis: Diagnosis) -> "Table":
+        rows: dict[str, dict[str | None, Evidence]] = {}
+        for each in diagnosis.evidence:
+            if each.experiment is not None:
+                rows.setdefault(each.experiment, {})[each.backend] = each
+        columns = dict.fromkeys(backend for row in rows.values() for backend in row)
+        return cls(sorted(columns, key=lambda backend: backend is None), rows)
+
+
+def diagnosis(verdict: Verdict, findings: Findings, trace: Trace) -> Diagnosis:
+    cure = verdict.cure
+    fix = f"{cure.experiment.change} Tried, it gave {quote(cure.reply.text)}" if cure else None
+    evidence = [_evidence(result, findings) for result in findings.of(*Kind)]
+    evidence += map(Evidence, [*findings.notes, *_remarks(findings, trace)])
+    return Diagnosis(verdict.name, verdict.summary, fix, verdict.backends, tuple(evidence), trace)
+
+
+def quote(text: str) -> str:
+    """The start of a model's text, on one line."""
+    return repr(text[:_QUOTED_CHARS]) + "..." * (len(text) > _QUOTED_CHARS)
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelt out, so that they cannot steer a terminal or reorder a page."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def _evidence(result: Result, findings: Findings) -> Evidence:
+    outcome, ok, finding = _outcome(result, findings)
+    backend = findings.replay.backend if result.kind == Kind.UNKNOWN_BACKEND else result.backend
+    return Evidence(finding, result.experiment.label, backend, outcome, ok, result.reply.text)
+
+
+def _outcome(result: Result, findings: Findings) -> tuple[str, bool | None, str]:
+    reply = result.reply
+    if result.kind == Kind.UNKNOWN_BACKEND:
+        if reply.failed:
+            return "refused", None, f"The server refuses a backend that does not exist: {reply.error}"
+        return "accepted", None, "The server accepts a backend that does not exist, so it may ignore the field."
+    if reply.failed:
+        shows_nothing = reply.ending == "refused" and result.kind != Kind.REPLAY
+        return reply.ending, None if shows_nothing else False, f"The request {result.symptoms[0]}: {reply.error}"
+    if result.kind in MEASUREMENTS:
+        return _measurement(result, findings)
+    if not findings.took_effect(result):
+        return "no proof", None, "Nothing shows that the server made this change, so it does not count."
+    if result.is_well:
+        return "ok", True, "The reply ends by itself and shows no symptom."
+    if result.kind == Kind.PLAIN and result.is_only_cut and findings.engine_fault:
+        return "starts well", True, "The start of the reply shows no symptom."
+    return result.symptoms[0].name.lower(), False, f"The reply {' and '.join(result.symptoms)}."
+
+
+def _measurement(result: Result, findings: Findings) -> tuple[str, bool | None, str]:
+    comparison = result.comparison
+    if comparison is None:
+        if findings.probe_is_wrong:
+            return "wrong", False, "The server does not continue a simple list of JSON records."
+        return "ok", True, "The server's answer to a simple list of JSON records is plausible."
+    if not comparison.finite:
+        return "NaN", False, "Plain transformers gives NaN or infinite logits here."
+    agrees = not comparison.disagrees(findings.tolerance)
+    if comparison.kl is None:
+        gap = f"The server gave no logprobs; its worst greedy step is {comparison.regret:.2g} nats below the best"
+        return "agrees" if agrees else "differs", agrees, f"{gap} of plain transformers."
+    gap = f"The mean KL from plain transformers is {comparison.kl:.2g} nats, and {findings.tolerance:g} is allowed."
+    return f"KL {comparison.kl:.1g}", agrees, gap
+
+
+def _remarks(findings: Findings, trace: Trace) -> list[str]:
+    remarks = []
+    replay = findings.replay
+    if replay in findings.same_token_runs and replay.comparison and replay.comparison.kl is not None:
+        remarks.append(f"On the reply's own tokens, the mean KL from plain transformers is {replay.comparison.kl:.2g}.")
+    if findings.reference_is_noise:
+        remarks.append(f"The reference's loss on a trivial probe is {findings.reference_loss:.1f} nats a token: noise.")
+    return [*remarks, *_onset(trace), *_early_quote(trace), *_respacing(trace)]
+
+
+def _onset(trace: Trace) -> Iterator[str]:
+    if trace.onset is not None and trace.onset < len(trace.steps):
+        step = trace.steps[trace.onset]
+        refusal = f", where {_refusal(step)}" if step.was_overruled else ""
+        yield f"The trouble began at {_position(trace, trace.onset)}, {quote(step.text)}{refusal}."
+
+
+def _early_quote(trace: Trace) -> Iterator[str]:
+    """A model that quotes someone without an escape ends its string. The reply is valid, and has lost the rest."""
+    for index, step in enumerate(trace.steps):
+        if step.was_overruled and (step.refused or "").lstrip()[:1].isalnum():
+            before = trace.json_before(index)
+            if before.endswith('"') and not _ends_in_string(before):
+                yield f"A quote ended a string in mid-sentence: at {_position(trace, index)}, {_refusal(step)}."
+                return
+
+
+def _respacing(trace: Trace) -> Iterator[str]:
+    displaced = ((index, trace.json_before(index)) for index, step in enumerate(trace.steps) if step.respaced > 0.5)
+    if indices := [index for index, before in displaced if before and not _ends_in_string(before)]:
+        step = trace.steps[indices[0]]
+        yield (
+            f"The guide's whitespace displaced most of the probability at {len(indices)} of {len(trace.steps)} tokens, "
+            f"which can change what the model says. At {_position(trace, indices[0])}, {step.respaced:.2f} went to "
+            f"other spacing than {quote(step.text)}, and {_refusal(step)}."
+        )
+
+
+def _position(trace: Trace, index: int) -> str:
+    field = place_in_json(trace.json_before(index))
+    return f"token {index}" + (field and f" (in {field})")
+
+
+def _refusal(step: Step) -> str:
+    return f"the mask refused {quote(step.refused or '')} (probability {step.refused_probability:.2f})"
+
+
+def _ends_in_string(json_text: str) -> bool:
+    return re.sub(r"\\.", "", json_text).count('"') % 2 == 1

@@ -1,0 +1,101 @@
+"""What can be seen to be wrong with a reply. A symptom never names the cause."""
+
+import re
+from collections.abc import Collection, Iterator
+from enum import StrEnum
+
+import numpy as np
+
+from maskwright.doctor.experiments import MOST_TOKENS, Reply
+from maskwright.guided.backends.judge import judge
+from maskwright.guided.composites import AnyConstraint
+from maskwright.guided.validation import InvalidText, Unchecked
+
+_LOOP_TOKENS = 128  # a loop is watched for this long, since a list of twenty zeros is a loop that ends
+_LONGEST_PERIOD = 200
+_LOOK_BACK_CHARS = 2000
+_CHAT_MARKUP = re.compile(
+    r"\A\s*(assistant|model) *\n|<\|(im_start|im_end|eot_id|end)\|>|<(start|end)_of_turn>|\sUSER: .*\sASSISTANT:",
+    re.DOTALL,
+)
+
+
+class Symptom(StrEnum):
+    """The values finish a sentence about the reply, or about the request if there is none."""
+
+    REFUSED = "is refused"
+    ERROR = "fails"
+    EMPTY = "is empty"
+    BLANK = "is blank"
+    RUNAWAY = "runs away in whitespace"
+    LOOP = "loops"
+    MARKUP = "runs into chat markup"
+    INVALID = "breaks its constraint"
+    CUT = "is cut at its token limit"
+    ENDLESS = "goes on and on"
+
+
+def symptoms(reply: Reply, constraint: AnyConstraint | None, stop_ids: Collection[int] = ()) -> tuple[Symptom, ...]:
+    """All that is wrong with `reply`, the most telling first. `stop_ids` are the model's own."""
+    if reply.failed:
+        return (Symptom.REFUSED if reply.ending == "refused" else Symptom.ERROR,)
+    return tuple(_symptoms(reply, constraint, stop_ids))
+
+
+def _symptoms(reply: Reply, constraint: AnyConstraint | None, stop_ids: Collection[int]) -> Iterator[Symptom]:
+    text, ended = reply.text, reply.ending == "stop"
+    if not text.strip():
+        yield Symptom.BLANK if text else Symptom.EMPTY
+    # Indented code and rows of zeros are innocent, so a reply that ended by itself gets more rope.
+    elif runaway_start(text, 256 if ended else 24) is not None:
+        yield Symptom.RUNAWAY
+    elif loop_start(text, 1000 if ended else 32) is not None:
+        yield Symptom.LOOP
+    if passed_stop(reply, stop_ids) is not None or (constraint is None and _CHAT_MARKUP.search(text)):
+        yield Symptom.MARKUP
+    if not ended:
+        yield Symptom.CUT if reply.ending == "length" else Symptom.ENDLESS
+    elif constraint is not None and text.strip() and _breaks(constraint, text):
+        yield Symptom.INVALID
+
+
+def seen_enough(text: str, tokens: int, patience: int = MOST_TOKENS) -> bool:
+    """Whether a reply that is still coming can be abandoned."""
+    if tokens >= patience or (tokens >= 24 and len(text) - len(text.rstrip()) >= 48):
+        return True
+    if tokens < _LOOP_TOKENS or tokens % 16:
+        return False
+    return not text or loop_start(text[-_LOOK_BACK_CHARS:], min(len(text), _LOOK_BACK_CHARS) // 2) is not None
+
+
+def runaway_start(text: str, least_chars: int = 24) -> int | None:
+    """Where the first run of at least `least_chars` of whitespace begins."""
+    return next((run.start() for run in re.finditer(r"\s+", text) if len(run[0]) >= least_chars), None)
+
+
+def loop_start(text: str, least_chars: int = 32) -> int | None:
+    """Where the longest stretch begins that is one piece said three times or more."""
+    codes = np.array([ord(char) for char in text])
+    longest, start = least_chars - 1, None
+    for period in range(1, min(_LONGEST_PERIOD, len(text) // 3) + 1):
+        breaks = np.flatnonzero(np.r_[True, codes[period:] != codes[:-period], True])
+        widest = int(np.diff(breaks).argmax())
+        length = int(breaks[widest + 1] - breaks[widest]) - 1 + period
+        if length > longest and length >= 3 * period:
+            longest, start = length, int(breaks[widest])
+    return start
+
+
+def passed_stop(reply: Reply, stop_ids: Collection[int]) -> int | None:
+    """The position of the first stop token that the reply went on after."""
+    return next((index for index, token in enumerate(reply.tokens[:-1]) if token.id in stop_ids), None)
+
+
+def _breaks(constraint: AnyConstraint, text: str) -> bool:
+    try:
+        judge(constraint, text)
+    except InvalidText:
+        return True
+    except Unchecked:
+        pass
+    return False

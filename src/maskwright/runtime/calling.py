@@ -1,0 +1,54 @@
+"""From the tools of a task to the constraint on its reply."""
+
+from typing import NamedTuple
+
+from maskwright.engine import InvalidParameter
+from maskwright.guided import Grammar, JsonSchema
+from maskwright.guided.calls import CallSyntax
+from maskwright.guided.composites import AnyConstraint, Calls, Composite, Tagged, naming_tool
+from maskwright.runtime.task import Task
+
+MAX_PARALLEL_CALLS = 32
+"""A small model that is free to call again may never stop."""
+
+
+class InvalidTool(InvalidParameter):
+    """A tool whose parameters cannot be enforced."""
+
+    code = "invalid_constraint"
+
+    def __init__(self, cause: Exception) -> None:
+        super().__init__("tools", f"tools: {cause}")
+
+
+class Target(NamedTuple):
+    """What a guide must enforce."""
+
+    constraint: AnyConstraint | None
+    tool: str | None = None
+    """Set if the whole text is this tool's arguments, which any backend can enforce."""
+
+
+def target_of(task: Task, syntax: CallSyntax, backend: str) -> Target:
+    """Raises `InvalidParameter` for what `backend` cannot do, and `ToolError`."""
+    tools, answer = task.tools, task.constraint
+    if isinstance(answer, Tagged) and backend != "native":
+        raise InvalidParameter("guided_decoding_backend", f"{backend} cannot enforce a structural_tag: use native")
+    if tools is None:
+        return Target(answer)
+    schemas: dict[str, JsonSchema] = {}
+    for tool in tools.callable:
+        with naming_tool(tool.name):
+            schemas[tool.name] = task.options.json_schema(tool.schema)
+    if backend != "native":
+        if not tools.must_call or len(schemas) > 1:
+            message = f"{backend} can only enforce a call of one tool: name it in tool_choice, or use native"
+            raise InvalidParameter("tool_choice", message)
+        [(name, schema)] = schemas.items()
+        return Target(schema, name)
+    if tools.must_call:
+        answer = None  # it says what content must fit, and there will be none
+    if isinstance(answer, Grammar | Composite):
+        raise InvalidParameter("tools", "tools can stand beside a schema, a regex or a choice, but no other constraint")
+    most = MAX_PARALLEL_CALLS if tools.parallel and tools.named is None else 1
+    return Target(Calls(syntax, schemas, most, tools.must_call, answer))

@@ -1,0 +1,65 @@
+"""The one request type that every wire spelling, library call and command becomes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from maskwright.guided import Constraint
+from maskwright.guided.composites import Tagged
+from maskwright.runtime.options import GuidedOptions
+from maskwright.templates.messages import Message
+from maskwright.templates.tools import Tools
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+@dataclass(frozen=True)
+class Text:
+    """A raw prompt for the model to continue: a string, or token ids that are used as they are."""
+
+    content: str | Sequence[int]
+    add_special_tokens: bool = True
+
+
+@dataclass(frozen=True)
+class Chat:
+    """A conversation for the chat template. `variables` are passed to the template."""
+
+    messages: Sequence[Message]
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    variables: Mapping[str, Any] | None = None
+    documents: Sequence[Mapping[str, str]] = ()
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """How long a reasoning model may think. It means nothing to other models."""
+
+    effort: Effort | None = None
+    budget: int | None = None
+    """In tokens. It overrides what `effort` stands for."""
+    include: bool = True
+    """Whether the reply's parts hold the reasoning."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """A prompt, and all that was asked of its reply."""
+
+    prompt: Text | Chat
+    constraint: Constraint | Tagged | None = None
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of `SamplingParams`. The model's generation config fills in those left out."""
+    options: GuidedOptions = field(default_factory=GuidedOptions)
+    backend: str | None = None
+    cache_salt: str | None = None
+    """Only requests with the same salt share cached prefixes."""
+    tools: Tools | None = None
+    """With a `constraint` too, the reply is either calls or a text that fits it."""
+    reasoning: Reasoning = Reasoning()
+
+    @property
+    def continues_prompt(self) -> bool:
+        """Whether the reply goes on from the prompt's own text, as against beginning a turn."""
+        return not isinstance(self.prompt, Chat) or self.prompt.continue_final_message

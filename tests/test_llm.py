@@ -1,0 +1,129 @@
+import gc
+import math
+import threading
+
+import pytest
+from pydantic import BaseModel
+from support.chat_models import family_tokenizer
+from support.models import MockModel, prefers, says, tiny_model
+
+import maskwright as mw
+from maskwright.runtime.runtime import Runtime
+
+HI = [{"role": "user", "content": "Hi"}]
+
+
+class Item(BaseModel):
+    name: str
+
+
+class Order(BaseModel):
+    item: Item
+    count: int
+
+
+@pytest.fixture
+def model(tokenizer, vocabulary):
+    return MockModel(len(tokenizer), says(vocabulary, "Hello world"))
+
+
+@pytest.fixture
+def llm(monkeypatch, model, tokenizer):
+    monkeypatch.setattr(Runtime, "load", lambda config, **settings: Runtime(model, tokenizer, config, **settings))
+    with mw.LLM("mock") as llm:
+        yield llm
+
+
+def test_one_prompt_gives_one_result_and_a_list_gives_a_list(llm):
+    result = llm.generate("Hello")
+    assert (result.text, result.finish_reason, result.parsed, result.warnings) == (" world", "stop", None, ())
+    assert [result.text for result in llm.generate(["Hello", "Say:"])] == [" world", "Hello world"]
+    assert llm.chat([HI, HI]) == [llm.chat(HI)] * 2
+    assert llm.generate([]) == llm.chat([]) == []
+
+
+def test_each_prompt_may_have_its_own_constraint(llm, model, vocabulary):
+    model.script = says(vocabulary, '{"item": {"name": "tea"}, "count": 2}')
+    constraints = [mw.JsonSchema(Order), mw.JsonSchema(Order.model_json_schema()), mw.Choice(["yes"]), None]
+    order = Order(item=Item(name="tea"), count=2)
+    assert [result.parsed for result in llm.chat([HI] * 4, constraints)] == [order, order.model_dump(), "yes", None]
+
+
+def test_prompts_run_as_one_batch(llm, model):
+    firsts = []
+    model.script = lambda tokens: firsts.append(tokens[0]) or {50: 50.0}
+    llm.generate(["a", "b"], max_tokens=3)
+    assert len(firsts) == 6 and set(firsts[:2]) == set(firsts)
+
+
+def test_a_text_that_was_closed_is_parsed_and_one_that_was_cut_is_not(llm, model, vocabulary):
+    model.script = prefers(vocabulary, "a", ' "')
+    closed = llm.chat(HI, mw.JsonSchema(Item), max_tokens=12)
+    cut = llm.chat(HI, mw.JsonSchema(Item), max_tokens=12, on_length="truncate")
+    assert (closed.finish_reason, closed.closed_early, closed.parsed.name[-2:]) == ("length", True, "aa")
+    assert (cut.finish_reason, cut.closed_early, cut.parsed) == ("length", False, None)
+
+
+def test_warnings_are_the_servers(llm, model, vocabulary):
+    model.script = says(vocabulary, "{}")
+    result = llm.chat(HI, mw.JsonSchema({"type": "object"}), max_tokens=5000)
+    assert {warning.code for warning in result.warnings} == {"json_not_requested", "max_tokens_reduced"}
+
+
+def test_a_failed_reply_raises(llm, model):
+    model.script = lambda tokens: {5: math.nan}
+    with pytest.raises(Exception, match="NaN") as caught:
+        llm.generate("a")
+    assert caught.value.code == "non_finite_logits"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "message"),
+    [
+        ((["a", "b"], [None, mw.Regex("(")]), {}, mw.ConstraintError, None),
+        ((["a", "b"], [None]), {}, ValueError, "1 constraints for 2 prompts"),
+        (("a", {"type": "object"}), {}, TypeError, "JsonSchema"),
+        ((HI,), {}, TypeError, "use chat"),
+        (("a" * 2000,), {}, ValueError, "2000 tokens"),
+        (("\ud800",), {}, ValueError, "surrogate"),
+        (("a",), {"temperature": -1}, ValueError, "temperature"),
+        (("a",), {"temprature": 1}, TypeError, "temprature"),
+        (("a",), {"n": 2}, TypeError, "n is only"),
+    ],
+)
+def test_a_mistake_is_raised_before_anything_is_generated(llm, model, arguments, options, error, message):
+    before = model.passes
+    with pytest.raises(error, match=message):
+        llm.generate(*arguments, **options)
+    assert model.passes == before
+
+
+def test_a_folder_loads_with_settings_and_its_thread_ends_when_it_is_dropped(tmp_path, tokenizer):
+    tiny_model(vocab_size=len(tokenizer)).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    before = set(threading.enumerate())
+    llm = mw.LLM(tmp_path, max_model_len=4, chat_template="{{ messages[0].content }}")
+    [engine_thread] = [thread for thread in set(threading.enumerate()) - before if thread.name == "maskwright-engine"]
+    assert len(llm.chat([{"role": "user", "content": "Hello"}], ignore_eos=True).token_ids) == 3
+    del llm
+    gc.collect()
+    assert not engine_thread.is_alive()
+
+
+def test_a_choice_comes_with_probabilities_on_request(llm, model, vocabulary):
+    a, b = (vocabulary.tokens.index(letter) for letter in (b"a", b"b"))
+    model.script = lambda tokens: {vocabulary.stop_ids[0]: 50.0} if tokens[-1] in (a, b) else {a: math.log(3)}
+    choices = [mw.Choice(["a", "b"]), mw.Choice(["b"])]
+    first, second = llm.chat([HI, HI], choices, probabilities=True)
+    assert (first.probabilities, second.probabilities) == (pytest.approx({"a": 0.75, "b": 0.25}), {"b": 1})
+    assert llm.chat(HI, choices[0]).probabilities is None
+
+
+@pytest.mark.parametrize(("settings", "reasoning"), [({}, "Hm"), ({"reasoning_parser": "none"}, None)])
+def test_reasoning_is_apart_from_the_text(monkeypatch, settings, reasoning):
+    tokenizer = family_tokenizer("qwen")
+    model = MockModel(len(tokenizer), says(mw.Vocabulary.from_tokenizer(tokenizer), "<think>Hm</think>yes"))
+    monkeypatch.setattr(Runtime, "load", lambda config, **_: Runtime(model, tokenizer, config, **settings))
+    with mw.LLM("mock") as llm:
+        result = llm.chat(HI, temperature=0)
+    assert (result.reasoning, result.text) == (reasoning, "yes" if reasoning else "<think>Hm</think>yes")
