@@ -1,0 +1,48 @@
+"""The table of commands, and the way in and out of them."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from maskwright.cli.batch import run_batch
+from maskwright.cli.check import check
+from maskwright.cli.doctor import doctor
+from maskwright.cli.errors import CommandError, complain
+from maskwright.cli.generate import generate
+from maskwright.cli.serve import serve
+from maskwright.cli.spelling import respell
+from maskwright.version import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(serve)
+app.command()(generate)
+app.command()(doctor)
+app.command()(check)
+app.command()(run_batch)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"maskwright {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Run open language models whose replies fit the constraint that was asked for.
+
+    Flags with no command before them are for serve.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command, by default from the process's arguments, and exits."""
+    try:
+        app(respell(sys.argv[1:] if arguments is None else arguments), prog_name="maskwright")
+    except CommandError as error:
+        complain("error", str(error))
+        sys.exit(error.status)

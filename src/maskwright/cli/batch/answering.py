@@ -1,0 +1,45 @@
+"""Puts requests to the server's own routes, in this process, many at a time."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import httpx
+from fastapi import FastAPI
+
+from maskwright.cli.batch.requests import Line
+from maskwright.cli.batch.results import Answer
+from maskwright.cli.errors import CommandError
+from maskwright.server.errors import ApiError
+
+_WINDOW = 8
+"""Lines held for each that is open. Answers wait for earlier ones, and one long reply should not idle the engine."""
+
+
+async def answer_in_order(
+    app: FastAPI, lines: Iterator[Line], width: int, emit: Callable[[Line, Answer], None]
+) -> None:
+    """At most `width` requests are open at once."""
+    transport, turns = httpx.ASGITransport(app), asyncio.Semaphore(width)
+
+    async def answer(line: Line) -> Answer:
+        async with turns:
+            try:
+                route, body = line.request()
+            except ApiError as error:
+                return Answer(error.status, error.body())
+            response = await transport.handle_async_request(httpx.Request("POST", f"http://batch{route}", content=body))
+            await response.aread()
+            return Answer(response.status_code, response.json())
+
+    waiting: deque[tuple[Line, asyncio.Task[Answer]]] = deque()
+    while True:
+        for line in islice(lines, width * _WINDOW - len(waiting)):
+            waiting.append((line, asyncio.create_task(answer(line))))
+        if not waiting:
+            return
+        line, task = waiting.popleft()
+        if (result := await task).status == httpx.codes.SERVICE_UNAVAILABLE:  # no fault of the line's
+            raise CommandError(f"the engine stopped at {line.place}; the same command resumes from there", status=1)
+        emit(line, result)

@@ -1,0 +1,118 @@
+"""Schemas, grammars, requests and settings in files, and the line that a fault in one is on."""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from maskwright.cli import yaml_data
+from maskwright.cli.errors import CommandError
+from maskwright.cli.files import read_text
+from maskwright.guided import ConstraintError, Grammar, JsonSchema
+from maskwright.runtime import GuidedOptions
+
+_YAML_SUFFIXES = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    text: str
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(path, read_text(path))
+
+    @property
+    def is_json(self) -> bool:
+        suffix = self.path.suffix.lower()
+        looks_so = re.match(r"\s*([{\[]|(true|false)\s*$)", self.text) is not None
+        return suffix == ".json" or (looks_so and suffix not in _YAML_SUFFIXES)
+
+    @property
+    def is_grammar(self) -> bool:
+        """Lark's rules look like YAML, so where the name does not tell, a top-level keyword of JSON Schema does."""
+        if self.is_json or self.path.suffix.lower() in _YAML_SUFFIXES:
+            return False
+        has_start = re.search(r"^\s*([?!]?start\b.*:|root\s*::=)", self.text, re.MULTILINE)
+        return bool(has_start) or not re.search(r"^(\$\w+|type|properties|enum|\w+Of):", self.text, re.MULTILINE)
+
+    def data(self) -> Any:
+        """The file's JSON or YAML."""
+        try:
+            return json.loads(self.text, object_pairs_hook=self._object) if self.is_json else yaml_data.load(self.text)
+        except json.JSONDecodeError as error:
+            raise CommandError(f"{self.path}:{error.lineno}:{error.colno}: this is not JSON: {error.msg}") from None
+        except yaml.MarkedYAMLError as error:
+            raise self._yaml_fault(error) from None
+        except yaml.reader.ReaderError as error:
+            line = self.text.count("\n", 0, error.position) + 1
+            raise CommandError(f"{self.path}:{line}: YAML cannot hold this control character") from None
+        except RecursionError:
+            raise CommandError(f"{self.path}: it is nested too deeply") from None
+        except (ValueError, OverflowError) as error:  # an integer or an escape that Python will not convert
+            raise CommandError(f"{self.path}: {error}") from None
+
+    def schema(self, options: GuidedOptions) -> JsonSchema:
+        data = self.data()
+        if not isinstance(data, dict | bool):
+            raise self.fault("a schema is an object or a boolean")
+        return options.json_schema(data)
+
+    def grammar(self) -> Grammar:
+        try:
+            return Grammar(self.text)
+        except ConstraintError as error:
+            raise self.refusal(error) from None
+
+    def fault(self, message: str, steps: Iterable[str] = ()) -> CommandError:
+        """An error on the line of the value that these keys and indices lead to, or as near as they get."""
+        line = 1
+        with suppress(yaml.YAMLError, RecursionError):  # a little valid JSON is not YAML
+            node = yaml_data.parse(self._as_yaml())
+            line = node.start_mark.line + 1 if node else 1
+            for step in steps:
+                if step not in (children := _children(node)):
+                    break
+                line, node = children[step]
+        return CommandError(f"{self.path}:{line}: {message}")
+
+    def refusal(self, error: ConstraintError) -> CommandError:
+        """`error`, which is about the schema or grammar in this file, on its line."""
+        if re.fullmatch(r"\d+:\d+", error.path):
+            return CommandError(f"{self.path}:{error.path}: {error.reason}")
+        if not error.path:
+            return CommandError(f"{self.path}: {error}")
+        return self.fault(
+            str(error), (step.replace("~1", "/").replace("~0", "~") for step in error.path.split("/")[1:])
+        )
+
+    def _as_yaml(self) -> str:
+        """JSON is YAML but for its tabs, and YAML's parser keeps lines."""
+        return self.text.replace("\t", " ") if self.is_json else self.text
+
+    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """Refuses a repeated key, whose first value would be lost without a word."""
+        if len(mapping := dict(pairs)) < len(pairs):
+            yaml_data.load(self._as_yaml())  # to name the key and its line
+            raise ValueError("a key is given twice")
+        return mapping
+
+    def _yaml_fault(self, error: yaml.MarkedYAMLError) -> CommandError:
+        mark = error.problem_mark or error.context_mark
+        place = f"{self.path}:{mark.line + 1}" if mark else self.path
+        return CommandError(f"{place}: {', '.join(filter(None, (error.context, error.problem)))}")
+
+
+def _children(node: yaml.Node | None) -> dict[str, tuple[int, yaml.Node]]:
+    """Each key or index of `node`, with its line and its value."""
+    if isinstance(node, yaml.MappingNode):
+        return {str(key.value): (key.start_mark.line + 1, value) for key, value in node.value}
+    if isinstance(node, yaml.SequenceNode):
+        return {str(index): (item.start_mark.line + 1, item) for index, item in enumerate(node.value)}
+    return {}

@@ -1,0 +1,202 @@
+"""The flags that commands share, in vLLM's spellings, and the loading of the model that they describe."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from inspect import Parameter, Signature, signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import pydantic
+from typer import Option
+
+from maskwright.cli.errors import CommandError
+from maskwright.cli.files import read_template
+from maskwright.engine import EngineConfig, InvalidParameter
+from maskwright.guided import backend_name
+from maskwright.runtime import GuidedOptions
+from maskwright.templates import PromptError
+
+if TYPE_CHECKING:
+    from maskwright.runtime.runtime import Runtime
+
+T = TypeVar("T")
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL_HELP = "A Hugging Face model id or a folder."
+
+
+def flag(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+def switch(panel: str, text: str, name: str) -> Any:
+    """A flag with no value and no `--no-` twin."""
+    return flag(panel, text, None, name)
+
+
+Options = Annotated[str, flag("Constraint", """Such as '{"whitespace": "compact"}'.""", "JSON")]
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """The flags of every command that runs a model. Those named as a field of `EngineConfig` set it."""
+
+    model: Annotated[str | None, flag("Model", f"{MODEL_HELP} By default {DEFAULT_MODEL}.")] = None
+    revision: Annotated[str | None, flag("Model", "A branch, tag or commit of the model.")] = None
+    trust_remote_code: Annotated[
+        bool, switch("Model", "Run code that comes with the model.", "--trust-remote-code")
+    ] = False
+    dtype: Annotated[str, flag("Model", "auto, float32, float16 or bfloat16.")] = "auto"
+    quantization: Annotated[str | None, flag("Model", "int8: smaller weights, on a CPU.", "int8")] = None
+    device: Annotated[str, flag("Model", "auto, cpu, cuda or cuda:N.")] = "auto"
+    max_model_len: Annotated[str, flag("Model", "Tokens of prompt and reply together.", "SIZE")] = "auto"
+    chat_template: Annotated[
+        str | None, flag("Model", "A Jinja file or text, in place of the model's own.", "TEMPLATE")
+    ] = None
+
+    guided_decoding_backend: Annotated[
+        str | None, flag("Constraint", "The backend that compiles constraints. By default native.", "NAME")
+    ] = None
+    guided_options: Options = "{}"
+    guide_cache_bytes: Annotated[str, flag("Constraint", "Memory for compiled constraints.", "SIZE")] = "256M"
+    cache_dir: Annotated[Path | None, flag("Constraint", "A folder that keeps what is slow to compile.", "DIR")] = None
+    compile_timeout: Annotated[
+        float | None, flag("Constraint", "The limit for another library's compile.", "SECONDS")
+    ] = None
+
+    max_num_seqs: Annotated[int, flag("Engine", "Sequences that run at once.")] = EngineConfig.max_num_seqs
+    max_num_batched_tokens: Annotated[str, flag("Engine", "Tokens in one forward pass.", "SIZE")] = "auto"
+    kv_cache_memory_bytes: Annotated[str, flag("Engine", "Memory for keys and values.", "SIZE")] = "auto"
+    gpu_memory_utilization: Annotated[float, flag("Engine", "The share of the GPU's memory to use.")] = (
+        EngineConfig.gpu_memory_utilization
+    )
+    tensor_parallel_size: Annotated[
+        int, flag("Engine", "Processes that share the model's weights.", "N", "--tensor-parallel-size", "-tp")
+    ] = 1
+    block_size: Annotated[int, flag("Engine", "Tokens in a page of the KV store.")] = EngineConfig.block_size
+    seed: Annotated[int | None, flag("Engine", "Seeds the requests that bring no seed.")] = None
+    enable_prefix_caching: Annotated[bool, flag("Engine", "Compute a prompt's start once for all that share it.")] = (
+        True
+    )
+    drafts: Annotated[bool, flag("Engine", "Draft text that a reply copies, and verify it in one pass.")] = True
+    enforce_eager: Annotated[bool, switch("Engine", "Use no CUDA graphs.", "--enforce-eager")] = False
+    skip_self_check: Annotated[
+        bool, switch("Engine", "Do not compare the engine with plain transformers at start-up.", "--skip-self-check")
+    ] = False
+
+    @property
+    def model_name(self) -> str:
+        return self.model or DEFAULT_MODEL
+
+    @property
+    def template_file(self) -> Path | None:
+        """None if there is no `--chat-template`, or if it is the template itself."""
+        template = self.chat_template
+        return None if template is None or re.search(r"\{[{%]", template) else Path(template)
+
+    def options(self) -> GuidedOptions:
+        """`--guided-options`, with what the backend's suffixes stand for."""
+        given = read_options(self.guided_options).given()
+        try:
+            implied = GuidedOptions.of_backend(self.guided_decoding_backend or "").given()
+        except ValueError as error:
+            raise CommandError(str(error)) from None
+        for name, value in implied.items():
+            if given.setdefault(name, value) != value:
+                raise CommandError(f"--guided-options sets {name} to {given[name]!r}, and another flag to {value!r}")
+        return GuidedOptions(**given)
+
+    def config(self) -> EngineConfig:
+        model = self.model_name
+        if model.startswith(("/", ".", "~")):
+            if not (Path(model).expanduser() / "config.json").is_file():
+                raise CommandError(f"cannot load the model {model}: it is not a folder with a config.json")
+            model = str(Path(model).expanduser()) if model.startswith("~") else model
+        settings = {field.name: getattr(self, field.name) for field in fields(EngineConfig)}
+        for name in ("max_model_len", "max_num_batched_tokens", "kv_cache_memory_bytes"):
+            settings[name] = read_size(f"--{name.replace('_', '-')}", settings[name])
+        try:
+            return EngineConfig(**{**settings, "model": model})
+        except InvalidParameter as error:
+            raise bad_flag(error) from None
+
+    def settings(self) -> dict[str, Any]:
+        """The keywords of `Runtime`."""
+        template = self.chat_template if self.template_file is None else read_template(self.template_file)
+        if self.compile_timeout is not None and not 0 < self.compile_timeout < 1e6:
+            raise CommandError(f"--compile-timeout takes seconds above 0, not {self.compile_timeout}")
+        try:
+            backend = backend_name(self.guided_decoding_backend or "native")
+        except ValueError as error:
+            raise CommandError(str(error)) from None
+        settings = {
+            "chat_template": template,
+            "backend": backend,
+            "guide_cache_bytes": read_size("--guide-cache-bytes", self.guide_cache_bytes),
+            "cache_dir": self.cache_dir,
+            "compile_timeout": self.compile_timeout,
+        }
+        return {name: value for name, value in settings.items() if value is not None}
+
+    def load(self) -> "Runtime":
+        config, settings = self.config(), self.settings()
+        from maskwright.runtime.runtime import Runtime
+
+        try:
+            return Runtime.load(config, **settings)
+        except InvalidParameter as error:
+            raise bad_flag(error) from None
+        except PromptError as error:
+            raise CommandError(f"{self.template_file}: {error}" if self.template_file else str(error)) from None
+        except Exception as error:  # the hub, safetensors, tokenizers and torch each have errors of their own
+            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise CommandError(f"cannot load the model {self.model_name}: {reason}", status=1) from None
+
+
+def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the fields of the command's parameter `flags`, a kind of `ModelFlags`, in its place."""
+    kind = signature(command).parameters["flags"].annotation
+    own = [each for each in signature(command).parameters.values() if each.name != "flags"]
+    shared = signature(kind).parameters
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        command(flags=kind(**{name: values.pop(name) for name in shared}), **values)
+
+    parameters = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in (*own, *shared.values())]
+    vars(run)["__signature__"] = Signature(parameters)
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+def read_size(name: str, text: str) -> int | None:
+    """A count as vLLM reads it: `1k` is 1,000, `1K` is 1,024, and `auto` or -1 leaves it to the engine."""
+    if text in ("auto", "-1"):
+        return None
+    match = re.fullmatch(r"([0-9]{1,18}|[0-9]{1,9}\.[0-9]+(?=.))([kKmMgG]?)", text)
+    if match is None:
+        raise CommandError(f"{name} takes a number such as 4096, 4K or 2G, or auto; not {text!r}")
+    number, unit = match.groups()
+    return round(float(number) * (1024 if unit.isupper() else 1000) ** ["", "k", "m", "g"].index(unit.lower()))
+
+
+def read_options(text: str) -> GuidedOptions:
+    return read_json_flag("--guided-options", GuidedOptions, text)
+
+
+def read_json_flag(name: str, kind: type[T], text: str) -> T:
+    try:
+        return pydantic.TypeAdapter(kind).validate_json(text)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        raise CommandError(": ".join([name, *map(str, fault["loc"]), fault["msg"]])) from None
+
+
+def bad_flag(error: InvalidParameter) -> CommandError:
+    """The engine's message starts with the name of a field, and the user typed a flag."""
+    message = str(error)
+    if error.param.isidentifier() and message.startswith(error.param):
+        message = f"--{error.param.replace('_', '-')}{message.removeprefix(error.param)}"
+    return CommandError(message)

@@ -1,0 +1,66 @@
+"""The server's socket, and its life on it."""
+
+import logging
+import os
+import socket
+import threading
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from maskwright.cli.errors import CommandError
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+logger = logging.getLogger(__name__)
+
+_UNREAD_TIMEOUT_S = 60.0
+"""A client that takes nothing for so long is dropped, and with it the reply that waits for it."""
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Claims the port before the model loads, which may take minutes. Until `listen`, clients are refused."""
+    # With the protocol spelt out, asyncio turns Nagle's algorithm off, which would delay replies by 40 ms.
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # accepted connections inherit it
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * _UNREAD_TIMEOUT_S))
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise _cannot_listen(host, port, error) from None
+    return listener
+
+
+def listen(listener: socket.socket, host: str, port: int) -> None:
+    try:
+        listener.listen()
+    except OSError as error:  # another server bound the port too while this one was loading
+        raise _cannot_listen(host, port, error) from None
+    logger.info("serving on http://%s:%d/v1", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
+
+
+def run(app: "ASGIApp", listener: socket.socket, log_level: str, drain_s: int, lost: Future[str]) -> None:
+    """Serves until a signal comes, or `lost` gives a reason to end. Open requests then have `drain_s` to finish."""
+    import uvicorn
+
+    # The loop and parser are named, or an extra that brings others along would change the server.
+    settings: dict[str, Any] = {"loop": "asyncio", "http": "h11", "lifespan": "off", "log_config": None}
+    server = uvicorn.Server(uvicorn.Config(app, log_level=log_level, timeout_graceful_shutdown=drain_s, **settings))
+
+    def end(_: Future[str]) -> None:
+        server.should_exit = True
+        # A GPU may wait for a dead rank for ever, and then so would an orderly exit.
+        last_resort = threading.Timer(drain_s + 10, os._exit, [1])
+        last_resort.daemon = True
+        last_resort.start()
+
+    lost.add_done_callback(end)
+    server.run([listener])
+    if lost.done():
+        raise CommandError(f"the server has ended, because {lost.result()}", status=1)
+
+
+def _cannot_listen(host: str, port: int, error: OSError) -> CommandError:
+    return CommandError(f"cannot listen on {host}:{port}: {error.strerror}; choose another --host or --port", status=1)

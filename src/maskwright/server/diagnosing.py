@@ -1,0 +1,80 @@
+"""The doctor's door: reads a request body for it, and runs it on this server."""
+
+import asyncio
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import replace
+
+from maskwright.doctor import CannotDiagnose, Case, Diagnosis
+from maskwright.doctor.examination import examine
+from maskwright.runtime import GuidedOptions
+from maskwright.server.bodies import Body, ChatBody, CompletionBody
+from maskwright.server.completions import Completions
+from maskwright.server.errors import ApiError
+from maskwright.server.reading import read_json, validate
+from maskwright.server.tool_fields import ToolFields
+from maskwright.server.transport import JsonResponse
+
+
+def read_case(raw: bytes | str, defaults: GuidedOptions, is_foreign: bool = False) -> Case:
+    """A chat or completions body. One that `is_foreign` is for another server, which may know other fields."""
+    data = read_json(raw)
+    if (data.get("messages") is None) == (data.get("prompt") is None):
+        raise ApiError("the request needs either messages or prompt, as a chat or completions body has", "messages")
+    kind: type[Body] = ChatBody if data.get("prompt") is None else CompletionBody
+    # What another server makes of tools is its own affair: they go out as they came.
+    read = kind.model_fields.keys() - ToolFields.model_fields.keys()
+    known = {name: value for name, value in data.items() if name in read or not is_foreign}
+    param, tasks = validate(known, kind).tasks(defaults)
+    if len(tasks) != 1:
+        raise ApiError("the doctor takes one prompt at a time", "prompt")
+    if tasks[0].tools is not None:
+        message = "the doctor does not examine tools on this engine: send a tool's parameters as response_format"
+        raise ApiError(message, "tools", "unsupported_parameter")
+    sampling = {**tasks[0].sampling, "n": 1}
+    if is_foreign and data.get("max_tokens") is None and data.get("max_completion_tokens") is None:
+        sampling.pop("max_tokens", None)  # our default need not be that server's
+    return Case(data, replace(tasks[0], sampling=sampling), param)
+
+
+class Clinic:
+    """Diagnoses requests on this server's runtime, one at a time, on a thread of its own.
+
+    A request chooses neither the server nor the reference, so it cannot make this one fetch or read anything.
+    """
+
+    def __init__(self, completions: Completions) -> None:
+        self._completions = completions
+        self._runtime = completions.runtime
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="maskwright-doctor")
+
+    async def answer(self, raw: bytes) -> JsonResponse:
+        """If it is cancelled, the examination ends after its present round."""
+        lane = self._completions.lanes.of(raw)
+        case = await lane.run(read_case, raw, self._completions.defaults)
+        if case.body.get("model"):
+            self._completions.check_model(case.body["model"])
+        await lane.run(self._runtime.prepare, case.task)  # a bad request need not wait for its turn
+        gone = threading.Event()
+        try:
+            diagnosis = await asyncio.wrap_future(self._thread.submit(self._diagnose, case, gone))
+        finally:
+            gone.set()
+        return JsonResponse(diagnosis.to_dict())
+
+    def _diagnose(self, case: Case, gone: threading.Event) -> Diagnosis:
+        from maskwright.doctor.local import LocalServer
+        from maskwright.doctor.reference import Reference
+
+        def go_on(_: str) -> None:
+            if gone.is_set():
+                raise CancelledError
+
+        # The reference is loaded for each diagnosis, so that a server holds its weights only once in between.
+        config = self._runtime.engine.config
+        reference, notes = None, []
+        try:
+            reference = Reference.load(config) if config.model else None
+        except CannotDiagnose as error:
+            notes.append(f"The engine and the template were not checked: {error}")
+        return examine(case, LocalServer(self._runtime), reference, go_on, notes)

@@ -1,0 +1,65 @@
+"""Every fault as one shape of error body."""
+
+import logging
+import traceback
+from typing import Any
+
+from maskwright.engine import EngineError, EngineStopped, InvalidParameter
+from maskwright.guided import ConstraintError
+from maskwright.guided.backends.offload import CompilerBusy
+from maskwright.templates import PromptError
+
+logger = logging.getLogger(__name__)
+
+_MAX_MESSAGE_CHARS = 2000  # a message may quote the request, which may be megabytes
+
+
+class ApiError(Exception):
+    """An error as the client sees it. `param` is the field at fault."""
+
+    def __init__(self, message: str, param: str | None = None, code: str = "invalid_value", status: int = 400) -> None:
+        super().__init__(message)
+        self.param = param
+        self.code = code
+        self.status = status
+
+    @classmethod
+    def of(cls, error: Exception) -> "ApiError":
+        """What to tell the client about `error`. An unforeseen one is logged, and its details stay here."""
+        if isinstance(error, ApiError):
+            return error
+        if isinstance(error, InvalidParameter | PromptError):
+            return cls(str(error), error.param, error.code)
+        if isinstance(error, CompilerBusy):
+            return cls.busy(str(error))
+        if isinstance(error, EngineError):
+            return cls(str(error), code=error.code, status=503 if isinstance(error, EngineStopped) else 500)
+        frames = "".join(traceback.format_tb(error.__traceback__))  # without the message, which may quote the prompt
+        logger.error("a request failed unexpectedly with %s:\n%s", type(error).__name__, frames)
+        return cls("the server failed unexpectedly; its log has the details", code="internal_error", status=500)
+
+    @classmethod
+    def bad_constraint(cls, error: ConstraintError, param: str) -> "ApiError":
+        return cls(f"{param}: {error}", param, "invalid_constraint")
+
+    @classmethod
+    def unsupported(cls, param: str, advice: str = "") -> "ApiError":
+        return cls(f"{param} is not supported" + (advice and f": {advice}"), param, "unsupported_parameter")
+
+    @classmethod
+    def busy(cls, reason: str) -> "ApiError":
+        return cls(f"the server is busy: {reason}; try again soon", code="server_busy", status=429)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}}.get(self.status, {})
+
+    def body(self) -> dict[str, Any]:
+        message, param = _shortened(str(self)), self.param and _shortened(self.param)
+        kind = "invalid_request_error" if self.status < 500 else "server_error"
+        return {"error": {"message": message, "type": kind, "param": param, "code": self.code}}
+
+
+def _shortened(text: str) -> str:
+    half = _MAX_MESSAGE_CHARS // 2
+    return text if len(text) <= _MAX_MESSAGE_CHARS else f"{text[:half]} ... {text[-half:]}"

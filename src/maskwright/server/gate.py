@@ -1,0 +1,99 @@
+"""What a request must pass before the server spends anything on it: a key, a size, and room."""
+
+import asyncio
+import hashlib
+import hmac
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from maskwright.server.errors import ApiError
+from maskwright.server.transport import JsonResponse
+
+_BODY_TIMEOUT_S = 60.0
+_BODIES_AT_ONCE = 32
+"""The open requests may together hold so many bodies of the largest size."""
+
+
+@dataclass(frozen=True)
+class Admission:
+    api_keys: Sequence[str] = ()
+    max_body_bytes: int = 8 << 20
+    max_open_requests: int = 1024
+
+
+class Gate:
+    """Wraps an app. Only a GET outside `/v1`, which does no work, passes unchecked."""
+
+    def __init__(self, app: ASGIApp, admission: Admission) -> None:
+        self._app = app
+        self._admission = admission
+        self._keys = [_digest(key.encode()) for key in admission.api_keys]
+        self._open_requests = 0
+        self._open_bytes = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or (scope["method"] in ("GET", "HEAD") and "/v1" not in scope["path"]):
+            return await self._app(scope, receive, send)
+        body = bytearray()
+        self._open_requests += 1
+        try:
+            self._check(Headers(scope=scope))
+            await self._read(receive, body)
+            await self._app(scope, _replaying(bytes(body), receive), send)
+        except ApiError as refusal:
+            await JsonResponse(refusal.body(), refusal.status, refusal.headers)(scope, receive, send)
+        except ClientDisconnect:
+            pass
+        finally:
+            self._open_requests -= 1
+            self._open_bytes -= len(body)
+
+    def _check(self, headers: Headers) -> None:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        given = _digest(token.strip().encode("latin-1") if scheme.lower() == "bearer" else b"")
+        if self._keys and not sum(hmac.compare_digest(given, key) for key in self._keys):
+            raise ApiError("send one of the server's keys as `Authorization: Bearer KEY`", None, "invalid_api_key", 401)
+        if (announced := headers.get("content-length", "")).isdecimal():
+            self._check_size(int(announced))
+        if self._open_requests > self._admission.max_open_requests:
+            raise ApiError.busy(f"{self._admission.max_open_requests} requests are open")
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self._admission.max_body_bytes):
+            raise ApiError(f"the body is larger than the limit of {limit:,} bytes", None, "body_too_large", 413)
+
+    async def _read(self, receive: Receive, body: bytearray) -> None:
+        try:
+            async with asyncio.timeout(_BODY_TIMEOUT_S):
+                while (message := await receive())["type"] == "http.request":
+                    body += (piece := message.get("body", b""))
+                    self._open_bytes += len(piece)
+                    self._check_size(len(body))
+                    # Small requests still get in, so that a few large ones cannot shut everyone out.
+                    if len(body) > 1 << 16 and self._open_bytes > _BODIES_AT_ONCE * self._admission.max_body_bytes:
+                        raise ApiError.busy("many large requests are open")
+                    if not message.get("more_body"):
+                        return
+        except TimeoutError:
+            raise ApiError(
+                f"the body took more than {_BODY_TIMEOUT_S:g} s to arrive", None, "body_too_slow", 408
+            ) from None
+        raise ClientDisconnect
+
+
+def _digest(key: bytes) -> bytes:
+    """Digests are of one length, so comparing them does not even tell the key's."""
+    return hashlib.sha256(key).digest()
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay

@@ -1,0 +1,43 @@
+"""The page at `/`, where a person tries a constraint."""
+
+import base64
+import hashlib
+from importlib.resources import files
+
+from fastapi.responses import HTMLResponse
+from jinja2 import Template
+
+from maskwright.guided.backends import installed_backends
+
+
+def page(default_backend: str) -> HTMLResponse:
+    """One document with its style and script inside, so that it needs to know of no path prefix."""
+    style, script = _read("page.css"), _read("page.js")
+    html = Template(_read("page.html"), autoescape=True).render(
+        style=style, script=script, backends=installed_backends(), default_backend=default_backend
+    )
+    policy = {
+        "default-src": "'none'",
+        "style-src": _hash(style),
+        "script-src": _hash(script),
+        "connect-src": "'self'",
+        "img-src": "data:",
+        "base-uri": "'none'",
+        "form-action": "'none'",
+        "frame-ancestors": "'none'",
+        "require-trusted-types-for": "'script'",  # the browser itself then refuses to parse a string as markup
+    }
+    headers = {
+        "Content-Security-Policy": "; ".join(f"{name} {value}" for name, value in policy.items()),
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-cache",
+    }
+    return HTMLResponse(html, headers=headers)
+
+
+def _read(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

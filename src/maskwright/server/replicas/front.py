@@ -1,0 +1,81 @@
+"""The ASGI app that clients reach. It picks a replica, and passes the exchange on."""
+
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Message, Receive, Scope, Send
+
+from maskwright.engine import EngineStopped
+from maskwright.server.errors import ApiError
+from maskwright.server.replicas.link import Link
+from maskwright.server.replicas.metrics import gather_metrics
+from maskwright.server.replicas.routing import affinity_key, choose
+from maskwright.server.transport import EventStream, JsonResponse, unless_hung_up
+
+
+class Front:
+    """It reads a body whole, so it belongs behind a `Gate`, which limits the size."""
+
+    def __init__(self, links: Sequence[Link]) -> None:
+        self._links = links
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+        reply = _Reply(send)
+        try:
+            with suppress(ClientDisconnect):
+                # The gate lets some of these through unmeasured, and no route reads their bodies.
+                body = b"" if scope["method"] in ("GET", "HEAD") else await Request(scope, receive).body()
+                await unless_hung_up(receive, self._forward(scope, body, reply.send))
+        except Exception as error:
+            await reply.fail(ApiError.of(error), scope, receive)
+
+    async def _forward(self, scope: Scope, body: bytes, send: Send) -> None:
+        up = {link.number: link for link in self._links if link.is_up}
+        if not up:
+            raise EngineStopped("no replica is up; they are being replaced")
+        if scope["path"] == "/metrics":
+            await gather_metrics(list(up.values()), scope, send)
+        else:
+            number = choose(affinity_key(body), {number: link.load for number, link in up.items()})
+            await up[number].exchange(scope, body, send)
+
+
+class _Reply:
+    """What the client has been sent, which decides how it can be told of a failure."""
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self._is_started = self._is_stream = self._has_named_events = self._is_complete = False
+        self._events = 0
+
+    async def send(self, message: Message) -> None:
+        await self._send(message)
+        if message["type"] == "http.response.start":
+            self._is_started = True
+            self._is_stream = Headers(raw=message["headers"]).get("content-type", "").startswith("text/event-stream")
+        else:
+            body = message.get("body", b"")
+            self._events += body.count(b"\n\n")
+            self._has_named_events |= body.startswith(b"event:")
+            self._is_complete = not message.get("more_body")
+
+    async def fail(self, error: ApiError, scope: Scope, receive: Receive) -> None:
+        """Half of a body that is no stream stays half, and the server closes the connection."""
+        if not self._is_started:
+            await JsonResponse(error.body(), error.status)(scope, receive, self._send)
+        elif self._is_stream and not self._is_complete:
+            await EventStream(self._error_event(error), self._has_named_events).stream_response(self._send_body)
+
+    async def _error_event(self, error: ApiError) -> AsyncGenerator[dict[str, Any]]:
+        body = error.body()
+        named = {**body["error"], **body, "type": "error", "sequence_number": self._events}
+        yield named if self._has_named_events else body
+
+    async def _send_body(self, message: Message) -> None:
+        if message["type"] == "http.response.body":
+            await self._send(message)

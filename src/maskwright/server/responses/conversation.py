@@ -1,0 +1,113 @@
+"""The items of `input` as the messages of a chat."""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+
+from maskwright.server.errors import ApiError
+from maskwright.server.reading import Wire, validate
+from maskwright.server.replies import Json
+from maskwright.templates.messages import MAX_MESSAGES
+
+_TEXT_PARTS = ("input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text")
+
+
+class _Item(Wire):
+    """Clients send our own output back, with its ids and statuses and with fields that their SDK added."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class _Message(_Item):
+    role: Literal["user", "assistant", "system", "developer"]
+    content: Any
+
+
+class _Reasoning(_Item):
+    content: Any = None
+    summary: Any = None
+
+
+class _Call(_Item):
+    call_id: str
+    name: str
+    arguments: str
+
+
+class _CallOutput(_Item):
+    call_id: str
+    output: Any
+
+
+def messages_of(items: object) -> list[Json]:
+    if isinstance(items, str):
+        return [{"role": "user", "content": items}]
+    if not isinstance(items, list) or not 0 < len(items) <= MAX_MESSAGES:
+        raise ApiError(f"input must be a string, or a list of 1 to {MAX_MESSAGES:,} items", "input")
+    turns: list[list[Json]] = []
+    has_words = False
+    for index, item in enumerate(items):
+        message = _message(item, ("input", index))
+        is_assistants = turns and turns[-1][0]["role"] == message["role"] == "assistant"
+        if not is_assistants or (has_words and message.get("content")):
+            turns.append([])
+            has_words = False
+        turns[-1].append(message)
+        has_words |= bool(message.get("content"))
+    return list(map(_joined, turns))
+
+
+def _joined(turn: list[Json]) -> Json:
+    """The assistant's reasoning, words and calls are items of their own here, and one message in a chat."""
+    message = dict(turn[0])
+    for field in ("reasoning", "content"):
+        if texts := [each[field] for each in turn if field in each]:
+            message[field] = "".join(texts)
+    if calls := [call for each in turn for call in each.get("tool_calls", ())]:
+        message["tool_calls"] = calls
+    return message
+
+
+def _message(item: object, path: tuple[str, int]) -> Json:
+    place = f"input[{path[1]}]"
+    if not isinstance(item, dict):
+        raise ApiError(f"{place} must be an object", place)
+    match item.get("type") or "message":
+        case "message":
+            message = validate(item, _Message, path)
+            return {"role": message.role, "content": _text(message.content, f"{place}.content")}
+        case "reasoning":
+            reasoning = validate(item, _Reasoning, path)
+            field = "content" if reasoning.content else "summary"
+            return {"role": "assistant", "reasoning": _text(getattr(reasoning, field) or "", f"{place}.{field}")}
+        case "function_call":
+            call = validate(item, _Call, path)
+            function = {"name": call.name, "arguments": call.arguments}
+            return {"role": "assistant", "tool_calls": [{"id": call.call_id, "type": "function", "function": function}]}
+        case "function_call_output":
+            result = validate(item, _CallOutput, path)
+            return {"role": "tool", "tool_call_id": result.call_id, "content": _text(result.output, f"{place}.output")}
+        case other:
+            advice = (
+                f"it is of the type {other!r}; send message, reasoning, function_call and function_call_output items"
+            )
+            raise ApiError.unsupported(place, advice)
+
+
+def _text(content: object, place: str) -> str:
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        raise ApiError(f"{place} must be a string or a list of text parts", place)
+    return "\n".join(_part(part, f"{place}[{index}]") for index, part in enumerate(content))
+
+
+def _part(part: object, place: str) -> str:
+    if not isinstance(part, dict) or "type" not in part:
+        raise ApiError(f'{place} must be {{"type": "input_text", "text": ...}}', place)
+    if part["type"] not in _TEXT_PARTS:
+        raise ApiError.unsupported(place, f"it is of the type {part['type']!r}, and only text can be read")
+    field = "refusal" if part["type"] == "refusal" else "text"
+    if not isinstance(text := part.get(field), str):
+        raise ApiError(f"{place}.{field} must be a string", f"{place}.{field}")
+    return text

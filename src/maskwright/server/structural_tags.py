@@ -1,0 +1,43 @@
+"""A structural tag as clients send it: an object, or JSON text that holds one."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from maskwright.guided.composites import MAX_TAGS, Tag, Tagged
+from maskwright.runtime import GuidedOptions
+from maskwright.server.errors import ApiError
+from maskwright.server.reading import Items, Wire, read_json, validate
+
+
+class _Structure(Wire):
+    begin: str
+    schema_: Any = Field(alias="schema")
+    end: str
+
+
+class _StructuralTag(Wire):
+    type: Literal["structural_tag"] = "structural_tag"
+    structures: Items[_Structure] = Field(max_length=MAX_TAGS)
+    triggers: Items[str] = Field(max_length=MAX_TAGS)
+
+
+def read_structural_tag(value: Any, param: str, options: GuidedOptions) -> Tagged:
+    """Raises `ApiError` for the wrong shape, and `ConstraintError` for the wrong content."""
+    try:
+        data = read_json(value) if isinstance(value, str) else value
+    except ApiError:
+        data = None
+    if not isinstance(data, dict):
+        raise ApiError(f"{param} must be an object, or JSON text that holds one", param)
+    if data.get("format") is not None:
+        raise ApiError.unsupported(f"{param}.format", "send structures and triggers")
+    try:
+        body = validate(data, _StructuralTag)
+    except ApiError as error:
+        raise ApiError(f"{param}.{error}", f"{param}.{error.param}") from None
+    tags = []
+    for index, structure in enumerate(body.structures):
+        with Tagged.placing(index):
+            tags.append(Tag(structure.begin, options.json_schema(structure.schema_), structure.end))
+    return Tagged(tags, body.triggers)

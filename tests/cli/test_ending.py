@@ -1,0 +1,59 @@
+"""How a real server process ends."""
+
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import httpx
+import psutil
+import pytest
+from support.models import tiny_model
+
+LONG = {
+    "prompt": "Hi",
+    "max_tokens": 600,
+    "ignore_eos": True,
+    "stream": True,
+    "stream_options": {"include_usage": True},
+}
+
+
+@pytest.fixture
+def streaming(tmp_path, tokenizer):
+    tiny_model(vocab_size=len(tokenizer) + len(tokenizer) % 2).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+
+    @contextmanager
+    def streaming(*flags):
+        """The server, and the rest of the events of a long reply that has begun."""
+        command = [sys.executable, "-m", "maskwright", "serve", str(tmp_path), "--port", "0", *flags]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+            try:
+                url = next(found[0] for line in server.stderr if (found := re.search(r"http://\S+/v1", line)))
+                with httpx.stream("POST", f"{url}/completions", json=LONG, timeout=60, trust_env=False) as response:
+                    events = filter(None, response.iter_lines())
+                    next(events)
+                    yield server, events
+            finally:
+                server.kill()
+
+    return streaming
+
+
+def test_sigterm_lets_open_requests_finish(streaming):
+    with streaming() as (server, events):
+        server.send_signal(signal.SIGTERM)
+        *_, usage, done = events
+        assert '"completion_tokens":600' in usage and done == "data: [DONE]"
+        assert server.wait(60) in (0, -signal.SIGTERM)
+
+
+def test_a_dead_rank_fails_open_requests_and_ends_the_server(streaming):
+    with streaming("--tensor-parallel-size", "2") as (server, events):
+        [rank] = psutil.Process(server.pid).children()
+        rank.kill()
+        *_, error, _ = events
+        assert "engine_stopped" in error
+        assert "the server has ended, because" in server.communicate(timeout=60)[1] and server.returncode == 1
