@@ -21,6 +21,7 @@ LAYERS = [
     "templates",
     "guided",
     "fsm_cache",
+    "reporting",
     "metrics",
     "processes",
     "version",

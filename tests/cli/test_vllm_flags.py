@@ -3,14 +3,12 @@ import shlex
 import pytest
 import uvicorn
 
-from maskwright import server
-
 
 @pytest.fixture
 def start(run, model, monkeypatch):
     """Starts a server that stops at once, and gives all that it was set up with."""
     apps = []
-    monkeypatch.setattr(server, "create_app", lambda *arguments, **_: apps.append(arguments) or server.app)
+    monkeypatch.setattr("maskwright.server.app.create_app", lambda *arguments: apps.append(arguments) or object)
     monkeypatch.setattr(uvicorn.Server, "run", lambda *_: None)
 
     def start(line):

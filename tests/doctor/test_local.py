@@ -2,6 +2,7 @@
 
 import io
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import pytest
 from doctor import faults
@@ -11,6 +12,7 @@ from rich.console import Console
 from server.harness import wait_until
 from support.models import tiny_model
 
+from maskwright.doctor import CannotDiagnose
 from maskwright.doctor.reference import Reference
 from maskwright.doctor.terminal import render
 from maskwright.engine import EngineConfig
@@ -71,11 +73,20 @@ def test_a_swap_changes_only_the_backend(server, reference, monkeypatch):
     assert (options.force_tokens, options.on_length) == (False, "truncate")
 
 
-def test_the_reference_is_loaded_from_the_checkpoint_in_float32(tokenizer, tmp_path):
-    tiny_model(vocab_size=len(tokenizer)).bfloat16().save_pretrained(tmp_path)
+def test_the_reference_is_loaded_in_float32_if_the_free_memory_has_room(tokenizer, tmp_path, monkeypatch):
+    model = tiny_model(vocab_size=len(tokenizer)).bfloat16()
+    model.save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
-    reference = Reference.load(EngineConfig(model=str(tmp_path), dtype="bfloat16"))
-    assert reference.is_exact and reference.probe_loss > 3
+
+    def load(free_bytes_a_weight):
+        free = SimpleNamespace(available=free_bytes_a_weight * model.num_parameters())
+        monkeypatch.setattr("psutil.virtual_memory", lambda: free)
+        return Reference.load(EngineConfig(model=str(tmp_path), dtype="bfloat16"))
+
+    assert load(6).is_exact and load(6).probe_loss > 3
+    assert not load(5).is_exact
+    with pytest.raises(CannotDiagnose, match="do not fit the free memory"):
+        load(2)
 
 
 class Page(HTMLParser):

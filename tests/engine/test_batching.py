@@ -125,6 +125,14 @@ def test_a_failing_guide_fails_its_own_request(engine, spoil, code):
     assert (bad.error.code, bad.finish_reason, good.text) == (code, None, "777")
 
 
+def test_a_guides_failure_is_logged_without_what_it_may_quote(engine, caplog):
+    def quote(mask):
+        raise KeyError("secret".upper())
+
+    assert "SECRET" in str(engine.ask(BareGuide(engine.compile(Regex("[0-9]")), quote)).error)
+    assert "KeyError" in caplog.text and "in quote" in caplog.text and "SECRET" not in caplog.text
+
+
 def test_a_failing_pass_fails_only_the_request_that_caused_it(engine):
     engine.follow(lambda tokens: {engine.token("x"): 9 // tokens[0]})
     (good,), (bad,) = engine.generate(engine.request(prompt=[first], max_tokens=3) for first in (1, 0))
@@ -135,10 +143,10 @@ def test_abort_frees_running_and_waiting_sequences(tokenizer):
     with MockEngine(tokenizer, max_num_seqs=2) as engine:
         engine.prefer("x")
         outputs, aborted = SimpleQueue(), threading.Event()
-        handle = engine.submit(engine.request(n=3), lambda output: outputs.put(output) or aborted.wait(60))
+        abort = engine.submit(engine.request(n=3), lambda output: outputs.put(output) or aborted.wait(60))
         outputs.get(timeout=60)
         assert engine.open_sequences == 3
-        handle.abort()
+        abort()
         aborted.set()
         assert engine.ask(max_tokens=2).text == "xx"
         assert (engine.open_sequences, outputs.qsize()) == (0, 1)

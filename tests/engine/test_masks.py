@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from maskwright.engine import GenerationError
-from maskwright.engine.masks import MaskPool, edited, empty_mask, mask_with_torch
+from maskwright.engine.masks import MaskPool, mask_with_torch
+from maskwright.guided.masks import mask_of
 
 WIDTH = 4133  # more than one block of the kernel, and no multiple of 32
 CPU = torch.device("cpu")
@@ -18,12 +19,12 @@ def allowed(pool, rows):
 
 
 def only(*tokens):
-    return lambda: edited(empty_mask(WIDTH), allow=tokens)
+    return lambda: mask_of(tokens, WIDTH)
 
 
 def test_masking_reads_each_bit():
     generator = torch.Generator().manual_seed(0)
-    pool = torch.randint(-(2**31), 2**31, (5, len(empty_mask(WIDTH))), generator=generator).int()
+    pool = torch.randint(-(2**31), 2**31, (5, len(mask_of((), WIDTH))), generator=generator).int()
     wider, rows = torch.randn(3, WIDTH + 7, generator=generator), torch.tensor([4, 0, 4])
     expected = [
         [
@@ -54,7 +55,7 @@ def test_the_pool_copies_a_mask_that_its_matcher_reuses():
     assert allowed(pool, [row]) == [[5]]
 
 
-@pytest.mark.parametrize(("mask", "code"), [(empty_mask(WIDTH), "empty_mask"), (empty_mask(64) + 1, "guide_failed")])
+@pytest.mark.parametrize(("mask", "code"), [(mask_of((), WIDTH), "empty_mask"), (mask_of((), 64) + 1, "guide_failed")])
 def test_an_unusable_mask_is_an_error(mask, code):
     with pytest.raises(GenerationError) as caught:
         MaskPool(WIDTH, CPU, batch=2).row("a", lambda: mask)

@@ -9,8 +9,9 @@ import triton.language as tl
 from maskwright.engine import SamplingParams, sampler
 from maskwright.engine.kernels.mask import BLOCK
 from maskwright.engine.kernels.sample import gumbel
-from maskwright.engine.masks import MaskPool, edited, empty_mask, mask_with_torch
+from maskwright.engine.masks import MaskPool, mask_with_torch
 from maskwright.engine.sampler import NOT_FINITE, Draw
+from maskwright.guided.masks import mask_of
 
 WIDTH = 2 * BLOCK + 37
 SETTINGS = [
@@ -34,7 +35,7 @@ def draws_of(settings):
 
 
 def random_masks(count):
-    return np.random.default_rng(0).integers(-(2**31), 2**31, (count, len(empty_mask(WIDTH))), np.int32)
+    return np.random.default_rng(0).integers(-(2**31), 2**31, (count, len(mask_of((), WIDTH))), np.int32)
 
 
 def by_kernel(logits, masks, draws, device):
@@ -75,7 +76,7 @@ def test_a_seed_gives_the_twins_tokens(settings, dtype, device, generator, monke
 def test_equal_logits_in_several_blocks_are_told_apart_as_the_twin_does(temperature, device):
     logits = torch.zeros(4, WIDTH)
     logits[:, 100::500] = 3000.0
-    case = logits, [~empty_mask(WIDTH)] * 4, draws_of([{"temperature": temperature}] * 4)
+    case = logits, [~mask_of((), WIDTH)] * 4, draws_of([{"temperature": temperature}] * 4)
     tokens = by_kernel(*case, device)
     assert tokens == by_twin(*case)
     assert len(set(tokens)) > 1 if temperature else tokens == [100] * 4
@@ -85,7 +86,7 @@ def test_the_one_allowed_token_is_taken_however_unlikely(device):
     tokens = [0, 31, BLOCK, WIDTH - 1]
     logits = torch.full((4, WIDTH), 3e4)
     logits[range(4), tokens] = -3e4
-    masks = [edited(empty_mask(WIDTH), allow=[token, WIDTH]) for token in tokens]
+    masks = [mask_of([token, WIDTH], WIDTH) for token in tokens]
     draws = draws_of([{"temperature": 0}, {"temperature": 1e-5}, {"top_k": 9, "min_p": 1}, {"top_p": 0.5}])
     assert by_kernel(logits, masks, draws, device) == tokens
 
@@ -94,7 +95,7 @@ def test_the_one_allowed_token_is_taken_however_unlikely(device):
 def test_a_logit_that_is_not_finite_spoils_its_row_even_if_masked(settings, device):
     logits = torch.zeros(5, WIDTH, dtype=torch.float16)
     logits[range(4), [WIDTH - 1, BLOCK, 0, 7]] = logits.new_tensor([torch.nan, torch.inf, -torch.inf, torch.nan])
-    masks = [edited(empty_mask(WIDTH), allow=[7])] * 5
+    masks = [mask_of([7], WIDTH)] * 5
     assert by_kernel(logits, masks, draws_of([settings] * 5), device) == [NOT_FINITE] * 4 + [7]
 
 

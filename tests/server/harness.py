@@ -7,12 +7,13 @@ import time
 from contextlib import closing, contextmanager
 
 import httpx
-import uvicorn
 from support.models import prefers, says
 
 from maskwright.runtime.runtime import Runtime
-from maskwright.server import create_app
-from maskwright.server.gate import Admission, Gate
+from maskwright.server.admission import Admission
+from maskwright.server.app import create_app
+from maskwright.server.connection import http_server
+from maskwright.server.gate import Gate
 from maskwright.templates.fallbacks import CALL_SYNTAX
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
@@ -115,7 +116,7 @@ def serving(model, tokenizer, defaults=None, admission=None, max_queued=None, **
         listener.listen()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         app = Gate(create_app(runtime, ["first", "org/second"], defaults, max_queued), admission or Admission())
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
+        server = http_server(app)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:

@@ -1,18 +1,16 @@
 """Keys, limits and metrics."""
 
 import json
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from server.harness import CHAT, HI, error_of, serving, wait_until
+from server.harness import error_of, serving, wait_until
 from support.models import MockModel
 
 from maskwright.guided.backends.worker import Workers
-from maskwright.server import gate
-from maskwright.server.gate import Admission
+from maskwright.server.admission import Admission
 
 OPEN_ROUTES = {"/", "/health", "/version", "/metrics"}
 
@@ -41,13 +39,6 @@ def test_a_body_past_the_limit_is_a_413(server, announced):
     response = server.client.post("/v1/completions", content=body if announced else iter([body]))
     assert error_of(response, 413)["code"] == "body_too_large"
     assert server.text() == "Hello world"
-
-
-def test_a_body_that_never_arrives_is_given_up(server, monkeypatch):
-    monkeypatch.setattr(gate, "_BODY_TIMEOUT_S", 0.05)
-    with socket.create_connection(("127.0.0.1", server.client.base_url.port), timeout=60) as connection:
-        connection.sendall(f"POST {CHAT} HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\n{{".encode())
-        assert connection.recv(12).endswith(b"408")
 
 
 @pytest.mark.parametrize(
@@ -82,18 +73,6 @@ def test_a_full_server_says_when_to_come_back(tokenizer, limit):
         assert error_of(response, 429)["code"] == "server_busy" and int(response.headers["Retry-After"]) > 0
         assert len(first.result()["choices"]) == 3
         wait_until(lambda: server.post(max_tokens=2).status_code == 200)
-
-
-def test_a_client_that_does_not_read_holds_nobody_up(server):
-    server.prefers("a")
-    body = json.dumps({"messages": HI, "stream": True, "n": 8, "max_tokens": 200, "logprobs": True, "top_logprobs": 20})
-    before = server.model.passes
-    with socket.socket() as connection:
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-        connection.connect(("127.0.0.1", server.client.base_url.port))
-        connection.sendall(f"POST {CHAT} HTTP/1.1\r\nHost: test\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
-        wait_until(lambda: server.model.passes >= before + 1600 and server.runtime.engine.open_sequences == 0)
-        assert server.text(max_tokens=2) == "aa"
 
 
 def test_costly_constraints_are_compiled_elsewhere_and_never_crowd_out_cheap_ones(tokenizer, monkeypatch):

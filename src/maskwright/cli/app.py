@@ -9,10 +9,11 @@ import typer
 from maskwright.cli.batch import run_batch
 from maskwright.cli.check import check
 from maskwright.cli.doctor import doctor
-from maskwright.cli.errors import CommandError, complain
+from maskwright.cli.errors import CommandError
 from maskwright.cli.generate import generate
 from maskwright.cli.serve import serve
 from maskwright.cli.spelling import respell
+from maskwright.cli.terminal import complain
 from maskwright.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

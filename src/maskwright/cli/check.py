@@ -12,9 +12,11 @@ from typer import Argument, Exit, Option
 
 from maskwright.cli import flags
 from maskwright.cli.documents import Document
-from maskwright.cli.errors import CommandError, complain
+from maskwright.cli.errors import CommandError
+from maskwright.cli.terminal import complain
 from maskwright.guided import Choice, Constraint, ConstraintError, Regex, Vocabulary, backend_name
 from maskwright.guided.backends.settings import CompileSettings
+from maskwright.reporting import first_line, printable
 from maskwright.runtime import GuidedOptions
 
 if TYPE_CHECKING:
@@ -77,9 +79,8 @@ def _vocabulary(name: str) -> Vocabulary:
 
     try:
         return Vocabulary.from_tokenizer(AutoTokenizer.from_pretrained(name))
-    except Exception as error:  # the hub and tokenizers each have errors of their own
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise CommandError(f"cannot load the tokenizer {name}: {reason}") from None
+    except Exception as error:
+        raise CommandError(f"cannot load the tokenizer {name}: {first_line(error)}") from None
 
 
 def _table(reports: list["Report"], tokenizer: str | None) -> Table:
@@ -101,12 +102,8 @@ def _table(reports: list["Report"], tokenizer: str | None) -> Table:
 
 
 def _lines(finding: "Finding") -> list[Text]:
-    message = Text(_printable(str(ConstraintError(finding.message, finding.path or ""))))
+    message = Text(printable(str(ConstraintError(finding.message, finding.path or ""))))
     if finding.text is None:
         return [message]
     shown = finding.text[:_SHOWN_CHARS] + "..." * (len(finding.text) > _SHOWN_CHARS)
-    return [message, Text(_printable(shown) or "(the empty text)", "cyan")]
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return [message, Text(printable(shown) or "(the empty text)", "cyan")]

@@ -13,6 +13,7 @@ from typer import Argument, Exit, Option
 from maskwright.cli.documents import Document
 from maskwright.cli.errors import CommandError
 from maskwright.cli.flags import ModelFlags, flag, with_model_flags
+from maskwright.reporting import printable
 
 
 @with_model_flags
@@ -35,7 +36,6 @@ def doctor(
     """Name the cause of a blank, looping or broken reply. Exits with 0 if it is healthy, else with 1."""
     from maskwright.diagnosis import diagnose_case, open_case
     from maskwright.doctor import CannotDiagnose
-    from maskwright.doctor.report import printable
     from maskwright.doctor.terminal import render
 
     if flags.model is None and url is None:

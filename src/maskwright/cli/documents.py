@@ -14,6 +14,7 @@ from maskwright.cli import yaml_data
 from maskwright.cli.errors import CommandError
 from maskwright.cli.files import read_text
 from maskwright.guided import ConstraintError, Grammar, JsonSchema
+from maskwright.guided.pointers import steps_of
 from maskwright.runtime import GuidedOptions
 
 _YAML_SUFFIXES = (".yaml", ".yml")
@@ -88,9 +89,7 @@ class Document:
             return CommandError(f"{self.path}:{error.path}: {error.reason}")
         if not error.path:
             return CommandError(f"{self.path}: {error}")
-        return self.fault(
-            str(error), (step.replace("~1", "/").replace("~0", "~") for step in error.path.split("/")[1:])
-        )
+        return self.fault(str(error), steps_of(error.path))
 
     def _as_yaml(self) -> str:
         """JSON is YAML but for its tabs, and YAML's parser keeps lines."""

@@ -15,6 +15,7 @@ from maskwright.cli.errors import CommandError
 from maskwright.cli.files import read_template
 from maskwright.engine import EngineConfig, InvalidParameter
 from maskwright.guided import backend_name
+from maskwright.reporting import first_line
 from maskwright.runtime import GuidedOptions
 from maskwright.templates import PromptError
 
@@ -150,9 +151,8 @@ class ModelFlags:
             raise bad_flag(error) from None
         except PromptError as error:
             raise CommandError(f"{self.template_file}: {error}" if self.template_file else str(error)) from None
-        except Exception as error:  # the hub, safetensors, tokenizers and torch each have errors of their own
-            reason = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise CommandError(f"cannot load the model {self.model_name}: {reason}", status=1) from None
+        except Exception as error:
+            raise CommandError(f"cannot load the model {self.model_name}: {first_line(error)}", status=1) from None
 
 
 def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:

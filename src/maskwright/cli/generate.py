@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from maskwright.cli.documents import Document
-from maskwright.cli.errors import CommandError, complain
+from maskwright.cli.errors import CommandError
 from maskwright.cli.flags import ModelFlags, bad_flag, flag, with_model_flags
+from maskwright.cli.terminal import complain
 from maskwright.engine import InvalidParameter, SamplingParams
 from maskwright.guided import Choice, Constraint, ConstraintError, Regex
 from maskwright.runtime import Chat, Task, Text

@@ -2,10 +2,12 @@
 
 import logging
 import os
+import resource
 import socket
 import threading
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from maskwright.cli.errors import CommandError
 
@@ -43,11 +45,10 @@ def listen(listener: socket.socket, host: str, port: int) -> None:
 
 def run(app: "ASGIApp", listener: socket.socket, log_level: str, drain_s: int, lost: Future[str]) -> None:
     """Serves until a signal comes, or `lost` gives a reason to end. Open requests then have `drain_s` to finish."""
-    import uvicorn
+    from maskwright.server.connection import http_server
 
-    # The loop and parser are named, or an extra that brings others along would change the server.
-    settings: dict[str, Any] = {"loop": "asyncio", "http": "h11", "lifespan": "off", "log_config": None}
-    server = uvicorn.Server(uvicorn.Config(app, log_level=log_level, timeout_graceful_shutdown=drain_s, **settings))
+    _allow_many_connections()
+    server = http_server(app, log_level=log_level, timeout_graceful_shutdown=drain_s)
 
     def end(_: Future[str]) -> None:
         server.should_exit = True
@@ -60,6 +61,13 @@ def run(app: "ASGIApp", listener: socket.socket, log_level: str, drain_s: int, l
     server.run([listener])
     if lost.done():
         raise CommandError(f"the server has ended, because {lost.result()}", status=1)
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 files would run out before the limit on open requests could answer 429."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS names a hard limit that it does not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard), hard))
 
 
 def _cannot_listen(host: str, port: int, error: OSError) -> CommandError:

@@ -18,6 +18,7 @@ from maskwright.cli.errors import CommandError
 from maskwright.cli.flags import ModelFlags, flag, read_json_flag, switch
 from maskwright.engine import InvalidParameter, SamplingParams
 from maskwright.engine.config import DTYPES
+from maskwright.engine.request import GENERATION_DEFAULTS
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -36,7 +37,6 @@ _NEEDLESS = {
     "disable_log_requests": "the log never holds prompts; --uvicorn-log-level warning leaves out the routes too",
 }
 _UNTAGGED_REASONING = ("openai_gptoss", "granite")
-_SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 class _StructuredOutputs(BaseModel):
@@ -122,7 +122,7 @@ class ServerFlags(ModelFlags):
         return runtime
 
     def app(self, runtime: "Runtime", max_queued: int | None = None) -> "FastAPI":
-        from maskwright.server import create_app
+        from maskwright.server.app import create_app
 
         return create_app(runtime, self.served_model_name or [self.model_name], self.options(), max_queued)
 
@@ -158,7 +158,7 @@ class ServerFlags(ModelFlags):
             raise file.fault("a generation config is an object")
         if data.get("max_new_tokens") is not None:
             raise file.fault("max_new_tokens is not supported: send max_tokens with each request", ["max_new_tokens"])
-        sampling = {name: data[name] for name in _SAMPLING_DEFAULTS if data.get(name) is not None}
+        sampling = {name: data[name] for name in GENERATION_DEFAULTS if data.get(name) is not None}
         try:
             SamplingParams(**sampling)
         except InvalidParameter as error:

@@ -81,11 +81,11 @@ class LocalServer:
             arrivals.put((index, output))
 
         with ExitStack() as cleanup:
-            handles = {}
+            aborts = {}
             for index, job in jobs.items():
                 cleanup.callback(self._runtime.release, job)
-                handles[index] = self._runtime.engine.submit(job.request(), partial(send, index))
-                cleanup.callback(handles[index].abort)
+                aborts[index] = self._runtime.engine.submit(job.request(), partial(send, index))
+                cleanup.callback(aborts[index])
             while len(replies) < len(jobs):
                 index, news = arrivals.get()
                 if index in replies:
@@ -95,7 +95,7 @@ class LocalServer:
                 if output.finished:
                     replies[index] = _finished(jobs[index], jobs[index].review(output))
                 elif seen_enough(output.text, answered[index], patience[index]):
-                    handles[index].abort()
+                    aborts[index]()
                     replies[index] = _reply(jobs[index], output, "abandoned")
         return replies
 

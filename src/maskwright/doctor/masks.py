@@ -6,12 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.doctor.experiments import Candidate
-from maskwright.guided.protocol import Guide, Mask
-
-
-def allowed(mask: Mask, size: int | None = None) -> NDArray[np.bool_]:
-    """For each token, whether `mask` has it."""
-    return np.unpackbits(np.ascontiguousarray(mask).view(np.uint8), count=size, bitorder="little").astype(bool)
+from maskwright.guided.masks import allowed
+from maskwright.guided.protocol import Guide
 
 
 def walk(guide: Guide, tokens: Sequence[Candidate]) -> Iterator[NDArray[np.bool_]]:

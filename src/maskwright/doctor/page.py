@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import jinja2
 
-from maskwright.doctor.report import Diagnosis, Table, printable
+from maskwright.doctor.report import Diagnosis, Table
 from maskwright.doctor.trace import Trace
+from maskwright.reporting import printable
 
 _WIDTH, _HEIGHT = 800, 140
 _KL_DECADES = (-8, 2)

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,21 +10,24 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 from maskwright.doctor.experiments import MOST_TOKENS, Candidate, CannotDiagnose, Reply
 from maskwright.doctor.findings import PROBE_ANSWER, PROBE_PROMPT, Comparison, Score
-from maskwright.doctor.masks import allowed
 from maskwright.doctor.symptoms import seen_enough
 from maskwright.engine import EngineConfig
 from maskwright.engine.loader import logits_width
+from maskwright.engine.plain import cache_name
 from maskwright.engine.text import Pieces
 from maskwright.guided import ConstraintError, Vocabulary
 from maskwright.guided.backends.native import NativeBackend
+from maskwright.guided.masks import allowed
 from maskwright.guided.protocol import Matcher
+from maskwright.reporting import first_line
 from maskwright.runtime import Chat, Task
-from maskwright.runtime.hint import with_hint
+from maskwright.runtime.prompts import prompt_ids
 from maskwright.templates import PromptRenderer, find_stop_ids
 
 _SCORED_TOKENS = 256
@@ -58,9 +60,10 @@ class Reference:
                 shell = AutoModelForCausalLM.from_config(description, trust_remote_code=config.trust_remote_code)
             model = AutoModelForCausalLM.from_pretrained(config.model, dtype=_dtype(shell.num_parameters()), **source)
             return cls(model, AutoTokenizer.from_pretrained(config.model, **source))
-        except Exception as error:  # the hub, safetensors, tokenizers and torch each have errors of their own
-            reason = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise CannotDiagnose(f"cannot load the model {config.model} as the reference: {reason}") from None
+        except Exception as error:
+            raise CannotDiagnose(
+                f"cannot load the model {config.model} as the reference: {first_line(error)}"
+            ) from None
 
     @cached_property
     def probe_loss(self) -> float:
@@ -70,14 +73,9 @@ class Reference:
 
     def prompt(self, task: Task) -> tuple[int, ...]:
         """The task's prompt as the model's own files have it. Raises `PromptError`."""
-        prompt = task.prompt
-        if isinstance(prompt, Chat):
-            hinted = task.constraint if task.options.hint else None
-            messages = prompt.messages if hinted is None else with_hint(prompt.messages, hinted)
-            return tuple(self._renderer.chat(messages, True, prompt.continue_final_message, prompt.variables))
-        if isinstance(prompt.content, str):
-            return tuple(self._renderer.text(prompt.content, prompt.add_special_tokens))
-        return tuple(prompt.content)
+        if isinstance(task.prompt, Chat):
+            task = replace(task, prompt=replace(task.prompt, add_generation_prompt=True))
+        return tuple(prompt_ids(task, self._renderer, {}, None))
 
     def as_chat(self, task: Task) -> tuple[int, ...] | None:
         """A bare text prompt as a user's message. None for one that has special tokens, and so a format."""
@@ -138,11 +136,11 @@ class Reference:
         temperature = task.sampling.get("temperature", 1.0)
         noise = torch.Generator().manual_seed(task.sampling.get("seed", 0) % 2**63)
         written: list[int] = []
-        cache, text = None, ""
+        name, cache, text = cache_name(self._model), None, ""
         while len(written) < task.sampling.get("max_tokens", MOST_TOKENS):
             fresh = prompt + written if cache is None else written[-1:]
-            output = self._forward(fresh, 1, use_cache=True, **({} if cache is None else {"past_key_values": cache}))
-            cache, scores = output.get("past_key_values"), output.logits[0, -1].float()
+            output = self._forward(fresh, 1, use_cache=True, **({} if cache is None else {name: cache}))
+            cache, scores = output.get(name), output.logits[0, -1].float()
             if not scores.isfinite().all():
                 return Reply("error", text, error="plain transformers gave NaN or infinite logits")
             if matcher is not None:
@@ -225,11 +223,11 @@ def _kl(token: Candidate, reference: torch.Tensor) -> float | None:
 
 
 def _dtype(parameters: int) -> torch.dtype:
-    """The reference takes at most half the memory, so that it cannot get a running server killed."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
-    with suppress(OSError, ValueError):
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    """The reference takes at most three quarters of the free memory, so that it cannot get a server killed."""
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # no container, or one without a limit
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss)
     for dtype in (torch.float32, torch.bfloat16):
-        if parameters * dtype.itemsize <= memory / 2:
+        if parameters * dtype.itemsize <= 0.75 * free:
             return dtype
-    raise MemoryError(f"its {parameters / 1e9:.0f} billion weights need more than half of this machine's memory")
+    raise MemoryError(f"its {parameters / 1e9:.1f} billion weights do not fit the free memory")

@@ -80,11 +80,6 @@ def quote(text: str) -> str:
     return repr(text[:_QUOTED_CHARS]) + "..." * (len(text) > _QUOTED_CHARS)
 
 
-def printable(text: str) -> str:
-    """`text` with its control characters spelt out, so that they cannot steer a terminal or reorder a page."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
 def _evidence(result: Result, findings: Findings) -> Evidence:
     outcome, ok, finding = _outcome(result, findings)
     backend = findings.replay.backend if result.kind == Kind.UNKNOWN_BACKEND else result.backend

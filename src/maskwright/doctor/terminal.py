@@ -5,7 +5,8 @@ from rich.console import Group
 from rich.table import Table as Grid
 from rich.text import Text
 
-from maskwright.doctor.report import Diagnosis, Evidence, Table, printable, quote
+from maskwright.doctor.report import Diagnosis, Evidence, Table, quote
+from maskwright.reporting import printable
 
 _STYLES = {True: "green", False: "red", None: "dim"}
 

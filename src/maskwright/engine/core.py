@@ -78,13 +78,6 @@ class Core:
             f"a KV store of {limits.pages * limits.page_size} tokens"
         )
 
-    def add(self, sequence: Sequence) -> None:
-        with sequence.guarded():
-            sequence.reply.begin()
-        sequence.flush()
-        if not sequence.done:
-            self.scheduler.add(sequence)
-
     def step(self) -> None:
         batch = self._with_drafts(self.scheduler.schedule())
         for logits, layout in _isolating(self._forward, batch, "the model"):
@@ -162,13 +155,15 @@ class Core:
 
 def _isolating(work: Callable[[list[_Entry]], _Result], entries: list[_Entry], what: str) -> Iterator[_Result]:
     """The result of `work` on all entries. If it raises, its results on each alone, which tells whose fault it is."""
+    if not entries:
+        return
     try:
         result = work(entries)
     except EngineStopped:
         raise
     except Exception as cause:
         if len(entries) == 1:
-            logger.exception("%s failed", what)
+            logger.exception("%s failed", what)  # it saw only numbers, so its message quotes nobody
             entries[0][0].fail(GenerationError("model_failed", f"{what} failed: {cause}"))
             return
     else:

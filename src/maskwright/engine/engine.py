@@ -17,27 +17,22 @@ from maskwright.engine.checks import is_integer
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.core import Core
 from maskwright.engine.errors import EngineStopped, InvalidParameter, PromptTooLong
+from maskwright.engine.fairness import Account
 from maskwright.engine.loader import logits_width
 from maskwright.engine.ranks import Ranks
-from maskwright.engine.reply import TokenTables
 from maskwright.engine.request import Output, Request
 from maskwright.engine.sampler import derive_seed
 from maskwright.engine.sequence import Sequence
+from maskwright.engine.token_tables import TokenTables
 from maskwright.guided import Vocabulary
 from maskwright.metrics import Metrics
+from maskwright.reporting import log_failure
 
 logger = logging.getLogger(__name__)
 
-
-class Handle:
-    """A request that was submitted."""
-
-    def __init__(self, abort: Callable[[], None]) -> None:
-        self._abort = abort
-
-    def abort(self) -> None:
-        """Frees the request's sequences. Only outputs already on their way still arrive. Harmless after the end."""
-        self._abort()
+Callback = Callable[[Output], None]
+Abort = Callable[[], None]
+"""Frees a request's sequences. Only outputs already on their way still arrive. Harmless after the end."""
 
 
 class Engine:
@@ -100,9 +95,12 @@ class Engine:
         self._check_tokens("logit_bias", request.params.logit_bias)
         self._check_tokens("stop_token_ids", request.params.stop_token_ids)
 
-    def submit(self, request: Request, callback: Callable[[Output], None]) -> Handle:
-        """Starts `request`. `callback` gets its outputs on the engine's thread, so it must not block."""
-        return self._submit([(request, callback)])
+    def submit(self, request: Request, callback: Callback, account: Account | None = None) -> Abort:
+        """Starts `request`. `callback` gets its outputs on the engine's thread, so it must not block.
+
+        Requests with one `account` count as one when the engine is shared out.
+        """
+        return self._submit([(request, callback)], account or Account())
 
     def generate(self, requests: Iterable[Request]) -> list[list[Output]]:
         """Runs `requests` together and waits. Returns each one's choices, joined; a failed one has `error` set."""
@@ -115,12 +113,13 @@ class Engine:
             if output.finished:
                 finished.release()
 
-        handle = self._submit([(request, partial(collect, own)) for request, own in zip(requests, parts, strict=True)])
+        callbacks = [partial(collect, choices) for choices in parts]
+        abort = self._submit(list(zip(requests, callbacks, strict=True)), Account())
         try:
             for _ in range(sum(map(len, parts))):
                 finished.acquire()
         except BaseException:
-            handle.abort()
+            abort()
             raise
         return [[Output.join(outputs) for outputs in choices] for choices in parts]
 
@@ -154,18 +153,18 @@ class Engine:
             if not (is_integer(token) and 0 <= token < size):
                 raise InvalidParameter(name, f"{name} holds {token!r}, but token ids run from 0 to {size - 1}")
 
-    def _submit(self, entries: list[tuple[Request, Callable[[Output], None]]]) -> Handle:
+    def _submit(self, entries: list[tuple[Request, Callback]], account: Account) -> Abort:
         """Starts all the requests in one step, or none."""
         for request, _ in entries:
             self.check(request)
-        sequences = [sequence for entry in entries for sequence in self._sequences(*entry)]
+        sequences = [sequence for entry in entries for sequence in self._sequences(*entry, account)]
         with self._lock:
             self._check_running()
             self._open.update(sequences)
         self._inbox.put(partial(self._add, sequences))
-        return Handle(partial(self._inbox.put, partial(self._abort, sequences)))
+        return partial(self._inbox.put, partial(self._abort, sequences))
 
-    def _sequences(self, request: Request, callback: Callable[[Output], None]) -> list[Sequence]:
+    def _sequences(self, request: Request, callback: Callback, account: Account) -> list[Sequence]:
         sequences: list[Sequence] = []
 
         def send(output: Output) -> None:
@@ -173,14 +172,15 @@ class Engine:
                 self._open.discard(sequences[output.index])
             try:
                 callback(output)
-            except Exception:
-                logger.exception("a callback failed, so its request is aborted")
+            except Exception as error:
+                log_failure(logger, "a request is aborted, since its callback failed", error)
                 self._drop(sequences)
 
         seed = self._seeds.getrandbits(63) if request.params.seed is None else int(request.params.seed)
         room = self.max_model_len - len(request.prompt)
         for index in range(request.params.n):
-            sequences.append(Sequence(request, index, derive_seed(seed, index), self._tables, room, send, self.metrics))
+            own_seed = derive_seed(seed, index)
+            sequences.append(Sequence(request, account, index, own_seed, self._tables, room, send, self.metrics))
         return sequences
 
     # The rest runs on the engine's thread.
@@ -206,14 +206,14 @@ class Engine:
     def _serve(self, core: Core) -> None:
         while self._stopped is None:
             # Only the messages that are there now, so that a flood of them cannot hold up the step.
-            for _ in range(self._inbox.qsize() if core.scheduler else 1):
+            for _ in range(self._inbox.qsize() if core.scheduler.has_work else 1):
                 self._inbox.get()()
-            if core.scheduler:
+            if core.scheduler.has_work:
                 core.step()
 
     def _add(self, sequences: list[Sequence]) -> None:
         for sequence in sequences:
-            self._core.add(sequence)
+            self._core.scheduler.add(sequence)
 
     def _abort(self, sequences: list[Sequence]) -> None:
         self._drop(sequences)

@@ -11,8 +11,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from maskwright.engine.masks import allows_any
 from maskwright.guided import Vocabulary
+from maskwright.guided.masks import allows_any
 from maskwright.guided.protocol import Matcher
 
 CONTEXT_TOKENS = 4

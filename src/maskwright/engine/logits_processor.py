@@ -11,9 +11,10 @@ import transformers
 from maskwright.engine.checks import check_integer
 from maskwright.engine.closing import ClosingMatcher, best_tokens, fitting
 from maskwright.engine.errors import GenerationError
-from maskwright.engine.masks import edited, empty_mask, mask_with_torch
+from maskwright.engine.masks import mask_with_torch
 from maskwright.guided import Constraint, Vocabulary, load_backend
-from maskwright.guided.protocol import Backend, Mask, Matcher
+from maskwright.guided.masks import Mask, mask_of
+from maskwright.guided.protocol import Backend, Matcher
 
 _FAR_TOKENS = 64
 """With this much of the budget to spare, tokens beyond the best few are taken to fit without a trial."""
@@ -44,7 +45,6 @@ class LogitsProcessor(transformers.LogitsProcessor):
         self._vocabulary, backend = _backend(tokenizer, None if stop_ids is None else tuple(stop_ids))
         self._guide = backend.compile(constraint)
         self._budget = max_new_tokens
-        self._no_tokens = empty_mask(self._vocabulary.size)
         self._previous: torch.Tensor | None = None
         self._prompt_length = 0
         self._matchers: list[Matcher | None] = []
@@ -54,7 +54,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         self._follow(input_ids.to("cpu", copy=True))
         if scores.isnan().any() or scores.isposinf().any():
             raise GenerationError("non_finite_logits", "the model gave NaN or infinite logits")
-        stop = edited(self._no_tokens, allow=self._vocabulary.stop_ids)
+        stop = mask_of(self._vocabulary.stop_ids, self._vocabulary.size)
         masks = [matcher.mask().copy() if matcher else stop for matcher in self._matchers]
         masked = self._masked(scores, masks)
         if self._budget is not None:
@@ -112,7 +112,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         *kept, last_resort = fitting(closer, best, left, self._vocabulary.stop_ids)
         if kept == best and left > _FAR_TOKENS and closer.can_finish_in(left - _FAR_TOKENS):
             return mask
-        return edited(self._no_tokens, allow=kept or [last_resort])
+        return mask_of(kept or [last_resort], self._vocabulary.size)
 
 
 def _backend(tokenizer: Any, stop_ids: tuple[int, ...] | None) -> tuple[Vocabulary, Backend]:

@@ -2,35 +2,19 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from maskwright.engine.errors import GenerationError
 from maskwright.engine.kernels import kernels_run_on
 from maskwright.engine.transfer import upload
-from maskwright.guided.protocol import Mask, Matcher
+from maskwright.guided.masks import Mask, mask_of
+from maskwright.guided.protocol import Matcher
 
 _POOL_BYTES = 32 << 20
 _REFUSED_BY_BYTE = torch.from_numpy(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little") == 0)
-
-
-def empty_mask(width: int) -> Mask:
-    return np.zeros(-(-width // 32), np.int32)
-
-
-def edited(mask: Mask, allow: Iterable[int] = (), refuse: Iterable[int] = ()) -> Mask:
-    """A copy of `mask` with some tokens set and others cleared."""
-    bits = np.unpackbits(mask.view(np.uint8), bitorder="little")
-    bits[np.fromiter(allow, np.int64)] = 1
-    bits[np.fromiter(refuse, np.int64)] = 0
-    return np.packbits(bits, bitorder="little").view(np.int32)
-
-
-def allows_any(mask: Mask, tokens: NDArray[np.int64]) -> bool:
-    return bool(((mask[tokens >> 5] >> (tokens & 31)) & 1).any())
 
 
 def mask_key(matcher: Matcher) -> Hashable:
@@ -51,7 +35,7 @@ class MaskPool:
     """The masks that were used last. It holds at least `batch`, so a step never evicts its own."""
 
     def __init__(self, width: int, device: torch.device, batch: int, max_bytes: int = _POOL_BYTES) -> None:
-        empty = empty_mask(width)
+        empty = mask_of((), width)
         self._masks = torch.empty(max(batch, max_bytes // empty.nbytes), len(empty), dtype=torch.int32, device=device)
         self._rows: OrderedDict[Hashable, int] = OrderedDict()
         self._unsent: dict[int, Mask] = {}

@@ -42,9 +42,12 @@ class Pages:
         self._holders.update(pages)
         return pages
 
-    def share(self, keys: Iterable[bytes]) -> list[int]:
-        """The pages for as many of `keys` as are known, from the first on. They are only to be read."""
-        pages = [self._page_of[key] for key in takewhile(self._page_of.__contains__, keys)]
+    def known(self, keys: Iterable[bytes]) -> list[int]:
+        """The pages for as many of `keys` as are known, from the first on."""
+        return [self._page_of[key] for key in takewhile(self._page_of.__contains__, keys)]
+
+    def share(self, pages: list[int]) -> list[int]:
+        """Holds pages that are `known`. They are only to be read."""
         for page in pages:
             self._idle.pop(page, None)
         self._holders.update(pages)

@@ -15,6 +15,12 @@ Caching = Literal["runs", "tokens", "none"]
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 
+def cache_name(model: PreTrainedModel) -> str:
+    """The argument and output that hold its cache. They differ between architectures and releases."""
+    parameters = inspect.signature(model.forward).parameters
+    return next((name for name in _CACHE_NAMES if name in parameters), _CACHE_NAMES[0])
+
+
 class PlainRunner:
     """Runs any causal model. A cache is rebuilt when its sequence grows past `rebuild_after` tokens."""
 
@@ -30,9 +36,8 @@ class PlainRunner:
         self._caching = caching
         self._rebuild_after = rebuild_after
         self._no_logits = torch.empty(0, logits_width(model), device=model.device)
-        parameters = inspect.signature(model.forward).parameters
-        self._cache_name = next((name for name in _CACHE_NAMES if name in parameters), _CACHE_NAMES[0])
-        self._keeps_logits = "logits_to_keep" in parameters
+        self._cache_name = cache_name(model)
+        self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
 
     def reserve(self, pages: int) -> None:
         """Each sequence's `Memory` holds its own cache, so there is nothing to set aside."""

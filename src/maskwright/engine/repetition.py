@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from maskwright.guided.pointers import pointer
+
 LONG_LOOP = 256
 """Tokens. Honest repeats, such as a row of zeros or a ruled line, are far shorter."""
 SHORT_LOOP = 32
@@ -44,10 +46,10 @@ def place_in_json(start: str) -> str:
             elif token in "]}":
                 steps.pop()
             elif token == ":":
-                steps[-1] = json.loads(previous).replace("~", "~0").replace("/", "~1")
+                steps[-1] = json.loads(previous)
             elif token == ",":
                 steps[-1] = steps[-1] + 1 if isinstance(steps[-1], int) else None
             previous = token
     except (IndexError, ValueError):
         return ""
-    return "".join(f"/{step}" for step in steps if step is not None)
+    return pointer(step for step in steps if step is not None)

@@ -4,39 +4,24 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice, pairwise
-from typing import Any
 
 import torch
 
 from maskwright.engine.errors import GenerationError
-from maskwright.engine.forcing import Speller
 from maskwright.engine.lookup import Guess, Lookup
-from maskwright.engine.masks import MaskPool, edited, empty_mask, mask_key
+from maskwright.engine.masks import MaskPool, mask_key
 from maskwright.engine.repetition import LONG_LOOP, SHORT_LOOP, Loop, find_loop, place_in_json
 from maskwright.engine.request import FinishReason, ReplyWarning, Request
 from maskwright.engine.sampler import Penalties
 from maskwright.engine.steering import Steering
-from maskwright.engine.text import Pieces, ReplyText, StopMatch
+from maskwright.engine.text import ReplyText, StopMatch
 from maskwright.engine.thought import Thought
-from maskwright.guided import Vocabulary
-from maskwright.guided.protocol import Mask
+from maskwright.engine.token_tables import TokenTables
+from maskwright.guided.masks import Mask, edited
 
 _NONE: frozenset[int] = frozenset()
 _LOOK_FOR_LOOPS_EVERY = 16  # tokens
 _LONGEST_LOOK_AHEAD = 32  # forced tokens; no draft has room for more
-
-
-class TokenTables:
-    """What all replies share, worked out once from the vocabulary."""
-
-    def __init__(self, vocabulary: Vocabulary, tokenizer: Any) -> None:
-        self.vocabulary = vocabulary
-        self.pieces = Pieces(vocabulary, tokenizer)
-        self.speller = Speller(vocabulary)
-        self.token_of = {piece: token for token, piece in enumerate(vocabulary.tokens) if piece}
-        known = [token for token in range(vocabulary.size) if self.pieces.read(token)]
-        self.free_mask = edited(empty_mask(vocabulary.size), allow=[*known, *vocabulary.stop_ids])
-        """All tokens but the padding, where the logits are wider than the tokenizer."""
 
 
 class Reply:

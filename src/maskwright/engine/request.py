@@ -17,6 +17,9 @@ MAX_STOPS = 256
 """Stop strings, and also stop tokens."""
 MAX_STOP_CHARS = 1024
 
+GENERATION_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+"""The fields of `SamplingParams` whose defaults a generation config may set."""
+
 
 @dataclass(frozen=True)
 class SamplingParams:

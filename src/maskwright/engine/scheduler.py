@@ -1,8 +1,9 @@
 """Decides which tokens of which sequences go into the next pass."""
 
-from collections import deque
+from collections import Counter, deque
 
 from maskwright.engine.batch import Chunk, Memory
+from maskwright.engine.fairness import Account, Rations
 from maskwright.engine.limits import Limits, pages_for
 from maskwright.engine.pages import Pages
 from maskwright.engine.sequence import Sequence
@@ -12,10 +13,11 @@ Batch = list[tuple[Sequence, Chunk]]
 
 
 class Scheduler:
-    """First come, first served. Prefill, forced text and decode are one thing: tokens not yet fed.
+    """Prefill, forced text and decode are one thing: tokens not yet fed.
 
-    When pages run out, the newest sequence gives up its own and is computed again later. The store
-    holds at least one whole context, so the oldest always goes on.
+    The next sequence to start is of the request that has the fewest running, and among equals of the
+    oldest. When room runs out, the request that has the most gives up its newest, which is computed
+    again later. The store holds at least one whole context, so the oldest sequence always goes on.
     """
 
     def __init__(self, limits: Limits, caches_prefixes: bool, metrics: Metrics) -> None:
@@ -23,34 +25,37 @@ class Scheduler:
         self._limits = limits
         self._caches_prefixes = caches_prefixes
         self._running: list[Sequence] = []
-        self._waiting: deque[Sequence] = deque()
+        self._waiting: dict[Account, deque[Sequence]] = {}
         self._pages = Pages(limits.pages)
+        self._rations = Rations(limits.max_batch_tokens)
+        self._is_shutting_out = False
+        """Whether the last pass had no room for a request that has nothing running."""
         metrics.running.set_function(lambda: len(self._running))
-        metrics.waiting.set_function(lambda: len(self._waiting))
+        metrics.waiting.set_function(lambda: sum(map(len, list(self._waiting.values()))))
         metrics.kv_usage.set_function(lambda: 1 - self.free_pages / limits.pages)
         metrics.kv_config.labels(limits.page_size, limits.pages, caches_prefixes).set(1)
 
-    def __len__(self) -> int:
-        return len(self._running) + len(self._waiting)
+    @property
+    def has_work(self) -> bool:
+        return bool(self._running or self._waiting)
 
     @property
     def free_pages(self) -> int:
         return self._pages.free
 
     def add(self, sequence: Sequence) -> None:
-        self._waiting.append(sequence)
+        self._waiting.setdefault(sequence.account, deque()).append(sequence)
 
     def schedule(self) -> Batch:
-        batch: Batch = []
-        tokens_left = self._limits.max_batch_tokens
-        while tokens_left and (len(batch) < len(self._running) or self._admit()):
-            sequence = self._running[len(batch)]
-            if self.reserve(sequence, sequence.target):
-                chunk = sequence.next_chunk(tokens_left)
-                batch.append((sequence, chunk))
-                tokens_left -= chunk.end - chunk.start
-            else:
-                self._preempt_newest()
+        """It may be empty, as when guides wrote whole replies."""
+        seats = self._seats()
+        if self._is_shutting_out and max(seats.values(), default=0) > 1:
+            self._preempt(self._running)
+        self._is_shutting_out = False
+        self._rations.begin_pass(len(seats.keys() | self._waiting.keys()))
+        if not (batch := self._fill()) and self._rations.is_resting:  # nobody is there to gain from it
+            self._rations.is_resting = False
+            batch = self._fill()
         return batch
 
     def reserve(self, sequence: Sequence, tokens: int) -> bool:
@@ -70,24 +75,70 @@ class Scheduler:
             if sequence.done:
                 self._release(sequence)
         self._running = [sequence for sequence in self._running if not sequence.done]
-        self._waiting = deque(sequence for sequence in self._waiting if not sequence.done)
+        for account in list(self._waiting):
+            self._first_waiting(account)
+
+    def _fill(self) -> Batch:
+        batch: Batch = []
+        seen = 0
+        while self._rations.left and (seen < len(self._running) or self._admit()):
+            sequence = self._running[seen]
+            if tokens := self._rations.of(sequence.account):
+                if not self.reserve(sequence, sequence.target):
+                    self._preempt(self._running[seen:])
+                    continue
+                chunk = sequence.next_chunk(tokens)
+                batch.append((sequence, chunk))
+                self._rations.take(sequence.account, chunk.end - chunk.start)
+            seen += 1
+        return batch
 
     def _admit(self) -> bool:
-        if not self._waiting or len(self._running) == self._limits.max_sequences:
-            return False
-        sequence, size = self._waiting[0], self._limits.page_size
+        """Starts one more sequence, if there is room for the one whose turn it is."""
+        seats = self._seats() if self._waiting else Counter()
+        for account in sorted(self._waiting, key=lambda account: (seats[account], account.arrival)):
+            sequence = self._first_begun(account)
+            if sequence is None or (known := self._known_pages(sequence)) is None:
+                continue
+            sequence.memory.pages = self._pages.share(known)
+            # A spare page for each running sequence saves preempting the newcomer a few steps on.
+            needed = self._missing_pages(sequence, sequence.target) + len(self._running)
+            if len(self._running) == self._limits.max_sequences or needed > self.free_pages:
+                self._release(sequence)
+                self._is_shutting_out = not seats[account]
+                return False
+            sequence.start_at(len(known) * self._limits.page_size)
+            sequence.memory.published = len(known)
+            self._running.append(self._waiting[account].popleft())
+            self._first_waiting(account)
+            return True
+        return False
+
+    def _first_begun(self, account: Account) -> Sequence | None:
+        """A sequence begins only now, since writing what its guide forces is work that must be rationed too."""
+        while self._rations.of(account) and (sequence := self._first_waiting(account)):
+            if sequence.has_begun:
+                return sequence
+            sequence.begin()
+            if sequence.done:
+                self._rations.take(account, 0)
+        return None
+
+    def _first_waiting(self, account: Account) -> Sequence | None:
+        """Forgets those before it that are done, and the account if none is left."""
+        queue = self._waiting[account]
+        while queue and queue[0].done:
+            queue.popleft()
+        if not queue:
+            del self._waiting[account]
+        return queue[0] if queue else None
+
+    def _known_pages(self, sequence: Sequence) -> list[int] | None:
+        """Its first pages, as far as the store has them. None if it had better wait for the next one."""
+        size = self._limits.page_size
         keys = sequence.page_keys.up_to(sequence.skippable // size, size) if self._caches_prefixes else []
-        sequence.memory.pages = self._pages.share(keys)
-        shared = len(sequence.memory.pages)
-        # A spare page for each running sequence saves preempting the newcomer a few steps on.
-        lacks_room = self._missing_pages(sequence, sequence.target) + len(self._running) > self.free_pages
-        if lacks_room or (shared < len(keys) and self._is_on_its_way(keys[shared], shared)):
-            self._release(sequence)
-            return False
-        sequence.start_at(shared * size)
-        sequence.memory.published = shared
-        self._running.append(self._waiting.popleft())
-        return True
+        pages = self._pages.known(keys)
+        return None if len(pages) < len(keys) and self._is_on_its_way(keys[len(pages)], len(pages)) else pages
 
     def _is_on_its_way(self, key: bytes, page: int) -> bool:
         """Whether a running sequence is about to compute this page, as the first of `n` samples is for the others."""
@@ -103,13 +154,18 @@ class Scheduler:
             self._pages.publish(memory.pages[memory.published], key)
             memory.published += 1
 
+    def _seats(self) -> Counter[Account]:
+        return Counter(sequence.account for sequence in self._running)
+
     def _missing_pages(self, sequence: Sequence, tokens: int) -> int:
         return pages_for(tokens, self._limits.page_size) - len(sequence.memory.pages)
 
-    def _preempt_newest(self) -> None:
-        sequence = self._running.pop()
+    def _preempt(self, candidates: list[Sequence]) -> None:
+        seats = self._seats()
+        sequence = max(reversed(candidates), key=lambda each: seats[each.account])
+        self._running.remove(sequence)
         self._release(sequence)
-        self._waiting.appendleft(sequence)
+        self._waiting.setdefault(sequence.account, deque()).appendleft(sequence)
         self._metrics.preemptions.inc()
 
     def _release(self, sequence: Sequence) -> None:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from time import thread_time
 from typing import NamedTuple
 
 import torch
@@ -11,12 +12,15 @@ import torch
 from maskwright.engine.batch import Chunk, Memory
 from maskwright.engine.drafts import Draft, Drafter
 from maskwright.engine.errors import EngineError, GenerationError
+from maskwright.engine.fairness import Account
 from maskwright.engine.pages import PageKeys
-from maskwright.engine.reply import Reply, TokenTables
+from maskwright.engine.reply import Reply
 from maskwright.engine.request import Logprob, Output, Request
 from maskwright.engine.sampler import NOT_FINITE, Draw
 from maskwright.engine.stopwatch import Stopwatch
+from maskwright.engine.token_tables import TokenTables
 from maskwright.metrics import Metrics
+from maskwright.reporting import log_failure
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +49,7 @@ class Sequence:
     def __init__(
         self,
         request: Request,
+        account: Account,
         index: int,
         seed: int,
         tables: TokenTables,
@@ -53,6 +58,8 @@ class Sequence:
         metrics: Metrics,
     ) -> None:
         self.reply = Reply(request, tables, room)
+        self.account = account
+        self.has_begun = False
         self.memory = Memory()
         self.fed = 0
         """How many tokens the model has seen."""
@@ -85,6 +92,13 @@ class Sequence:
     def choices(self) -> int:
         """How many tokens are sampled in this pass."""
         return 0 if self.draft is None else len(self.draft.choices)
+
+    def begin(self) -> None:
+        """Sends what the guide forces before any choice is made, which may be the whole reply."""
+        self.has_begun = True
+        with self.guarded():
+            self.reply.begin()
+        self.flush()
 
     def start_at(self, fed: int) -> None:
         self.fed = fed
@@ -178,14 +192,17 @@ class Sequence:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Whatever the guide raises in this block fails this sequence and no other."""
+        """Whatever the guide raises in this block fails this sequence and no other, and its time is charged."""
+        began = thread_time()
         try:
             yield
         except GenerationError as error:
             self.fail(error)
         except Exception as cause:
-            logger.warning("a guide failed", exc_info=True)
+            log_failure(logger, "a guide failed", cause)
             self.fail(GenerationError("guide_failed", f"the guide failed: {cause}"))
+        finally:
+            self.account.guide_s += thread_time() - began
 
     @property
     def _scored(self) -> int:

@@ -24,6 +24,21 @@ class ConstraintError(ValueError):
         return f"{self.reason} (at {self.path})" if self.path else self.reason
 
 
+class Unsatisfiable(ConstraintError):
+    def __init__(self, reason: str = "no text satisfies the constraint", path: str = "") -> None:
+        super().__init__(reason, path)
+
+
+class TooMuchWork(ConstraintError):
+    def __init__(self, reason: str = "the constraint needs more work than the limit", path: str = "") -> None:
+        super().__init__(reason, path)
+
+
+class TooDeep(ConstraintError):
+    def __init__(self, reason: str = "the constraint is nested deeper than the limit", path: str = "") -> None:
+        super().__init__(reason, path)
+
+
 class Narrowing(NamedTuple):
     """A place where a guide allows only a part of the valid texts. It never allows an invalid one."""
 
@@ -50,7 +65,7 @@ def blaming(backend: str) -> Iterator[None]:
     except (ConstraintError, KeyboardInterrupt, MemoryError):
         raise
     except RecursionError:
-        raise ConstraintError("the constraint is nested too deeply") from None
+        raise TooDeep from None
     except BaseException as error:
         reason = " ".join(_LOG_PREFIX.sub("", str(error)[:2000]).split())[:300] or type(error).__name__
         raise ConstraintError(f"{backend} cannot enforce this: {reason}") from error

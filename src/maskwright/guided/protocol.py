@@ -2,13 +2,8 @@
 
 from typing import Protocol, runtime_checkable
 
-import numpy as np
-from numpy.typing import NDArray
-
 from maskwright.guided.constraints import Constraint
-
-Mask = NDArray[np.int32]
-"""A set of tokens: token `t` is bit `t % 32` of word `t // 32`."""
+from maskwright.guided.masks import Mask
 
 
 class Matcher(Protocol):

@@ -8,12 +8,12 @@ from typing import cast
 from maskwright.engine import InvalidParameter
 from maskwright.fsm_cache import CacheKey, GuideCache
 from maskwright.fsm_cache.memory import COMPILE_THREADS
-from maskwright.guided import Constraint, ConstraintError, Vocabulary, load_backend
+from maskwright.guided import Constraint, Vocabulary, load_backend
 from maskwright.guided.backends.native import NativeBackend
 from maskwright.guided.backends.offload import OffloadingBackend
 from maskwright.guided.backends.settings import CompileSettings
 from maskwright.guided.composites import AnyConstraint, ToolError, naming_tool
-from maskwright.guided.errors import BackendUnavailable, blaming
+from maskwright.guided.errors import BackendUnavailable, TooDeep, blaming
 from maskwright.guided.protocol import Backend, Closes, Forces, Guide
 from maskwright.metrics import Metrics
 from maskwright.runtime.calling import InvalidTool
@@ -102,7 +102,7 @@ class Guides:
             try:  # a crash in our own backend is the server's fault, not the constraint's
                 return cast(OffloadingBackend, backend).compile(constraint)
             except RecursionError:
-                raise ConstraintError("the constraint is nested too deeply") from None
+                raise TooDeep from None
 
 
 def _check_abilities(backend: str, guide: Guide, options: GuidedOptions) -> None:

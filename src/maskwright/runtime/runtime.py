@@ -13,6 +13,7 @@ from transformers import AutoTokenizer, PreTrainedModel
 from maskwright.engine import EngineConfig, InvalidParameter, Output, ReplyWarning, Request, SamplingParams
 from maskwright.engine.engine import Engine
 from maskwright.engine.loader import load_model, logits_width
+from maskwright.engine.request import GENERATION_DEFAULTS
 from maskwright.fsm_cache import DiskCache
 from maskwright.guided import Choice, JsonSchema, Vocabulary, backend_name
 from maskwright.guided.backends.settings import CompileSettings
@@ -20,10 +21,10 @@ from maskwright.guided.composites import ToolError
 from maskwright.metrics import Metrics
 from maskwright.runtime.calling import InvalidTool, target_of
 from maskwright.runtime.guides import Guides
-from maskwright.runtime.hint import with_hint
 from maskwright.runtime.job import Job
 from maskwright.runtime.probabilities import Ballot
-from maskwright.runtime.reasoning import effort_variables, thinking_for
+from maskwright.runtime.prompts import prompt_ids, template_variables
+from maskwright.runtime.reasoning import thinking_for
 from maskwright.runtime.splitter import Splitter
 from maskwright.runtime.task import Chat, Task
 from maskwright.templates import PromptRenderer, find_stop_ids
@@ -31,7 +32,6 @@ from maskwright.templates.think_tags import find_think_tags
 
 logger = logging.getLogger(__name__)
 
-_SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _JSON_NOT_REQUESTED = ReplyWarning(
     "json_not_requested",
     "the reply must be a JSON object, but the prompt never mentions JSON: say which keys you want, or send a schema",
@@ -64,7 +64,7 @@ class Runtime:
         self.renderer = PromptRenderer(tokenizer, chat_template)
         generation = getattr(model, "generation_config", None)
         self.sampling_defaults = {
-            name: value for name in _SAMPLING_DEFAULTS if (value := getattr(generation, name, None)) is not None
+            name: value for name in GENERATION_DEFAULTS if (value := getattr(generation, name, None)) is not None
         }
         size = logits_width(model)
         stops = find_stop_ids(self.renderer, model.config, model.config.get_text_config(), generation, tokenizer)
@@ -144,55 +144,28 @@ class Runtime:
         self.engine.shutdown()
         self.guides.close()
 
-    def prompt_ids(self, task: Task, context: int | None = None) -> list[int]:
-        """The tokens that the model is shown. Far more than fit a `context` are refused before all are found."""
-        prompt = task.prompt
-        hinted = task.constraint if task.options.hint else None
-        if isinstance(prompt, Chat):
-            messages = prompt.messages if hinted is None else with_hint(prompt.messages, hinted)
-            return self.renderer.chat(
-                messages,
-                prompt.add_generation_prompt,
-                prompt.continue_final_message,
-                self._template_variables(task),
-                task.tools,
-                prompt.documents,
-                context,
-            )
-        if task.tools is not None:
-            raise InvalidParameter("tools", "tools need messages: a raw prompt is never changed")
-        if hinted is not None:
-            message = "guided_options.hint needs messages: a raw prompt is never changed"
-            raise InvalidParameter("guided_options.hint", message)
-        if isinstance(prompt.content, str):
-            return self.renderer.text(prompt.content, prompt.add_special_tokens, context)
-        return list(prompt.content)
-
-    def _template_variables(self, task: Task) -> dict[str, Any]:
-        if not isinstance(task.prompt, Chat):
-            return {}
-        return {**self._variables, **effort_variables(task.reasoning), **(task.prompt.variables or {})}
+    def prompt_ids(self, task: Task) -> list[int]:
+        """The tokens that the model would be shown, however many."""
+        return prompt_ids(task, self.renderer, self._variables, None)
 
     def _request(self, task: Task) -> Request:
         request = Request(
-            self.prompt_ids(task, self.engine.max_model_len),
+            prompt_ids(task, self.renderer, self._variables, self.engine.max_model_len),
             SamplingParams(**{**self.sampling_defaults, **task.sampling}),
             continues_prompt=task.continues_prompt,
             cache_salt=task.cache_salt,
             **task.options.given("on_length", "force_tokens"),
         )
         self.engine.check(request)
-        variables = self._template_variables(task)
-        return replace(
-            request, thinking=thinking_for(task, request.prompt, variables, self._think_tags, self.vocabulary)
-        )
+        variables = template_variables(task, self._variables)
+        thinking = thinking_for(task, request.prompt, variables, self._think_tags, self.vocabulary)
+        return replace(request, thinking=thinking)
 
     def _ballot(self, task: Task, request: Request) -> Ballot | None:
         choice = task.constraint if task.tools is None else None
         # As a server's default, the option is for those requests that have a choice.
-        if not task.options.probabilities or not (
-            isinstance(choice, Choice) or "probabilities" in task.options.asked()
-        ):
+        applies = isinstance(choice, Choice) or "probabilities" in task.options.asked()
+        if not (task.options.probabilities and applies):
             return None
         end = self._end_of_turn if isinstance(task.prompt, Chat) else self._end_of_text
         return Ballot.of(choice, request, self.vocabulary, end, self.engine.max_model_len)

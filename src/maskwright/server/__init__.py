@@ -1,5 +1,1 @@
-"""The OpenAI-compatible HTTP API."""
-
-from maskwright.server.app import create_app
-
-__all__ = ["create_app"]
+"""The OpenAI-compatible HTTP API. `app.create_app` makes it, and `gate.Gate` guards it."""

@@ -105,7 +105,7 @@ def create_app(
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:
         completions.check_model(name)
-        return JsonResponse(card(name))
+        return JsonResponse(card(name)) if name else await models()
 
     @app.get("/health")
     async def health() -> Response:

@@ -62,15 +62,15 @@ class Completions:
         choices = [output async for output in outputs]
         return reply.whole(sorted(choices, key=lambda choice: choice.index))
 
-    def check_model(self, name: str) -> None:
-        if name not in self.model_names:
+    def check_model(self, name: str | None) -> None:
+        """A request may leave the model out."""
+        if name and name not in self.model_names:
             message = f"the model {name!r} is not served here; this server has: {', '.join(self.model_names)}"
             raise ApiError(message, "model", "model_not_found", 404)
 
     def _prepare(self, data: Json, kind: type[Body]) -> tuple[Body, str, list[Job]]:
         body = validate(data, kind)
-        if body.model:
-            self.check_model(body.model)
+        self.check_model(body.model)
         constraint_param, tasks = body.tasks(self.defaults)
         try:
             jobs = [self.runtime.prepare(task) for task in tasks]

@@ -52,8 +52,7 @@ class Clinic:
         """If it is cancelled, the examination ends after its present round."""
         lane = self._completions.lanes.of(raw)
         case = await lane.run(read_case, raw, self._completions.defaults)
-        if case.body.get("model"):
-            self._completions.check_model(case.body["model"])
+        self._completions.check_model(case.body.get("model"))
         await lane.run(self._runtime.prepare, case.task)  # a bad request need not wait for its turn
         gone = threading.Event()
         try:

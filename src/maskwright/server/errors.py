@@ -1,12 +1,12 @@
 """Every fault as one shape of error body."""
 
 import logging
-import traceback
 from typing import Any
 
 from maskwright.engine import EngineError, EngineStopped, InvalidParameter
 from maskwright.guided import ConstraintError
 from maskwright.guided.backends.offload import CompilerBusy
+from maskwright.reporting import log_failure
 from maskwright.templates import PromptError
 
 logger = logging.getLogger(__name__)
@@ -34,8 +34,7 @@ class ApiError(Exception):
             return cls.busy(str(error))
         if isinstance(error, EngineError):
             return cls(str(error), code=error.code, status=503 if isinstance(error, EngineStopped) else 500)
-        frames = "".join(traceback.format_tb(error.__traceback__))  # without the message, which may quote the prompt
-        logger.error("a request failed unexpectedly with %s:\n%s", type(error).__name__, frames)
+        log_failure(logger, "a request failed unexpectedly", error)
         return cls("the server failed unexpectedly; its log has the details", code="internal_error", status=500)
 
     @classmethod
@@ -58,6 +57,11 @@ class ApiError(Exception):
         message, param = _shortened(str(self)), self.param and _shortened(self.param)
         kind = "invalid_request_error" if self.status < 500 else "server_error"
         return {"error": {"message": message, "type": kind, "param": param, "code": self.code}}
+
+    def event(self, sequence_number: int) -> dict[str, Any]:
+        """For a stream of named events. The API defines a flat one, but the SDKs raise only on a nested one."""
+        body = self.body()
+        return {**body["error"], **body, "type": "error", "sequence_number": sequence_number}
 
 
 def _shortened(text: str) -> str:

@@ -3,26 +3,18 @@
 import asyncio
 import hashlib
 import hmac
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from maskwright.server.admission import Admission
 from maskwright.server.errors import ApiError
 from maskwright.server.transport import JsonResponse
 
 _BODY_TIMEOUT_S = 60.0
 _BODIES_AT_ONCE = 32
 """The open requests may together hold so many bodies of the largest size."""
-
-
-@dataclass(frozen=True)
-class Admission:
-    api_keys: Sequence[str] = ()
-    max_body_bytes: int = 8 << 20
-    max_open_requests: int = 1024
 
 
 class Gate:

@@ -2,18 +2,22 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
-from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from maskwright.engine import Output, Request
+from maskwright.engine import Account, Output, Request
 from maskwright.runtime import Job
+from maskwright.server.errors import ApiError
 
 if TYPE_CHECKING:
+    from maskwright.engine.engine import Engine
     from maskwright.runtime.runtime import Runtime
+
+MAX_UNSENT = 500_000
+"""Logprobs, and a stream's chunks, that wait for one request's client. Each takes some hundred bytes."""
 
 
 async def generate(runtime: "Runtime", jobs: Sequence[Job], stream: bool) -> AsyncGenerator[Output]:
@@ -22,53 +26,101 @@ async def generate(runtime: "Runtime", jobs: Sequence[Job], stream: bool) -> Asy
     Without `stream`, each choice comes once, joined. A choice that fails raises its error.
     Closing the generator, for whatever reason, frees the sequences.
     """
-    loop = asyncio.get_running_loop()
-    arrivals: asyncio.Queue[tuple[Job, Output, Output | None]] = asyncio.Queue()
-    so_far: defaultdict[int, list[Output]] = defaultdict(list)  # only the engine's thread touches it
-
-    def on_output(job: Job, first_index: int, output: Output) -> None:
-        output = replace(output, index=first_index + output.index)
-        so_far[output.index].append(output)
-        whole = Output.join(so_far.pop(output.index)) if output.finished else None
-        if stream or whole:  # waking the loop for every token would take the GIL from the engine for nothing
-            with suppress(RuntimeError):  # the loop has closed, and nobody is left to tell
-                loop.call_soon_threadsafe(arrivals.put_nowait, (job, output, whole))
-
-    with ExitStack() as cleanup:
-        unfinished = 0
+    account = Account()
+    job_of = [job for job in jobs for _ in range(job.unguided.params.n)]
+    with closing(_Relay(runtime.engine, account, stream)) as relay, ExitStack() as cleanup:
         for job in jobs:
-            if unfinished:
-                await asyncio.sleep(0)  # thousands of prompts take seconds to submit, and others have their turns
             cleanup.callback(runtime.release, job)
-            cleanup.callback(runtime.engine.submit(job.request(), partial(on_output, job, unfinished)).abort)
-            unfinished += job.unguided.params.n
-        while unfinished:
-            job, output, whole = await arrivals.get()
+            await relay.submit(job.request())
+        async for output, whole in relay:
             if whole is not None:
-                unfinished -= 1
-                whole = await asyncio.to_thread(job.review, whole)
-                if job.ballot is not None and (requests := job.scoring(whole)):
-                    whole = job.ballot.count(whole, await _outputs_of(runtime, requests))
-                if whole.error is not None:
-                    raise whole.error
-                for warning in whole.warnings:
-                    runtime.metrics.warnings.labels(warning.code).inc()
-                output = (
-                    replace(output, warnings=whole.warnings, probabilities=whole.probabilities) if stream else whole
-                )
+                whole = await _conclude(runtime, job_of[whole.index], whole, account)
+                output = replace(output, warnings=whole.warnings, probabilities=whole.probabilities)
             yield output
 
 
-async def _outputs_of(runtime: "Runtime", requests: Sequence[Request]) -> list[Output]:
-    """Each request's one choice, joined."""
-    results: list[Future[Output]] = [Future() for _ in requests]
+async def _conclude(runtime: "Runtime", job: Job, whole: Output, account: Account) -> Output:
+    """A whole choice after its final check, with its probabilities if they were asked for."""
+    whole = await asyncio.to_thread(job.review, whole)
+    if job.ballot is not None and (requests := job.scoring(whole)):
+        with closing(_Relay(runtime.engine, account, stream=False)) as relay:
+            for request in requests:
+                await relay.submit(request)
+            scored = [output async for output, _ in relay]
+        whole = job.ballot.count(whole, sorted(scored, key=lambda output: output.index))
+    if whole.error is not None:
+        raise whole.error
+    for warning in whole.warnings:
+        runtime.metrics.warnings.labels(warning.code).inc()
+    return whole
 
-    def on_output(result: Future[Output], so_far: list[Output], output: Output) -> None:
-        so_far.append(output)
-        if output.finished and result.set_running_or_notify_cancel():
-            result.set_result(Output.join(so_far))
 
-    with ExitStack() as cleanup:
-        for request, result in zip(requests, results, strict=True):
-            cleanup.callback(runtime.engine.submit(request, partial(on_output, result, [])).abort)
-        return [await asyncio.wrap_future(result) for result in results]
+class _Relay:
+    """Runs requests, and yields each output to pass on. A choice's last comes with all of them, joined."""
+
+    def __init__(self, engine: "Engine", account: Account, stream: bool) -> None:
+        self._engine, self._account, self._stream = engine, account, stream
+        self._loop = asyncio.get_running_loop()
+        self._arrivals: asyncio.Queue[tuple[Output, Output | None] | ApiError] = asyncio.Queue()
+        self._aborts = ExitStack()
+        self._unfinished = 0
+        self._sent = 0
+        # Only the engine's thread changes these two.
+        self._made = 0
+        self._so_far: defaultdict[int, list[Output]] = defaultdict(list)
+
+    async def submit(self, request: Request) -> None:
+        if self._unfinished:
+            await asyncio.sleep(0)  # thousands of prompts take seconds to submit, and others have their turns
+        self._aborts.callback(self._engine.submit(request, partial(self._on_output, self._unfinished), self._account))
+        self._unfinished += request.params.n
+
+    def close(self) -> None:
+        self._aborts.close()
+
+    def __aiter__(self) -> "_Relay":
+        return self
+
+    async def __anext__(self) -> tuple[Output, Output | None]:
+        if not self._unfinished:
+            raise StopAsyncIteration
+        if isinstance(arrival := await self._arrivals.get(), ApiError):
+            raise arrival
+        output, whole = arrival
+        self._unfinished -= whole is not None
+        self._sent += self._weight(output) if self._stream else 0
+        return arrival
+
+    def _on_output(self, first_index: int, output: Output) -> None:
+        self._made += self._weight(output)
+        if self._made - self._sent > MAX_UNSENT:
+            self._call_soon(self._overflow)
+            return
+        output = replace(output, index=first_index + output.index)
+        self._so_far[output.index].append(replace(output, logprobs=()) if self._stream else output)
+        whole = Output.join(self._so_far.pop(output.index)) if output.finished else None
+        if self._stream:
+            self._call_soon(partial(self._arrivals.put_nowait, (output, whole)))
+        elif whole:  # waking the loop for every token would take the GIL from the engine for nothing
+            self._call_soon(partial(self._arrivals.put_nowait, (whole, whole)))
+
+    def _weight(self, output: Output) -> int:
+        return self._stream + sum(1 + len(logprob.top) for logprob in output.logprobs)
+
+    def _call_soon(self, call: Callable[[], None]) -> None:
+        with suppress(RuntimeError):  # the loop has closed, and nobody is left to tell
+            self._loop.call_soon_threadsafe(call)
+
+    def _overflow(self) -> None:
+        """It cannot wait for the next read, which a stalled client may never make."""
+        self.close()
+        while not self._arrivals.empty():
+            self._arrivals.get_nowait()
+        if self._stream:
+            error = ApiError(f"over {MAX_UNSENT:,} chunks and logprobs were waiting to be read", code="reader_too_slow")
+        else:
+            advice = "stream it, or lower n, max_tokens or the number of alternatives"
+            error = ApiError(
+                f"the reply would hold over {MAX_UNSENT:,} logprobs: {advice}", "logprobs", "reply_too_large"
+            )
+        self._arrivals.put_nowait(error)

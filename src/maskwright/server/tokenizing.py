@@ -28,8 +28,7 @@ def tokenize(completions: Completions, raw: bytes) -> JsonResponse:
     """The very tokens that a completion of this body would show the model, even if they exceed its context."""
     data = read_json(raw)
     body = validate(data, TokenizeBody)
-    if body.model:
-        completions.check_model(body.model)
+    completions.check_model(body.model)
     if (body.prompt is None) == (data.get("messages") is None):
         raise ApiError("the request needs either prompt or messages", "prompt")
     _, [task] = validate(data, ChatBody if body.prompt is None else CompletionBody).tasks(completions.defaults)
@@ -42,8 +41,7 @@ def tokenize(completions: Completions, raw: bytes) -> JsonResponse:
 
 def detokenize(completions: Completions, raw: bytes) -> JsonResponse:
     body = read_body(raw, DetokenizeBody)
-    if body.model:
-        completions.check_model(body.model)
+    completions.check_model(body.model)
     size = completions.runtime.vocabulary.size
     for index, token in enumerate(body.tokens):
         if not 0 <= token < size:

@@ -10,9 +10,10 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from typer import Option
 
-from maskwright.cli.errors import CommandError, complain, start_logging
+from maskwright.cli.errors import CommandError
 from maskwright.cli.flags import with_model_flags
 from maskwright.cli.server_flags import ServerFlags
+from maskwright.cli.terminal import complain, start_logging
 
 if TYPE_CHECKING:
     from maskwright.cli.batch.requests import Line, Requests

@@ -11,8 +11,8 @@ from maskwright.guided.backends import patterns, schemas
 from maskwright.guided.backends.enforcer_states import JsonState, State, walking
 from maskwright.guided.backends.library import LibraryAdapter, LibraryGuide, LibraryMatcher, Source, TokenSets
 from maskwright.guided.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
-from maskwright.guided.errors import ConstraintError
-from maskwright.guided.protocol import Mask
+from maskwright.guided.errors import ConstraintError, Unsatisfiable
+from maskwright.guided.masks import Mask
 from maskwright.guided.vocabulary import Vocabulary
 
 _NAME = "lm-format-enforcer"
@@ -124,7 +124,7 @@ class Adapter(LibraryAdapter):
         symbols = {symbol if isinstance(symbol, str) else "": kind for symbol, kind in fsm.alphabet.items()}
         live = _live_states(fsm.map, fsm.finals)
         if fsm.initial not in live:
-            raise ConstraintError("no text satisfies the constraint")
+            raise Unsatisfiable
         moves = {state: {kind: to for kind, to in fsm.map[state].items() if to in live} for state in live}
         spelt = {kind for symbol, kind in symbols.items() if not symbol or symbol in self._characters}
         for state in live - fsm.finals:

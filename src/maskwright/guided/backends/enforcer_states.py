@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from maskwright.guided.backends.library import MAX_BLANKS
 from maskwright.guided.errors import ConstraintError
-from maskwright.guided.protocol import Mask
+from maskwright.guided.masks import Mask
 
 STEP_LIMIT_S = 1.0
 """Of processor time, for one mask."""

@@ -18,7 +18,7 @@ from maskwright.guided.backends.library import (
 from maskwright.guided.compiler.gbnf import is_gbnf
 from maskwright.guided.constraints import Choice, Constraint, Grammar, Regex
 from maskwright.guided.errors import blaming
-from maskwright.guided.protocol import Mask
+from maskwright.guided.masks import Mask
 from maskwright.guided.vocabulary import Vocabulary
 
 _LAYOUTS: dict[str, dict[str, Any]] = {

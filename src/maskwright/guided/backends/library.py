@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, ClassVar
 
-import numpy as np
-
 from maskwright.guided.backends.schemas import refuse_unknown
 from maskwright.guided.backends.settings import CompileSettings
 from maskwright.guided.backends.worker import Workers
 from maskwright.guided.constraints import Constraint, JsonSchema
 from maskwright.guided.errors import ConstraintError, blaming
-from maskwright.guided.protocol import Mask, Matcher
+from maskwright.guided.masks import Mask, mask_of
+from maskwright.guided.protocol import Matcher
 from maskwright.guided.vocabulary import Vocabulary
 from maskwright.version import __version__
 
@@ -38,6 +37,8 @@ class LibraryAdapter(ABC):
     options: ClassVar[Mapping[str, tuple[object, ...]]]
     """The values that it offers for options of `JsonSchema`, where it lacks some. The first is the default."""
     takes_whitespace_pattern: ClassVar[bool] = False
+    follows_ids: ClassVar[bool] = True
+    """Whether it either resolves a `$ref` to an `$id` or refuses it."""
     needless_imports: ClassVar[tuple[str, ...]] = ()
     """Modules that it imports if it can, and that would only make a worker slow to start."""
 
@@ -79,7 +80,7 @@ class LibraryBackend:
             raise TypeError(f"expected a JsonSchema, Regex, Choice or Grammar, not {type(constraint).__name__}")
         with blaming(self._name):
             if isinstance(constraint, JsonSchema):
-                refuse_unknown(self._name, constraint.schema)
+                refuse_unknown(self._name, constraint.schema, self._adapter.follows_ids)
                 constraint = self._with_offered_options(constraint)
             source = self._adapter.translate(constraint)
             key = (*self._disk_key, json.dumps(source))
@@ -179,6 +180,4 @@ class TokenSets:
         self.stops = self.mask_of(vocabulary.stop_ids)
 
     def mask_of(self, tokens: Iterable[int]) -> Mask:
-        bits = np.zeros(-(-self.vocabulary.size // 32) * 32, np.uint8)
-        bits[np.fromiter(tokens, np.int64)] = 1
-        return np.packbits(bits, bitorder="little").view(np.int32)
+        return mask_of(tokens, self.vocabulary.size)

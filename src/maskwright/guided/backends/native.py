@@ -10,7 +10,7 @@ from maskwright.guided.compiler.limits import CORE_WORK, give_up_if_quick, share
 from maskwright.guided.compiler.schema import explain_contradiction
 from maskwright.guided.composites import AnyConstraint, Composite
 from maskwright.guided.constraints import Constraint, JsonSchema
-from maskwright.guided.errors import ConstraintError
+from maskwright.guided.errors import ConstraintError, TooMuchWork, Unsatisfiable
 from maskwright.guided.vocabulary import Vocabulary
 
 MAX_TABLE_BYTES = 256 << 20
@@ -53,9 +53,8 @@ class NativeBackend:
     def load(self, rules: list[Expr], notes: list[str]) -> NativeGuide:
         try:
             return NativeGuide(core.Guide(self._store, rules, share_of(CORE_WORK)), rules, notes)
-        except ConstraintError as error:
-            if "more work" in error.reason:
-                give_up_if_quick()
+        except TooMuchWork:
+            give_up_if_quick()
             raise
 
     def _compile_composite(self, composite: Composite) -> NativeGuide:
@@ -75,8 +74,8 @@ class NativeBackend:
         """The constraint as it is enforced, and its guide."""
         try:
             return constraint, self._compile(constraint)
-        except ConstraintError as error:
-            if isinstance(constraint, JsonSchema) and not constraint.extra_keys and error.reason.startswith("no text"):
+        except Unsatisfiable:
+            if isinstance(constraint, JsonSchema) and not constraint.extra_keys:
                 opened = copy(constraint)
                 opened.extra_keys = True  # `minProperties` may need keys that are not declared
                 with suppress(ConstraintError):
@@ -87,9 +86,9 @@ class NativeBackend:
         rules, narrowings = lower(constraint)
         try:
             return self.load(rules, [str(narrowing) for narrowing in narrowings])
-        except ConstraintError as error:
-            if narrowings and error.reason.startswith("no text"):  # none that we can enforce, that is
+        except Unsatisfiable:
+            if narrowings:  # there may be texts, but none that we can enforce
                 raise ConstraintError(f"cannot be enforced: {narrowings[0].reason}", narrowings[0].path) from None
-            if isinstance(constraint, JsonSchema) and error.reason.startswith("no text"):
+            if isinstance(constraint, JsonSchema):
                 raise explain_contradiction(constraint.schema) from None
             raise

@@ -21,7 +21,7 @@ from maskwright.guided.compiler.regex import read_regex
 from maskwright.guided.constraints import Choice, Constraint, Grammar, Regex
 from maskwright.guided.core import Language
 from maskwright.guided.errors import ConstraintError
-from maskwright.guided.protocol import Mask
+from maskwright.guided.masks import Mask
 from maskwright.guided.vocabulary import Vocabulary
 
 _MARK = r"\x00{0}"  # matches nothing, and shows where the library puts its gaps

@@ -7,8 +7,8 @@ from typing import Any
 from jsonschema import Draft202012Validator
 
 from maskwright.guided.compiler.formats import FORMATS
-from maskwright.guided.compiler.schema.references import escape
-from maskwright.guided.errors import ConstraintError
+from maskwright.guided.errors import ConstraintError, Unsatisfiable
+from maskwright.guided.pointers import pointer
 from maskwright.guided.quotes import QUOTE_FROM
 
 Node = dict[str, Any]
@@ -45,7 +45,7 @@ def subschemas(schema: Any, path: str = "") -> Iterator[tuple[str, Node]]:
     for keyword, value in schema.items():
         if keyword in _NAME_SCHEMAS and isinstance(value, dict):
             for name, child in value.items():
-                yield from subschemas(child, f"{path}/{keyword}/{escape(name)}")
+                yield from subschemas(child, path + pointer((keyword, name)))
         elif keyword in _HOLD_SCHEMAS and isinstance(value, list):
             for index, child in enumerate(value):
                 yield from subschemas(child, f"{path}/{keyword}/{index}")
@@ -56,7 +56,7 @@ def subschemas(schema: Any, path: str = "") -> Iterator[tuple[str, Node]]:
 def editable(schema: Node | bool) -> Node:
     """A copy with the same meaning, without formats that only annotate and listed values that `type` rules out."""
     if schema is False:
-        raise ConstraintError("no text satisfies the constraint")
+        raise Unsatisfiable
     copy: Node = {} if schema is True else json.loads(json.dumps(schema))
     for path, node in subschemas(copy):
         if isinstance(node.get("format"), str) and node["format"] not in FORMATS:
@@ -82,20 +82,16 @@ def refuse_ignored(backend: str, schema: Node, heeded: Callable[[Node], Collecti
                 raise ConstraintError(reason, f"{path}/{keyword}")
 
 
-def refuse_unknown(backend: str, schema: Node | bool) -> None:
+def refuse_unknown(backend: str, schema: Node | bool, follows_ids: bool) -> None:
     """What a library may take for "anything": our own keyword, and a reference to another document."""
     nodes = list(subschemas(schema))
-    has_ids = any("$id" in node or "id" in node for _, node in nodes)  # by which a URI may lead inside
+    may_lead_inside = follows_ids and any("$id" in node or "id" in node for _, node in nodes)
     for path, node in nodes:
         if QUOTE_FROM in node:
             raise ConstraintError(
                 f"{backend} cannot enforce {QUOTE_FROM}: use the native backend", f"{path}/{QUOTE_FROM}"
             )
-        if (
-            isinstance(target := node.get("$ref"), str)
-            and not target.startswith("#")
-            and (backend == "xgrammar" or not has_ids)
-        ):
+        if isinstance(target := node.get("$ref"), str) and not (target.startswith("#") or may_lead_inside):
             raise ConstraintError(f"{backend} cannot follow {target!r}, and nothing is ever fetched", f"{path}/$ref")
 
 

@@ -15,6 +15,7 @@ from maskwright.guided.backends.library import LibraryBackend
 from maskwright.guided.backends.settings import CompileSettings
 from maskwright.guided.constraints import Constraint
 from maskwright.guided.errors import BackendUnavailable, ConstraintError, blaming
+from maskwright.guided.masks import allowed
 from maskwright.guided.protocol import Backend, Closes, Guide
 from maskwright.guided.validation import InvalidText, Unchecked
 from maskwright.guided.vocabulary import Vocabulary
@@ -155,14 +156,14 @@ class _Texts:
         matcher, haste = guide.matcher(), rng.choice((0.1, 0.3, 0.6))
         tokens: list[int] = []
         while len(tokens) < _TEXT_TOKENS and time.monotonic() < deadline:
-            allowed = np.unpackbits(matcher.mask().view(np.uint8), bitorder="little")[: self._vocabulary.size] > 0
+            may_come = allowed(matcher.mask(), self._vocabulary.size)
             is_hasty = rng.random() < haste
-            if matcher.is_complete and (is_hasty or not (allowed & self._any).any()):
+            if matcher.is_complete and (is_hasty or not (may_come & self._any).any()):
                 return tokens
             kinds = [*[self._closers] * is_hasty, self._plain if is_plain else self._printable, self._whole, self._any]
             if not is_plain and rng.random() < 0.1:  # or a text that only another character can end never would
                 kinds = [self._whole & ~self._printable, *kinds]
-            options = next((found for kind in kinds if (found := np.flatnonzero(allowed & kind).tolist())), None)
+            options = next((found for kind in kinds if (found := np.flatnonzero(may_come & kind).tolist())), None)
             if options is None:
                 raise ConstraintError(f"it compiles, but allows no token after {self.spell(tokens)[-60:]!r}")
             if isinstance(matcher, Closes) and len(tokens) > _TEXT_TOKENS // 3:

@@ -16,7 +16,7 @@ from maskwright.guided.backends.library import (
 )
 from maskwright.guided.compiler.gbnf import is_gbnf
 from maskwright.guided.constraints import Choice, Constraint, Grammar, Regex
-from maskwright.guided.protocol import Mask
+from maskwright.guided.masks import Mask
 from maskwright.guided.vocabulary import Vocabulary
 
 _LAYOUTS: dict[str, dict[str, Any]] = {
@@ -35,6 +35,7 @@ class Adapter(LibraryAdapter):
     distribution = "xgrammar"
     # Its `any_order` lets required keys go missing and others repeat.
     options = {"key_order": ("declared",)}  # noqa: RUF012
+    follows_ids = False
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         import xgrammar  # late, since it imports torch

@@ -11,7 +11,7 @@ from maskwright.guided.compiler.regex import read_regex
 from maskwright.guided.compiler.schema import lower_schema
 from maskwright.guided.composites import Composite
 from maskwright.guided.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
-from maskwright.guided.errors import ConstraintError, Narrowing
+from maskwright.guided.errors import Narrowing, TooDeep
 
 
 def lower(constraint: Constraint) -> tuple[list[Expr], list[Narrowing]]:
@@ -47,7 +47,7 @@ def _bounded_depth() -> Iterator[None]:
     try:
         yield
     except RecursionError:
-        raise ConstraintError("the constraint is nested deeper than the limit") from None
+        raise TooDeep from None
 
 
 def _lower_grammar(text: str) -> list[Expr]:

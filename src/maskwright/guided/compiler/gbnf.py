@@ -4,9 +4,9 @@ import re
 from typing import NoReturn
 
 from maskwright.guided.compiler import cfg, charsets
-from maskwright.guided.compiler.expressions import ANY_CHAR, Expr, alt, cat, chars, repeat
+from maskwright.guided.compiler.expressions import ANY_CHAR, Expr, cat, chars, repeat
 from maskwright.guided.compiler.limits import MAX_GBNF_CHARS, Meter, check_size
-from maskwright.guided.compiler.scanner import Scanner
+from maskwright.guided.compiler.scanner import QUANTIFIERS, Bounds, Scanner
 from maskwright.guided.errors import ConstraintError
 
 _LAYOUT = r"(?:\s|#[^\r\n]*)*+"
@@ -18,7 +18,6 @@ _COUNT = re.compile(r"\{\s*+([0-9]{1,18})?\s*+(?:(,)\s*+(?:([0-9]{1,18})|-1)?\s*
 _PLAIN_TEXT = re.compile(r'[^"\\]+')
 _CODE = re.compile(r"x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})")
 _CONTROLS = {"0": 0, "a": 7, "b": 8, "t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "e": 27}
-_QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _MAX_PARTS = 100_000  # alternatives, atoms and quantifiers
 
 
@@ -57,12 +56,6 @@ class _Reader(Scanner):
         self._match(_SKIP)
         return self._peek()
 
-    def _alternatives(self) -> Expr:
-        options = [self._sequence()]
-        while self._take("|"):
-            options.append(self._sequence())
-        return alt(*options)
-
     def _sequence(self) -> Expr:
         self._meter.spend(1)
         parts = []
@@ -73,22 +66,18 @@ class _Reader(Scanner):
             parts.append(part)
         return cat(*parts)
 
-    def _quantifier(self) -> tuple[int, int | None] | None:
+    def _quantifier(self) -> Bounds | None:
         self._meter.spend(1)
         char, start = self._next(), self._at
-        if char in _QUANTIFIERS:
+        if char in QUANTIFIERS:
             self._at += 1
-            return _QUANTIFIERS[char]
+            return QUANTIFIERS[char]
         if char != "{":
             return None
         count = self._match(_COUNT)
         if not count or not (count[1] or count[3]):
             self._fail("expected {n}, {n,} or {n,m}", start)
-        least = int(count[1] or 0)
-        most = int(count[3]) if count[3] else None if count[2] else least
-        if most is not None and most < least:
-            self._fail("the counts of this repeat are out of order", start)
-        return least, most
+        return self._counts(count)
 
     def _atom(self) -> Expr:
         start = self._at

@@ -26,6 +26,7 @@ from maskwright.guided.compiler.expressions import (
     repeat,
 )
 from maskwright.guided.compiler.limits import MAX_LARK_CHARS, Meter, check_size
+from maskwright.guided.compiler.scanner import COUNTS_OUT_OF_ORDER, QUANTIFIERS, Bounds
 from maskwright.guided.errors import ConstraintError
 
 _SYNTAX = r"""
@@ -68,7 +69,6 @@ _NEWLINE: /\n(?:\s|\/\/.*|#.*)*+/
 """
 
 _LIBRARIES = ("common", "unicode")
-_BOUNDS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 _ESCAPE = re.compile(r'\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|[\\"nftrxuU])')
 _NODE_WORK = 15
 _INSTANCE_WORK = 300
@@ -306,13 +306,13 @@ def _combine(node: Any, convert: Callable[[Any], Expr]) -> Expr:
     return alt(*parts) if node.data == "options" else optional(*parts) if node.data == "maybe" else cat(*parts)
 
 
-def _bounds(operator: Token) -> tuple[int, int | None]:
-    if operator in _BOUNDS:
-        return _BOUNDS[operator]
+def _bounds(operator: Token) -> Bounds:
+    if operator in QUANTIFIERS:
+        return QUANTIFIERS[operator]
     counts = [count.strip() for count in re.split(r"\.\.|,", operator.strip("~{}"))]
     least, most = int(counts[0] or 0), int(counts[-1]) if counts[-1] else None
     if most is not None and most < least:
-        _fail("the counts of this repeat are out of order", operator)
+        _fail(COUNTS_OUT_OF_ORDER, operator)
     return least, most
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from maskwright.guided.errors import ConstraintError
+from maskwright.guided.errors import ConstraintError, TooMuchWork
 
 CORE_WORK = 60_000_000
 """Steps for one call into the core: loading a grammar, or one mask."""
@@ -66,4 +66,4 @@ class Meter:
         self._left -= work
         if self._left < 0:
             give_up_if_quick()
-            raise ConstraintError("the constraint needs more work than the limit")
+            raise TooMuchWork

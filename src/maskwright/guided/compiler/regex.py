@@ -8,7 +8,7 @@ from maskwright.guided.compiler import assertions, charsets
 from maskwright.guided.compiler.charsets import Ranges
 from maskwright.guided.compiler.expressions import ANY_CHAR, ANY_TEXT, Expr, alt, cat, chars, look, negate, repeat
 from maskwright.guided.compiler.limits import MAX_REGEX_CHARS, Meter, check_size
-from maskwright.guided.compiler.scanner import Scanner
+from maskwright.guided.compiler.scanner import QUANTIFIERS, Bounds, Scanner
 from maskwright.guided.errors import ConstraintError
 
 _COUNT = re.compile(r"\{([0-9]{0,18})(,?)([0-9]{0,18})\}")
@@ -25,7 +25,6 @@ _CODE_ESCAPE = re.compile(
 _OCTAL = re.compile(r"0[0-7]{0,2}|[1-3][0-7]{2}")
 _CHAR_NAME = re.compile(r"N\{([^}]*)\}")
 _CONTROLS = {"a": 7, "f": 12, "n": 10, "r": 13, "t": 9, "v": 11}
-_QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 WORK = 1_500_000
 """Steps for reading one pattern, or all those of a grammar. A range of a class takes one."""
@@ -67,12 +66,6 @@ class Reader(Scanner):
     def _fail(self, reason: str, at: int | None = None) -> NoReturn:
         raise ConstraintError(reason, str(self._at if at is None else at))
 
-    def _alternatives(self) -> Expr:
-        options = [self._sequence()]
-        while self._take("|"):
-            options.append(self._sequence())
-        return alt(*options)
-
     def _sequence(self) -> Expr:
         parts: list[Expr] = []
         while self._skip_layout() not in ("", "|", ")"):
@@ -95,20 +88,16 @@ class Reader(Scanner):
         self.is_lazy |= self._take("?")
         return repeat(atom, *bounds)
 
-    def _quantifier(self) -> tuple[int, int | None] | None:
+    def _quantifier(self) -> Bounds | None:
         start = self._at
-        if self._peek() in _QUANTIFIERS:
+        if self._peek() in QUANTIFIERS:
             self._at += 1
-            return _QUANTIFIERS[self._text[start]]
+            return QUANTIFIERS[self._text[start]]
         count = _COUNT.match(self._text, start)
         if not count or not (count[1] or (count[2] and not self._ecma)):
             return None
         self._at = count.end()
-        least = int(count[1] or 0)
-        most = int(count[3]) if count[3] else None if count[2] else least
-        if most is not None and most < least:
-            self._fail("the counts of this repeat are out of order", start)
-        return least, most
+        return self._counts(count)
 
     def _atom(self) -> Expr:
         start, char = self._at, self._peek()

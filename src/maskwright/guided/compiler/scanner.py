@@ -1,13 +1,42 @@
 """What the recursive-descent readers have in common."""
 
 import re
+from abc import ABC, abstractmethod
+from typing import NoReturn
+
+from maskwright.guided.compiler.expressions import Expr, alt
+
+Bounds = tuple[int, int | None]
+
+QUANTIFIERS: dict[str, Bounds] = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+COUNTS_OUT_OF_ORDER = "the counts of this repeat are out of order"
 
 
-class Scanner:
+class Scanner(ABC):
     """A text and a place in it."""
 
     def __init__(self, text: str) -> None:
         self._text, self._at = text, 0
+
+    @abstractmethod
+    def _sequence(self) -> Expr: ...
+
+    @abstractmethod
+    def _fail(self, reason: str, at: int | None = None) -> NoReturn: ...
+
+    def _alternatives(self) -> Expr:
+        options = [self._sequence()]
+        while self._take("|"):
+            options.append(self._sequence())
+        return alt(*options)
+
+    def _counts(self, count: re.Match[str]) -> Bounds:
+        """The groups of `count` are the least, the comma and the most."""
+        least = int(count[1] or 0)
+        most = int(count[3]) if count[3] else None if count[2] else least
+        if most is not None and most < least:
+            self._fail(COUNTS_OUT_OF_ORDER, count.start())
+        return least, most
 
     def _peek(self) -> str:
         return self._text[self._at : self._at + 1]

@@ -145,7 +145,7 @@ class Pruner {
     Pruner(Ledger& ledger, Grammar& grammar) : ledger_(ledger), grammar_(grammar), scale_(ledger, grammar, one, 0) {}
 
     void run() {
-        if (scale_.rule(0) == IMPOSSIBLE) throw Refusal("no text satisfies the constraint");
+        if (scale_.rule(0) == IMPOSSIBLE) throw NamedRefusal("Unsatisfiable");
         for (Id index = 0; index < grammar_.rules.size(); ++index)
             all_plain_ &= scale_.rule(index) != IMPOSSIBLE && scale_.rule(index) != 0;
         for (Rule& rule : grammar_.rules) {

@@ -73,6 +73,8 @@ Vocabulary read_vocabulary(const nb::list& tokens, const std::vector<Id>& stop_i
     return vocabulary;
 }
 
+nb::object error_class(const char* name) { return nb::module_::import_("maskwright.guided.errors").attr(name); }
+
 }  // namespace
 
 NB_MODULE(_core, module) {
@@ -80,9 +82,10 @@ NB_MODULE(_core, module) {
     nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
         try {
             std::rethrow_exception(thrown);
+        } catch (const NamedRefusal& refusal) {
+            PyErr_SetNone(error_class(refusal.what()).ptr());
         } catch (const Refusal& refusal) {
-            PyErr_SetString(nb::module_::import_("maskwright.guided.errors").attr("ConstraintError").ptr(),
-                            refusal.what());
+            PyErr_SetString(error_class("ConstraintError").ptr(), refusal.what());
         }
     });
 

@@ -24,6 +24,11 @@ struct Refusal : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
+// A refusal that guided/errors.py has a class and a message for. It holds the name of the class.
+struct NamedRefusal : Refusal {
+    using Refusal::Refusal;
+};
+
 // Counts the work of one call, and the bytes of a group of tables. A part also charges its whole.
 class Ledger {
   public:
@@ -38,7 +43,7 @@ class Ledger {
 
     // One unit is about one step of a walk over the token trie.
     void spend(size_t work) {
-        if ((whole_->work_left_ -= int64_t(work)) < 0) throw Refusal("the constraint needs more work than the limit");
+        if ((whole_->work_left_ -= int64_t(work)) < 0) throw NamedRefusal("TooMuchWork");
     }
 
     void hold(size_t bytes) {
@@ -52,7 +57,7 @@ class Ledger {
     class Level {
       public:
         explicit Level(Ledger& ledger) : depth_(ledger.whole_->depth_) {
-            if (++depth_ > MAX_DEPTH) throw Refusal("the constraint is nested deeper than the limit");
+            if (++depth_ > MAX_DEPTH) throw NamedRefusal("TooDeep");
         }
         ~Level() { --depth_; }
 

@@ -72,9 +72,7 @@ class _Reply:
             await EventStream(self._error_event(error), self._has_named_events).stream_response(self._send_body)
 
     async def _error_event(self, error: ApiError) -> AsyncGenerator[dict[str, Any]]:
-        body = error.body()
-        named = {**body["error"], **body, "type": "error", "sequence_number": self._events}
-        yield named if self._has_named_events else body
+        yield error.event(self._events) if self._has_named_events else error.body()
 
     async def _send_body(self, message: Message) -> None:
         if message["type"] == "http.response.body":

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from starlette.types import ASGIApp, Message, Scope
 
 from maskwright.engine import EngineStopped
+from maskwright.reporting import log_failure
 
 if TYPE_CHECKING:
     from maskwright.runtime.runtime import Runtime
@@ -69,8 +70,8 @@ class Replica:
         async def answer() -> None:
             try:
                 await self._app(scope, receive, outgoing.put)
-            except Exception:
-                logger.exception("a request failed unexpectedly")
+            except Exception as error:
+                log_failure(logger, "a request failed unexpectedly", error)
             outgoing.put_nowait(end)
 
         answering = asyncio.create_task(answer())

@@ -46,12 +46,10 @@ class ResponseReply:
         return self._numbered([*events, (status, {"response": self._shown()})])
 
     def fail(self, error: ApiError) -> list[Json]:
-        """The API defines a flat error event, but the SDKs raise only on a nested one, so it is both."""
-        fault = error.body()["error"]
-        event = {**fault, "type": "error", "error": fault, "sequence_number": next(self._numbers)}
+        event = error.event(next(self._numbers))
         if self._items:
             self._items[-1].status = "incomplete"
-        self._fields |= {"status": "failed", "error": {"code": "server_error", "message": fault["message"]}}
+        self._fields |= {"status": "failed", "error": {"code": "server_error", "message": event["message"]}}
         return [event, *self._numbered([("failed", {"response": self._shown()})])]
 
     def _read(self, choice: Json) -> Iterator[Event]:

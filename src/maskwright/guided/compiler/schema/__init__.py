@@ -1,6 +1,6 @@
 """JSON Schema to the grammar form, in stages.
 
-`nodes` reads subschemas and follows references. `algebra` brings any combination of them to a
+`reader` turns each subschema into a formula. `algebra` brings any combination of them to a
 normal form, a union of `cases`. `lowering` writes the cases as rules.
 """
 

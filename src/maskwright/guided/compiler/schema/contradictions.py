@@ -9,12 +9,10 @@ from maskwright.guided.compiler.limits import LANGUAGE_WORK, SCHEMA_WORK, Meter
 from maskwright.guided.compiler.schema.algebra import Algebra, term_key
 from maskwright.guided.compiler.schema.cases import Arrays, Case, Numbers, Objects, Strings, Term
 from maskwright.guided.compiler.schema.nodes import Node
-from maskwright.guided.compiler.schema.reader import root_node
+from maskwright.guided.compiler.schema.subschemas import root_node
 from maskwright.guided.compiler.schema.syntax import number_text, string_text
 from maskwright.guided.core import Language
-from maskwright.guided.errors import ConstraintError
-
-_UNSATISFIABLE = "no text satisfies the constraint"
+from maskwright.guided.errors import ConstraintError, Unsatisfiable
 
 
 class _Fault(NamedTuple):
@@ -22,7 +20,7 @@ class _Fault(NamedTuple):
     node: Node | None = None  # None for a subschema without a place of its own, such as `false`
 
 
-def explain_contradiction(schema: Any) -> ConstraintError:
+def explain_contradiction(schema: Any) -> Unsatisfiable:
     """The refusal of an unsatisfiable schema, at the innermost subschema that is found to have no value."""
     meter = Meter(SCHEMA_WORK // 4)
     try:
@@ -30,8 +28,8 @@ def explain_contradiction(schema: Any) -> ConstraintError:
     except (ConstraintError, RecursionError):
         fault = None
     if fault is None:
-        return ConstraintError(_UNSATISFIABLE)
-    return ConstraintError(f"{_UNSATISFIABLE}: {fault.reason}", fault.node.pointer() if fault.node else "")
+        return Unsatisfiable()
+    return Unsatisfiable(f"{Unsatisfiable()}: {fault.reason}", fault.node.pointer() if fault.node else "")
 
 
 class _Search:

@@ -11,7 +11,7 @@ from maskwright.guided.compiler.schema.arrays import array_rule
 from maskwright.guided.compiler.schema.cases import Arrays, Case, Literals, Numbers, Objects, Strings, Term, meet
 from maskwright.guided.compiler.schema.nodes import Node
 from maskwright.guided.compiler.schema.objects import object_rule, preferred
-from maskwright.guided.compiler.schema.reader import root_node
+from maskwright.guided.compiler.schema.subschemas import root_node
 from maskwright.guided.constraints import JsonSchema
 from maskwright.guided.errors import Narrowing
 

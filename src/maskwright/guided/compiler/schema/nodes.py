@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from maskwright.guided.compiler.schema.cases import Case
-from maskwright.guided.compiler.schema.references import Scope, escape
+from maskwright.guided.compiler.schema.references import Scope
 from maskwright.guided.errors import ConstraintError
+from maskwright.guided.pointers import pointer
 
 
 class Own(NamedTuple):
@@ -94,7 +95,7 @@ class Node:
 
     def pointer(self, *steps: object) -> str:
         base = self.scope.document.pointer(self.source) if self.scope else ""
-        return base + "".join(f"/{escape(step)}" for step in steps)
+        return base + pointer(steps)
 
     def fail(self, reason: str, *steps: object) -> NoReturn:
         raise ConstraintError(reason, self.pointer(*steps)) from None

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from maskwright.guided.compiler.limits import Meter
 from maskwright.guided.errors import ConstraintError
+from maskwright.guided.pointers import pointer, steps_of
 
 if TYPE_CHECKING:
     from referencing._core import Resolver
@@ -89,9 +90,9 @@ class Document:
 
     def _walk(self, resource: Any, fragment: str) -> tuple[Any, Any] | None:
         found = resource
-        for step in unquote(fragment).split("/")[1:]:
+        for step in steps_of(unquote(fragment)):
             try:
-                found = found[int(step) if isinstance(found, list) else step.replace("~1", "/").replace("~0", "~")]
+                found = found[int(step) if isinstance(found, list) else step]
             except (LookupError, TypeError, ValueError):
                 return None
             resource = found if isinstance(found, dict) and self.is_resource(found) else resource
@@ -110,7 +111,7 @@ class Document:
             yield path, value, resource
             children = value.items() if isinstance(value, dict) else enumerate(value)
             pending += [
-                (f"{path}/{escape(key)}", child, resource) for key, child in children if isinstance(child, dict | list)
+                (path + pointer([key]), child, resource) for key, child in children if isinstance(child, dict | list)
             ][::-1]
 
     def _anchors(self, resource: Any) -> dict[str, Any]:
@@ -153,10 +154,6 @@ class Document:
                 resolver = outer[-1][1].in_subresource(inner) if outer else registry.resolver(base)
                 self._resolvers[id(schema)] = resolver
                 outer.append((path, resolver))
-
-
-def escape(key: object) -> str:
-    return str(key).replace("~", "~0").replace("/", "~1")
 
 
 def _dynamic_name(schema: dict[str, Any]) -> str | None:

@@ -1,160 +1,28 @@
-"""The final check of a finished text, by judges that share no code with any guide."""
+"""The keywords that jsonschema reads otherwise than the standard, or with no time-out."""
 
-import json
-import math
-import time
 from collections.abc import Iterator
-from contextvars import ContextVar
 from decimal import Decimal
 from fractions import Fraction
-from functools import cache
 from typing import Any
 
-import attrs
-import jsonschema
 import referencing
 from jsonschema import (
-    Draft4Validator,
-    Draft6Validator,
     Draft7Validator,
-    Draft201909Validator,
     Draft202012Validator,
     ValidationError,
 )
 from referencing.jsonschema import DRAFT202012, lookup_recursive_ref
 
 from maskwright.guided.compiler.formats import FORMATS
-from maskwright.guided.composites import AnyConstraint, Composite
-from maskwright.guided.constraints import Choice, JsonSchema, Regex
-from maskwright.guided.errors import InvalidText as InvalidText
-from maskwright.guided.quotes import QUOTE_FROM, is_quote
-from maskwright.guided.validation_composites import check_composite
-from maskwright.guided.validation_patterns import ecma_pattern, python_pattern
+from maskwright.guided.quotes import is_quote
+from maskwright.guided.validation.deadline import time_left
+from maskwright.guided.validation.patterns import ecma_pattern, python_pattern
 
 _Errors = Iterator[ValidationError]
-_deadline: ContextVar[float] = ContextVar("deadline")
-_OLDER_DRAFTS = {
-    "draft-04": Draft4Validator,
-    "draft-06": Draft6Validator,
-    "draft-07": Draft7Validator,
-    "2019-09": Draft201909Validator,
-}
-
-
-class Unchecked(Exception):
-    """The check could not run to its end, which says nothing about the text."""
-
-
-def check(constraint: AnyConstraint, text: str, timeout_s: float = 2.0) -> None:
-    """Raises `InvalidText` or `Unchecked`, or returns. A grammar has no second judge and always passes."""
-    _deadline.set(time.monotonic() + timeout_s)
-    try:
-        _check(constraint, text)
-    except InvalidText:
-        raise
-    except TimeoutError:
-        raise Unchecked(f"it took more than {timeout_s:g} s") from None
-    except Exception as error:  # jsonschema raises anything on a schema that it cannot read
-        raise Unchecked(f"{type(error).__name__}: {error}"[:200]) from error
-
-
-def _check(constraint: AnyConstraint, text: str) -> None:
-    if isinstance(constraint, JsonSchema):
-        _check_json(constraint.schema, text)
-    elif isinstance(constraint, Regex):
-        if not python_pattern(constraint.pattern).fullmatch(text, timeout=_time_left(), concurrent=True):
-            raise InvalidText("the text does not match the regex")
-    elif isinstance(constraint, Choice) and text not in constraint.options:
-        raise InvalidText("the text is none of the options")
-    elif isinstance(constraint, Composite):
-        check_composite(constraint, text, _check)
-
-
-def _time_left() -> float:
-    left = _deadline.get() - time.monotonic()
-    if left <= 0:
-        raise TimeoutError
-    return left
-
-
-def _check_json(schema: Any, text: str) -> None:
-    try:
-        value = json.loads(text, object_pairs_hook=_object, parse_float=_number, parse_constant=_number)
-    except json.JSONDecodeError as error:
-        raise InvalidText(f"the text is not JSON: {error}") from None
-    # Decimals on both sides: 0.1 in the schema must equal 0.1 in the text, and 0.07 be a multiple of 0.01.
-    schema = json.loads(json.dumps(schema), parse_float=Decimal)
-    *first_tries, last_try = _readings(schema)
-    for judge in first_tries:
-        try:
-            return _validate(judge, schema, value)
-        except (referencing.exceptions.Unresolvable, AttributeError, TypeError):
-            continue
-    return _validate(last_try, schema, value)
-
-
-def _readings(schema: Any) -> list[Any]:
-    """The judges to try. Without `$schema`, references may follow an older draft, as `"id": "#name"` does."""
-    uri = schema.get("$schema") if isinstance(schema, dict) else None
-    for name, draft in _OLDER_DRAFTS.items():
-        if isinstance(uri, str) and name in uri:
-            return [_judge(draft, draft)]
-    return [_judge(Draft202012Validator, ids) for ids in (Draft202012Validator, Draft7Validator, Draft4Validator)]
-
-
-def _validate(judge: Any, schema: Any, value: Any) -> None:
-    # An empty registry, unlike the default one, never fetches a remote reference.
-    for error in judge(schema, registry=referencing.Registry()).iter_errors(value):
-        raise InvalidText(f"{error.json_path}: {error.message[:200]}")
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        raise InvalidText("an object repeats a key")
-    return members
-
-
-def _number(text: str) -> Decimal:
-    if not math.isfinite(float(text)):
-        raise InvalidText(f"the number {text[:40]} is not finite")
-    return Decimal(text)
-
-
-@cache
-def _judge(draft: Any, ids: Any) -> Any:
-    """jsonschema's validator for `draft`, with our keywords, that finds ids and anchors as the draft `ids` does."""
-    keywords = dict(draft.VALIDATORS)
-    if draft is Draft202012Validator:
-        keywords |= {name: Draft7Validator.VALIDATORS[name] for name in ("dependencies", "additionalItems")}
-    keywords |= {name: keyword for name, keyword in _KEYWORDS.items() if name in keywords}
-    keywords[QUOTE_FROM] = _quote_from
-    types = draft.TYPE_CHECKER
-    if types.is_type(1.0, "integer"):
-        types = types.redefine("integer", _is_integer)
-    judge: Any = jsonschema.validators.create(
-        ids.META_SCHEMA,
-        keywords,
-        type_checker=types,
-        id_of=ids.ID_OF,
-        applicable_validators=draft._APPLICABLE_VALIDATORS,  # before 2019-09, `$ref` hides its siblings
-    )
-    judge.evolve = _evolve
-    return judge
-
-
-def _evolve(validator: Any, **changes: Any) -> Any:
-    """Runs on entering each subschema. jsonschema's own would go back to its stock keywords at a `$schema`."""
-    _time_left()
-    return attrs.evolve(validator, **changes)
-
-
-def _is_integer(_: Any, value: Any) -> bool:
-    return type(value) is int or (isinstance(value, Decimal) and value == value.to_integral_value())
 
 
 def _search(pattern: str, text: str) -> bool:
-    return ecma_pattern(pattern).search(text, timeout=_time_left(), concurrent=True) is not None
+    return ecma_pattern(pattern).search(text, timeout=time_left(), concurrent=True) is not None
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> _Errors:
@@ -166,11 +34,11 @@ def _format(validator: Any, name: Any, value: Any, schema: Any) -> _Errors:
     """Asserts the formats that the native guide does, in their widest reading, so that `oneOf` can tell them apart."""
     if isinstance(value, str) and isinstance(name, str) and name in FORMATS:
         loose = python_pattern(FORMATS[name].loose)
-        if not loose.fullmatch(value, timeout=_time_left(), concurrent=True):
+        if not loose.fullmatch(value, timeout=time_left(), concurrent=True):
             yield ValidationError(f"{value!r} is not a {name}")
 
 
-def _quote_from(validator: Any, passages: list[str], value: Any, schema: Any) -> _Errors:
+def quote_from(validator: Any, passages: list[str], value: Any, schema: Any) -> _Errors:
     if isinstance(value, str) and not is_quote(value, passages):
         yield ValidationError(f"{value!r} is not a quote from the passages")
 
@@ -288,7 +156,7 @@ def _bound(name: str) -> Any:
     return keyword
 
 
-_KEYWORDS = {
+KEYWORDS = {
     "pattern": _pattern,
     "format": _format,
     "patternProperties": _pattern_properties,

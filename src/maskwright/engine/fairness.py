@@ -1,0 +1,74 @@
+"""Keeps one request from taking the engine from the others. None of this changes a reply."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import count
+from time import monotonic
+
+_HEAVY_SHARE = 4
+"""Among others, a request that has had a whole pass's tokens gets only this part of each further pass."""
+_GUIDE_S_A_STEP = 0.25
+"""A request brings no more sequences to a step than its guide can serve in this time."""
+_COSTLY_S = 0.01
+"""For one sequence and step. A mask that is looked up takes microseconds."""
+
+
+@dataclass(eq=False)
+class Account:
+    """What one request has had of the engine. All its prompts and choices share it."""
+
+    arrival: int = field(default_factory=count().__next__)
+    tokens: int = 0
+    guide_s: float = 0.0
+    """Processor time in this step, outside the forward pass."""
+    usual_s: float = 0.0
+    """The same for one of its sequences, in the last step that had any."""
+
+
+class Rations:
+    """Divides each pass between the accounts.
+
+    Guides run on the engine's thread, so the batch waits for them. After a step in which costly ones
+    took some time, those sit out for as long, which leaves the others at least half of the engine.
+    """
+
+    def __init__(self, pass_tokens: int) -> None:
+        self.left = self._pass_tokens = self._heavy_tokens = pass_tokens
+        """Tokens that the pass still has room for."""
+        self.is_resting = False
+        """Whether costly guides sit this pass out."""
+        self._rest_until = 0.0
+        self._tokens: Counter[Account] = Counter()
+        self._sequences: Counter[Account] = Counter()
+
+    def begin_pass(self, accounts: int) -> None:
+        """Settles the last step, and starts to divide the next between so many accounts."""
+        costly_s = 0.0
+        for account, sequences in self._sequences.items():
+            account.tokens += self._tokens[account]
+            account.usual_s = account.guide_s / sequences
+            costly_s += account.guide_s if account.usual_s > _COSTLY_S else 0
+            account.guide_s = 0.0
+        self._tokens.clear()
+        self._sequences.clear()
+        now = monotonic()
+        self._rest_until = max(self._rest_until, now + costly_s)
+        self.is_resting = now < self._rest_until
+        self.left = self._pass_tokens
+        self._heavy_tokens = max(1, self.left // _HEAVY_SHARE) if accounts > 1 else self.left
+
+    def of(self, account: Account) -> int:
+        """The tokens that one more sequence of `account` may have in this pass."""
+        sequences = self._sequences[account]
+        is_out_of_time = sequences and account.guide_s + (sequences + 1) * account.usual_s > _GUIDE_S_A_STEP
+        if is_out_of_time or (self.is_resting and account.usual_s > _COSTLY_S):
+            return 0
+        if account.tokens < self._pass_tokens:
+            return self.left
+        return min(self.left, self._heavy_tokens - self._tokens[account])
+
+    def take(self, account: Account, tokens: int) -> None:
+        """One more sequence of `account` is at work in this step."""
+        self.left -= tokens
+        self._tokens[account] += tokens
+        self._sequences[account] += 1

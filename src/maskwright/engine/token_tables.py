@@ -1,0 +1,19 @@
+"""What all replies share, worked out once from the vocabulary."""
+
+from typing import Any
+
+from maskwright.engine.forcing import Speller
+from maskwright.engine.text import Pieces
+from maskwright.guided import Vocabulary
+from maskwright.guided.masks import mask_of
+
+
+class TokenTables:
+    def __init__(self, vocabulary: Vocabulary, tokenizer: Any) -> None:
+        self.vocabulary = vocabulary
+        self.pieces = Pieces(vocabulary, tokenizer)
+        self.speller = Speller(vocabulary)
+        self.token_of = {piece: token for token, piece in enumerate(vocabulary.tokens) if piece}
+        known = [token for token in range(vocabulary.size) if self.pieces.read(token)]
+        self.free_mask = mask_of([*known, *vocabulary.stop_ids], vocabulary.size)
+        """All tokens but the padding, where the logits are wider than the tokenizer."""

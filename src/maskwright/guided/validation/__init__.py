@@ -1,0 +1,40 @@
+"""The final check of a finished text, by judges that share no code with any guide."""
+
+from maskwright.guided.composites import AnyConstraint, Composite
+from maskwright.guided.constraints import Choice, JsonSchema, Regex
+from maskwright.guided.errors import InvalidText
+from maskwright.guided.validation.composites import check_composite
+from maskwright.guided.validation.deadline import allow, time_left
+from maskwright.guided.validation.patterns import python_pattern
+from maskwright.guided.validation.schemas import check_json
+
+__all__ = ["InvalidText", "Unchecked", "check"]
+
+
+class Unchecked(Exception):
+    """The check could not run to its end, which says nothing about the text."""
+
+
+def check(constraint: AnyConstraint, text: str, timeout_s: float = 2.0) -> None:
+    """Raises `InvalidText` or `Unchecked`, or returns. A grammar has no second judge and always passes."""
+    allow(timeout_s)
+    try:
+        _check(constraint, text)
+    except InvalidText:
+        raise
+    except TimeoutError:
+        raise Unchecked(f"it took more than {timeout_s:g} s") from None
+    except Exception as error:  # jsonschema raises anything on a schema that it cannot read
+        raise Unchecked(f"{type(error).__name__}: {error}"[:200]) from error
+
+
+def _check(constraint: AnyConstraint, text: str) -> None:
+    if isinstance(constraint, JsonSchema):
+        check_json(constraint.schema, text)
+    elif isinstance(constraint, Regex):
+        if not python_pattern(constraint.pattern).fullmatch(text, timeout=time_left(), concurrent=True):
+            raise InvalidText("the text does not match the regex")
+    elif isinstance(constraint, Choice) and text not in constraint.options:
+        raise InvalidText("the text is none of the options")
+    elif isinstance(constraint, Composite):
+        check_composite(constraint, text, _check)

@@ -1,0 +1,17 @@
+"""The time that a check has left."""
+
+import time
+from contextvars import ContextVar
+
+_deadline: ContextVar[float] = ContextVar("deadline")
+
+
+def allow(seconds: float) -> None:
+    _deadline.set(time.monotonic() + seconds)
+
+
+def time_left() -> float:
+    left = _deadline.get() - time.monotonic()
+    if left <= 0:
+        raise TimeoutError
+    return left

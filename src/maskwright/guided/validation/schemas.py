@@ -1,0 +1,106 @@
+"""Judges a JSON text with jsonschema, under the right draft and with exact numbers."""
+
+import json
+import math
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+import attrs
+import jsonschema
+import referencing
+from jsonschema import (
+    Draft4Validator,
+    Draft6Validator,
+    Draft7Validator,
+    Draft201909Validator,
+    Draft202012Validator,
+)
+
+from maskwright.guided.errors import InvalidText
+from maskwright.guided.quotes import QUOTE_FROM
+from maskwright.guided.validation.deadline import time_left
+from maskwright.guided.validation.keywords import KEYWORDS, quote_from
+
+_OLDER_DRAFTS = {
+    "draft-04": Draft4Validator,
+    "draft-06": Draft6Validator,
+    "draft-07": Draft7Validator,
+    "2019-09": Draft201909Validator,
+}
+
+
+def check_json(schema: Any, text: str) -> None:
+    try:
+        value = json.loads(text, object_pairs_hook=_object, parse_float=_number, parse_constant=_number)
+    except json.JSONDecodeError as error:
+        raise InvalidText(f"the text is not JSON: {error}") from None
+    # Decimals on both sides: 0.1 in the schema must equal 0.1 in the text, and 0.07 be a multiple of 0.01.
+    schema = json.loads(json.dumps(schema), parse_float=Decimal)
+    *first_tries, last_try = _readings(schema)
+    for judge in first_tries:
+        try:
+            return _validate(judge, schema, value)
+        except (referencing.exceptions.Unresolvable, AttributeError, TypeError):
+            continue
+    return _validate(last_try, schema, value)
+
+
+def _readings(schema: Any) -> list[Any]:
+    """The judges to try. Without `$schema`, references may follow an older draft, as `"id": "#name"` does."""
+    uri = schema.get("$schema") if isinstance(schema, dict) else None
+    for name, draft in _OLDER_DRAFTS.items():
+        if isinstance(uri, str) and name in uri:
+            return [_judge(draft, draft)]
+    return [_judge(Draft202012Validator, ids) for ids in (Draft202012Validator, Draft7Validator, Draft4Validator)]
+
+
+def _validate(judge: Any, schema: Any, value: Any) -> None:
+    # An empty registry, unlike the default one, never fetches a remote reference.
+    for error in judge(schema, registry=referencing.Registry()).iter_errors(value):
+        raise InvalidText(f"{error.json_path}: {error.message[:200]}")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise InvalidText("an object repeats a key")
+    return members
+
+
+def _number(text: str) -> Decimal:
+    if not math.isfinite(float(text)):
+        raise InvalidText(f"the number {text[:40]} is not finite")
+    return Decimal(text)
+
+
+@cache
+def _judge(draft: Any, ids: Any) -> Any:
+    """jsonschema's validator for `draft`, with our keywords, that finds ids and anchors as the draft `ids` does."""
+    keywords = dict(draft.VALIDATORS)
+    if draft is Draft202012Validator:
+        keywords |= {name: Draft7Validator.VALIDATORS[name] for name in ("dependencies", "additionalItems")}
+    keywords |= {name: keyword for name, keyword in KEYWORDS.items() if name in keywords}
+    keywords[QUOTE_FROM] = quote_from
+    types = draft.TYPE_CHECKER
+    if types.is_type(1.0, "integer"):
+        types = types.redefine("integer", _is_integer)
+    judge: Any = jsonschema.validators.create(
+        ids.META_SCHEMA,
+        keywords,
+        type_checker=types,
+        id_of=ids.ID_OF,
+        applicable_validators=draft._APPLICABLE_VALIDATORS,  # before 2019-09, `$ref` hides its siblings
+    )
+    judge.evolve = _evolve
+    return judge
+
+
+def _evolve(validator: Any, **changes: Any) -> Any:
+    """Runs on entering each subschema. jsonschema's own would go back to its stock keywords at a `$schema`."""
+    time_left()
+    return attrs.evolve(validator, **changes)
+
+
+def _is_integer(_: Any, value: Any) -> bool:
+    return type(value) is int or (isinstance(value, Decimal) and value == value.to_integral_value())

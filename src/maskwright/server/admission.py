@@ -1,0 +1,13 @@
+"""Whom the server lets in, and how much."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Admission:
+    api_keys: Sequence[str] = ()
+    max_body_bytes: int = 8 << 20
+    max_open_requests: int = 1024
+    max_queued_sequences: int = 4096
+    """Twice what one request may bring, so that none can fill the queue alone."""
