@@ -12,9 +12,6 @@ import argparse
 import asyncio
 import json
 import random
-import socket
-import subprocess
-import sys
 from collections import Counter
 from itertools import count
 from statistics import median
@@ -22,14 +19,12 @@ from time import monotonic
 from typing import Any
 
 import httpx
-import psutil
 from jsonschema import Draft202012Validator
+from own_server import CHAT, MODEL, conclude, own_server, reply_of
 from prometheus_client.parser import text_string_to_metric_families
 
 from maskwright.guided.backends import installed_backends
 
-CHAT = "/v1/chat/completions"
-PATIENCE_S = 300
 WORDS = ["harbour", "lantern", "orchard", "gravel", "thimble", "meadow", "piston", "saffron"]
 BAD_FIELDS: list[dict[str, Any]] = [
     {"guided_json": {"type": "strnig"}},
@@ -79,7 +74,7 @@ class Clients:
 
     async def whole(self, rng: random.Random, body: dict[str, Any], schema: dict[str, Any]) -> None:
         body["n"] = rng.choice([1, 1, 1, 2])
-        choices = _ok(await self.http.post(CHAT, json=body))["choices"]
+        choices = reply_of(await self.http.post(CHAT, json=body))["choices"]
         for index in range(body["n"]):
             self.judge(choices[index]["message"]["content"], choices[index], schema)
 
@@ -132,12 +127,8 @@ class Clients:
             neighbour = asyncio.create_task(pester(enough)) if turn % 2 else None
             rng = random.Random(turn // 2)
             for _ in range(8):
-                began = monotonic()
-                _ok(
-                    await self.http.post(
-                        CHAT, json=new_request(rng, "native")[0] | {"seed": 0, "cache_salt": str(turn)}
-                    )
-                )
+                body, began = new_request(rng, "native")[0] | {"seed": 0, "cache_salt": str(turn)}, monotonic()
+                reply_of(await self.http.post(CHAT, json=body))
                 seconds[neighbour is not None].append(monotonic() - began)
             if neighbour is not None:
                 enough.set()
@@ -145,21 +136,13 @@ class Clients:
         return median(seconds[True]) / median(seconds[False])
 
 
-def _ok(response: httpx.Response) -> Any:
-    if response.status_code != 200:
-        raise ValueError(f"{response.status_code}: {response.text[:300]}")
-    return response.json()
-
-
-async def soak(server: subprocess.Popen[bytes], port: int, minutes: float, clients: int) -> dict[str, bool]:
-    async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", timeout=PATIENCE_S, trust_env=False) as http:
-        while server.poll() is None and not await _is_up(http):
-            await asyncio.sleep(1)
+async def soak(model: str, minutes: float, clients: int, kv_bytes: str) -> dict[str, bool]:
+    async with own_server(model, "--kv-cache-memory-bytes", kv_bytes, "--guide-cache-bytes", "32M") as (server, http):
         crowd, until, memory_mb = Clients(http), monotonic() + 60 * minutes, []
         work = asyncio.gather(*(crowd.work(random.Random(seed), until) for seed in range(clients)))
         for _ in range(20):
             await asyncio.sleep(3 * minutes)
-            memory_mb.append(psutil.Process(server.pid).memory_info().rss >> 20)
+            memory_mb.append(server.memory_info().rss >> 20)
         await work
         await asyncio.sleep(2)
         end = await crowd.metrics()
@@ -177,39 +160,14 @@ async def soak(server: subprocess.Popen[bytes], port: int, minutes: float, clien
     }
 
 
-async def _is_up(http: httpx.AsyncClient) -> bool:
-    try:
-        return (await http.get("/health")).is_success
-    except httpx.TransportError:
-        return False
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--kv-cache-memory-bytes", default="24M")
     arguments = parser.parse_args()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    flags = [
-        "--port",
-        str(port),
-        "--kv-cache-memory-bytes",
-        arguments.kv_cache_memory_bytes,
-        "--guide-cache-bytes",
-        "32M",
-    ]
-    command = [sys.executable, "-m", "maskwright", "serve", arguments.model, "--uvicorn-log-level", "warning", *flags]
-    with open("soak.log", "wb") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
-        try:
-            checks = asyncio.run(soak(server, port, arguments.minutes, arguments.clients))
-        finally:
-            server.terminate()
-    for check, holds in checks.items():
-        print("ok  " if holds else "FAIL", check)
-    sys.exit(not all(checks.values()))
+    conclude(asyncio.run(soak(arguments.model, arguments.minutes, arguments.clients, arguments.kv_cache_memory_bytes)))
 
 
 if __name__ == "__main__":
