@@ -9,7 +9,10 @@ NODE_SDK := tests/clients/node/node_modules
 CORE := $(wildcard src/maskwright/guided/core/*.?pp src/maskwright/engine/cpu/*.?pp)
 SOURCES := pyproject.toml constraints.txt CMakeLists.txt $(CORE)
 
-.PHONY: install serve test lint fuzz
+# Without bytecode, each process that a test starts would compile torch and transformers anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install serve test lint fuzz packaging
 
 install: $(INSTALLED)
 
@@ -27,6 +30,9 @@ lint: $(TOOLS)
 
 fuzz: $(TOOLS)
 	fuzz/run.sh $(ARGS)
+
+packaging:
+	PYTHON=$(PYTHON) .ci/packaging
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
