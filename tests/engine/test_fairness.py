@@ -83,7 +83,7 @@ def test_many_choices_fill_a_pass_only_while_nobody_else_is_there(tokenizer, clo
     with MockEngine(tokenizer, max_num_batched_tokens=16) as engine:
         passes = record(engine)
         contend(engine, free([GREEDY], 20, n=16), free([MODEST], 5))
-    assert {each[GREEDY] for each in passes if each[MODEST]} == {4}
+    assert {each[GREEDY] for each in passes if each[MODEST]} == {2}
     assert passes[0] == {GREEDY: 16} and {GREEDY: 16} in passes[-20:]
 
 

@@ -18,6 +18,7 @@ from maskwright.server.lanes import LARGE_BODY_BYTES
 from maskwright.server.reading import read_json
 
 RESPONSES = "/v1/responses"
+FIELDS = dict.fromkeys(map(str, range(1001)), "")
 SCORED = {"guided_choice": list("abcdefghij"), "guided_options": {"probabilities": True}}
 
 
@@ -34,8 +35,11 @@ SCORED = {"guided_choice": list("abcdefghij"), "guided_options": {"probabilities
         (TEXT, {"prompt": ["a"] * 2049, "n": 0}, "prompt", "2048"),
         (TEXT, {"prompt": ["a"] * 16, "n": 128, "logit_bias": dict.fromkeys(range(150), 1)}, "logit_bias", "300,000"),
         (TEXT, {"prompt": ["a"] * 100, "n": 2, **SCORED}, "prompt", "2048"),
+        (TEXT, {"prompt": "a", **FIELDS}, None, "1,000"),
+        (TEXT, {"prompt": "a", "guided_options": FIELDS}, "guided_options", "1,000"),
+        (TEXT, {"prompt": "a", "structured_outputs": FIELDS}, "structured_outputs", "1,000"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_limit_is_named(server, route, body, param, limit):
     error = error_of(server.client.post(route, json=body), 400)
@@ -90,10 +94,17 @@ def test_the_memory_to_read_a_body_does_not_multiply_its_depth_by_its_width():
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("field", ["stop", "stop_token_ids", "guided_choice", "documents", "tools"])
-def test_a_list_is_checked_only_up_to_its_first_fault(field):
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        *((field, [0.5] * 100) for field in ("stop", "stop_token_ids", "guided_choice", "documents", "tools")),
+        ("logit_bias", FIELDS),
+        ("documents", [dict.fromkeys(FIELDS, 1)]),
+    ],
+)
+def test_a_collection_is_checked_only_up_to_its_first_fault(field, value):
     with pytest.raises(ValidationError) as caught:
-        ChatBody.model_validate({"messages": HI, field: [0.5] * 100})
+        ChatBody.model_validate({"messages": HI, field: value})
     assert caught.value.error_count() == 1
 
 

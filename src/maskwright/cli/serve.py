@@ -12,6 +12,7 @@ from typer import Argument, Context, Option
 
 from maskwright.cli.errors import CommandError
 from maskwright.cli.flags import DEFAULT_MODEL, MODEL_HELP, flag, read_size, with_model_flags
+from maskwright.cli.interpreter import tuned_for_serving
 from maskwright.cli.listening import bind, listen, run
 from maskwright.cli.server_flags import ServerFlags
 from maskwright.cli.terminal import start_logging
@@ -84,7 +85,7 @@ def serve(
 @contextmanager
 def _open_app(flags: ServerFlags, max_queued: int) -> Iterator[tuple["Runtime", "ASGIApp"]]:
     start_logging()  # a replica is a process of its own
-    with closing(flags.load()) as runtime:
+    with closing(flags.load()) as runtime, tuned_for_serving():
         logger.info("%s: %s", flags.model_name, runtime.engine.description)
         if not runtime.renderer.has_template:
             logger.warning("the model has no chat template: only /v1/completions works, unless you give one")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
 
-_HEAVY_SHARE = 4
+_HEAVY_SHARE = 8
 """Among others, a request that has had a whole pass's tokens gets only this part of each further pass."""
 _GUIDE_S_A_STEP = 0.25
 """A request brings no more sequences to a step than its guide can serve in this time."""

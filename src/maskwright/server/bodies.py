@@ -12,7 +12,7 @@ from maskwright.runtime import Chat, GuidedOptions, Reasoning, Task, Text, Tools
 from maskwright.runtime.task import Effort
 from maskwright.server.constraint_fields import ConstraintFields
 from maskwright.server.errors import ApiError
-from maskwright.server.reading import Items, Wire
+from maskwright.server.reading import Entries, Items, Wire
 from maskwright.server.tool_fields import ToolFields
 from maskwright.server.unsupported import refuse_unsupported
 from maskwright.templates.messages import MAX_MESSAGES
@@ -51,7 +51,7 @@ class Body(ConstraintFields):
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
-    logit_bias: dict[str, float] = Field(default_factory=dict)
+    logit_bias: Entries[float] = Field(default_factory=dict)
     stop: Items[str] | None = None
     stop_token_ids: Items[int] | None = None
     ignore_eos: bool | None = None
@@ -111,7 +111,7 @@ class ChatBody(Body, ToolFields):
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     chat_template_kwargs: dict[str, Any] | None = None
-    documents: Items[dict[str, str]] = Field(default_factory=list, max_length=MAX_MESSAGES)
+    documents: Items[Entries[str]] = Field(default_factory=list, max_length=MAX_MESSAGES)
 
     def _prompts(self) -> list[Chat]:
         ending = self.add_generation_prompt, self.continue_final_message

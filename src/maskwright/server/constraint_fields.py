@@ -1,16 +1,16 @@
 """Every spelling of a constraint that clients use, brought to one `Constraint`."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from maskwright.guided import Choice, Constraint, ConstraintError, Grammar, Regex
 from maskwright.guided.composites import Tagged
 from maskwright.guided.errors import BackendUnavailable
 from maskwright.runtime import GuidedOptions
 from maskwright.server.errors import ApiError
-from maskwright.server.reading import Items, Wire
+from maskwright.server.reading import Items, Wire, few_fields
 from maskwright.server.structural_tags import read_structural_tag
 
 _ANY_OBJECT = {"type": "object"}
@@ -118,7 +118,7 @@ class ConstraintFields(Wire):
     structural_tag: Any = None  # SGLang, vLLM
     guided_whitespace_pattern: str | None = None
     guided_decoding_backend: str | None = None
-    guided_options: GuidedOptions = GuidedOptions()
+    guided_options: Annotated[GuidedOptions, BeforeValidator(few_fields)] = GuidedOptions()
 
     def options(self, defaults: GuidedOptions) -> GuidedOptions:
         """The request's options, over the server's `defaults`."""

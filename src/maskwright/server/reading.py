@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from maskwright.server.errors import ApiError
 
@@ -14,8 +14,16 @@ MAX_NESTING = 400
 """Deep enough for any real schema, and shallow enough that Python's own `json` and `repr` can recurse through it."""
 MAX_VALUES = 1_000_000
 """In one body. A prompt that is sent as token ids takes one for each."""
+MAX_FIELDS = 1000
+"""In one of the API's objects. Pydantic would describe each unknown one, and hold the GIL meanwhile."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def few_fields(data: Any) -> Any:
+    if isinstance(data, dict) and len(data) > MAX_FIELDS:
+        raise ValueError(f"Input should have at most {MAX_FIELDS:,} fields")
+    return data
 
 
 class Wire(BaseModel):
@@ -23,12 +31,15 @@ class Wire(BaseModel):
 
     model_config = ConfigDict(strict=True, extra="forbid")
 
+    _few_fields = model_validator(mode="before")(few_fields)
+
 
 W = TypeVar("W", bound=Wire)
 T = TypeVar("T")
 
 Items = Annotated[list[T], Field(fail_fast=True)]
-"""A list that is checked up to its first fault. Pydantic would describe a million, and hold the GIL meanwhile."""
+"""A list that is checked only up to its first fault, since it may have a million."""
+Entries = Annotated[dict[str, T], Field(fail_fast=True)]
 
 
 def read_body(raw: bytes, kind: type[W]) -> W:
@@ -57,7 +68,7 @@ def validate(data: dict[str, Any], kind: type[W], path: Iterable[str | int] = ()
         fault = error.errors(include_url=False, include_context=False, include_input=False)[0]
         place = place_of((*path, *fault["loc"]))
         reason = "Input should be an object" if fault["type"] == "model_type" else fault["msg"]
-        raise ApiError(f"{place}: {reason.removeprefix('Value error, ')}", place) from None
+        raise ApiError(f"{place or 'the body'}: {reason.removeprefix('Value error, ')}", place or None) from None
 
 
 def _check_values(data: dict[str, Any]) -> None:

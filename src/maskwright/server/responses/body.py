@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 
 from maskwright.runtime.task import Effort
 from maskwright.server.errors import ApiError
-from maskwright.server.reading import Items, Wire, place_of, validate
+from maskwright.server.reading import Entries, Items, Wire, place_of, validate
 from maskwright.server.replies import Json
 from maskwright.server.responses.conversation import messages_of
 from maskwright.templates.tools import MAX_TOOLS
@@ -109,7 +109,7 @@ class ResponsesBody(Wire):
     reasoning: ReasoningOptions = ReasoningOptions()
     max_output_tokens: int | None = Field(None, ge=1)
     include: Items[str] = Field(default_factory=list)
-    metadata: dict[str, str] = Field(default_factory=dict)
+    metadata: Entries[str] = Field(default_factory=dict)
     truncation: Literal["auto", "disabled"] = "disabled"
     stream: bool = False
 
