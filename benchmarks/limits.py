@@ -22,7 +22,9 @@ from own_server import CHAT, MODEL, conclude, is_up, own_server, reply_of
 
 SPARE_BYTES = 2 << 30
 """The server may allocate this much beyond what it has after its first reply."""
-REFUSAL_S = 5
+REFUSAL_S = 3
+COMPILE_S = 10
+"""For the limit on a compile's work, which a worker must start and reach on what the neighbour leaves of the cores."""
 GREED_S = 12
 SLOWDOWN = 20
 """Of the neighbour's median latency. A full batch alone makes a step several times as long."""
@@ -36,11 +38,12 @@ class Trial(NamedTuple):
     body: dict[str, Any] | str
     route: str = CHAT
     is_greedy: bool = False
+    refusal_s: float = REFUSAL_S
 
 
 def past_a_limit() -> Iterator[Trial]:
-    def chat(name: str, **fields: Any) -> Trial:
-        return Trial(name, {"messages": HI, **fields})
+    def chat(name: str, refusal_s: float = REFUSAL_S, **fields: Any) -> Trial:
+        return Trial(name, {"messages": HI, **fields}, refusal_s=refusal_s)
 
     def nested(wrap: Callable[[Any], Any], depth: int) -> Any:
         return reduce(lambda inner, _: wrap(inner), range(depth), {"type": "integer"})
@@ -62,10 +65,8 @@ def past_a_limit() -> Iterator[Trial]:
     yield Trial("2,000 prompts, 100 times each", {"prompt": ["a"] * 2000, "n": 100}, TEXT)
     yield chat("100,000 stop strings", stop=keys[:100_000])
     yield chat("a schema 390 deep", guided_json=nested(lambda inner: {"not": inner}, 390) | {"type": "null"})
-    yield chat(
-        "a schema of 200,000 properties", guided_json={"properties": {k: {"minimum": 1} for k in keys[:200_000]}}
-    )
-    yield chat("oneOf with 2,000 branches", guided_json={"oneOf": [{"required": [key]} for key in keys[:2000]]})
+    yield chat("200,000 properties", COMPILE_S, guided_json={"properties": {k: {"minimum": 1} for k in keys[:200_000]}})
+    yield chat("2,000 oneOf branches", COMPILE_S, guided_json={"oneOf": [{"required": [key]} for key in keys[:2000]]})
     yield chat("a bound of 4,000 digits", guided_json={"type": "integer", "maximum": 10**4000})
     yield chat("a regex of 20,000 groups", guided_regex="(" * 20_000 + "a" + ")" * 20_000)
     yield chat("a grammar of 600 KB", guided_grammar="root ::= " + '"a" ' * 150_000)
@@ -87,6 +88,7 @@ def greedy() -> Iterator[Trial]:
     )
     yield chat("256 stop strings, 16 times", stop=[f"{n} " * 250 for n in range(256)], n=16)
     yield Trial("3.9 million characters to tokenize", {"prompt": "ab " * 1_300_000}, "/tokenize", is_greedy=True)
+    yield chat("a diagnosis of a long reply")._replace(route="/v1/diagnose")
 
 
 async def neighbour(http: httpx.AsyncClient) -> float:
@@ -101,7 +103,7 @@ async def attempt(http: httpx.AsyncClient, trial: Trial, usual_s: float) -> tupl
     async def send() -> tuple[int | None, float]:
         began = monotonic()
         try:
-            async with asyncio.timeout(GREED_S if trial.is_greedy else REFUSAL_S):
+            async with asyncio.timeout(GREED_S if trial.is_greedy else trial.refusal_s):
                 return (await http.post(trial.route, content=content)).status_code, monotonic() - began
         except TimeoutError:
             return None, monotonic() - began
