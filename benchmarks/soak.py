@@ -44,9 +44,12 @@ def new_request(rng: random.Random, backend: str) -> tuple[dict[str, Any], dict[
         rng.choice(WORDS): {"type": "string", "enum": rng.sample(WORDS, 3)},
         "note": rng.choice([{"type": "boolean"}, {"type": "string", "maxLength": rng.randint(3, 12)}]),
     }
+    is_long = backend == "native" and rng.random() < 0.4  # it outgrows the spare page that it is admitted with
+    fields |= {"story": {"type": "string", "minLength": 200}} if is_long else {}
     schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+    budget = rng.randint(20, 60) + 100 * is_long
     prompt = "Describe these things: " + " ".join(rng.choices(WORDS, k=rng.randint(2, 14)))
-    body = {"messages": [{"role": "user", "content": prompt}], "guided_json": schema, "max_tokens": rng.randint(20, 60)}
+    body = {"messages": [{"role": "user", "content": prompt}], "guided_json": schema, "max_tokens": budget}
     return body | {"guided_decoding_backend": backend, "temperature": rng.choice([0, 0.8])}, schema
 
 
