@@ -9,7 +9,8 @@ from doctor import faults
 from doctor.faults import diagnose
 from doctor.mocks import AS_JSON, HI, sane_model
 from rich.console import Console
-from server.harness import wait_until
+from server.chatting import record, tool
+from server.harness import call, wait_until
 from support.models import tiny_model
 
 from maskwright.doctor import CannotDiagnose
@@ -18,6 +19,8 @@ from maskwright.doctor.terminal import render
 from maskwright.engine import EngineConfig
 
 RUNAWAY = AS_JSON | {"guided_options": {"whitespace": "any"}}
+CALL = call("f", city="Oslo")
+ONE_BARE_CALL = {"tools": [tool("f")], "parallel_tool_calls": False}
 MARKUP = '[bold]<script>alert("x")</script>\x1b[2J\u202e{{ 7 * 7 }}'
 
 
@@ -46,6 +49,26 @@ def test_faults_of_the_request(server, reference, request_, verdict, fix):
     assert diagnosis.verdict == verdict
     assert diagnosis.fix is None if fix is None else diagnosis.fix.startswith(fix)
     wait_until(lambda: server.runtime.engine.open_sequences == 0)
+
+
+@pytest.mark.parametrize(
+    ("answer", "fields", "verdict", "fix"),
+    [
+        (CALL, {}, "healthy", None),
+        (CALL, {"tool_choice": "auto"}, "healthy", None),
+        (CALL, {"max_tokens": 9}, "budget", "Set max_tokens to"),
+        (CALL, {"ignore_eos": True, "tool_choice": "auto", "max_tokens": 90}, "template", "Stop at the model's own"),
+        ("Hello", ONE_BARE_CALL | {"guided_options": {"whitespace": "any"}}, "guide", 'Send {"guided_options"'),
+        (call("f", city="la" * 400), {}, "prompt", "Bound the calls"),
+    ],
+    ids=range(6),
+)
+def test_requests_with_tools(server, tokenizer, vocabulary, answer, fields, verdict, fix):
+    server.model.script = sane_model(vocabulary, answer).script
+    body = HI | {"tools": [tool("f", record(city={"type": "string"}))], "tool_choice": "required"} | fields
+    diagnosis = diagnose(server.runtime, body, Reference(sane_model(vocabulary, answer), tokenizer))
+    assert (diagnosis.verdict, diagnosis.backends[:1]) == (verdict, ("native",) * (verdict == "guide"))
+    assert diagnosis.fix is None if fix is None else diagnosis.fix.startswith(fix)
 
 
 def test_a_long_reply_is_heard_out(server, tokenizer, vocabulary):

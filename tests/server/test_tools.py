@@ -4,7 +4,7 @@ import json
 
 import pytest
 from server.chatting import answer, named, record, tool
-from server.harness import HI, codes_of, error_of
+from server.harness import codes_of
 
 WEATHER = tool("weather", record(city={"type": "string"}))
 TOOLS = [WEATHER, tool("now")]
@@ -181,11 +181,6 @@ def test_another_backend_takes_one_tool_as_a_schema(served):
 def test_a_fault_names_the_tool_and_the_place(served, fields, param, words):
     error = served("plain").error(**fields, stream=True)
     assert error["param"] == param and all(word in error["message"] for word in words)
-
-
-def test_the_doctor_says_that_it_takes_no_tools(served):
-    response = served("plain").client.post("/v1/diagnose", json={"messages": HI, "tools": TOOLS})
-    assert "response_format" in error_of(response, 400)["message"]
 
 
 TAGS = {

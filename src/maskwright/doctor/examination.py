@@ -90,7 +90,7 @@ class _Examination:
 
     def _own_prompt(self, reference: "Reference") -> tuple[int, ...]:
         for name in _PROMPT_FIELDS:
-            if self.case.body.get(name):
+            if self.case.body.get(name) and (name != "tools" or self.subject.is_remote):
                 raise PromptError(f"each server renders {name} in its own way", name)
         if self.subject.is_remote and self.case.task.options.hint:
             raise PromptError("the hint comes and goes with the constraint", "guided_options.hint")
@@ -143,7 +143,7 @@ class _Examination:
         return Result(experiment, reply, found, self._backend(experiment, reply))
 
     def _backend(self, experiment: Experiment, reply: Reply) -> str | None:
-        if experiment.task.constraint is None:
+        if not experiment.task.is_guided:
             return None
         if experiment.kind == Kind.PLAIN:
             return "native"

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from maskwright.doctor.bounds import bounded, bounded_tools
 from maskwright.doctor.experiments import MOST_TOKENS, Experiment, Kind, Subject
 from maskwright.doctor.findings import PROBE_PROMPT, Findings, Result
 from maskwright.doctor.symptoms import Symptom
 from maskwright.doctor.verdict import Verdict
 from maskwright.guided import JsonSchema
-from maskwright.runtime import Chat, GuidedOptions, Task, Text
+from maskwright.runtime import Chat, Task, Text
 from maskwright.runtime.hint import with_hint
 
 _MEASURED = {"temperature": 0.0, "max_tokens": 16, "repetition_penalty": 1.0}
@@ -21,7 +22,6 @@ _AMPLE_TOKENS = 512
 _MODEST_TOKENS = 256
 _ONE_SPACE = {"guided_whitespace_pattern": " ?"}  # vLLM's field
 _BRIEF = "Answer in one short sentence."
-_BOUNDS = {"array": ("maxItems", "minItems", 3), "string": ("maxLength", "minLength", 40)}
 _SAMPLING_TWEAKS = {"presence_penalty": 0.0, "frequency_penalty": 0.0, "repetition_penalty": 1.0, "logit_bias": {}}
 
 
@@ -100,8 +100,9 @@ class Plan:
 
     def _guide(self) -> Iterator[Experiment]:
         task, constraint, replay = self.task, self.task.constraint, self.findings.replay
-        if constraint is None:
+        if not task.is_guided:
             return
+        has_json = isinstance(constraint, JsonSchema) or task.tools is not None
         is_ours = "native" in self.subject.backends
         if is_ours:  # forcing and closing are abilities of only some backends, so none may use them here
             task = _with_options(task, force_tokens=False, on_length="truncate")
@@ -112,7 +113,7 @@ class Plan:
         for name in self.subject.backends:
             if is_ours or name != replay.backend:
                 yield self._guided(Kind.BACKEND, replace(task, backend=name))
-        if not isinstance(constraint, JsonSchema) or task.options.whitespace in ("spaced", "compact"):
+        if not has_json or task.options.whitespace in ("spaced", "compact"):
             return
         if not is_ours:
             yield Experiment(Kind.WHITESPACE, task, f"Send {json.dumps(_ONE_SPACE)}.", _ONE_SPACE)
@@ -162,10 +163,14 @@ class Plan:
                 added = messages[-1]["content"].removeprefix(prompt.messages[-1]["content"]).strip()
                 change = f"End the last message with: {added}"
                 yield Experiment(Kind.HINT, replace(task, prompt=replace(prompt, messages=messages)), change)
-        if isinstance(constraint, JsonSchema) and (schema := _bounded(constraint.schema)) != constraint.schema:
+        if task.tools is not None and (tools := bounded_tools(task.tools)) != task.tools:
+            fields = {"parallel_tool_calls": False, "tools": [tool.definition() for tool in tools.offered]}
+            change = f"Bound the calls, and their arrays and strings: send {json.dumps(fields, ensure_ascii=False)}."
+            yield Experiment(Kind.BOUNDED_SCHEMA, replace(task, tools=tools), change)
+        elif isinstance(constraint, JsonSchema) and (schema := bounded(constraint.schema)) != constraint.schema:
             change = f"Bound the schema's arrays and strings: {json.dumps(schema, ensure_ascii=False)}."
             yield Experiment(Kind.BOUNDED_SCHEMA, replace(task, constraint=task.options.json_schema(schema)), change)
-        if constraint is not None:
+        if task.is_guided:
             yield self._no_constraint()
         sampling = self.subject.sampling(task)
         plain = {name: off for name, off in _SAMPLING_TWEAKS.items() if sampling.get(name, off) != off}
@@ -185,12 +190,12 @@ class Plan:
 
     def _no_constraint(self) -> Experiment:
         change = "Leave the constraint out, or write one that fits what the prompt asks for."
+        if self.task.tools is not None:
+            change = "Leave the tools and any other constraint out, or offer tools that fit what the prompt asks for."
         return Experiment(Kind.NO_CONSTRAINT, self._unguided(self.task.prompt, self.task.sampling), change)
 
     def _unguided(self, prompt: Text | Chat, sampling: Mapping[str, Any]) -> Task:
-        return replace(
-            self.task, prompt=prompt, sampling=sampling, constraint=None, options=GuidedOptions(), backend=None
-        )
+        return Task(prompt, sampling=sampling, cache_salt=self.task.cache_salt, reasoning=self.task.reasoning)
 
     def _guided(self, kind: Kind, task: Task) -> Experiment:
         fields: dict[str, Any] = {}
@@ -246,22 +251,3 @@ def _is_plain_text(chat: Chat) -> bool:
     is_text = all(isinstance(each, dict) and isinstance(each.get("content"), str) for each in chat.messages)
     has_calls = is_text and any(each.get("tool_calls") or not each.get("role") for each in chat.messages)
     return is_text and not has_calls and bool(chat.messages) and chat.messages[-1]["role"] == "user"
-
-
-def _bounded(schema: Any) -> Any:
-    """`schema` with a small upper bound on each array and free string that has none."""
-    if isinstance(schema, list):
-        return [_bounded(each) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    bounded = dict(schema)
-    for keyword in schema.keys() & {"items", "prefixItems", "additionalProperties", "anyOf", "allOf"}:
-        bounded[keyword] = _bounded(schema[keyword])
-    for keyword in schema.keys() & {"properties", "$defs", "definitions"}:
-        if isinstance(schema[keyword], dict):
-            bounded[keyword] = {name: _bounded(each) for name, each in schema[keyword].items()}
-    types = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
-    for name, (most, least, bound) in _BOUNDS.items():
-        if name in types and not schema.keys() & {"enum", "const", "format", "pattern"}:
-            bounded.setdefault(most, max(bound, schema[least] if isinstance(schema.get(least), int) else 0))
-    return bounded

@@ -184,6 +184,8 @@ def _own_backend(findings: Findings) -> str:
 
 
 def _passes_stop(findings: Findings, cure: Result) -> bool:
+    if findings.replay.experiment.task.sampling.get("ignore_eos") and findings.prompt_differs is False:
+        return True  # a guide masks the stop then, so that the reply shows none being passed
     free, free_own = findings.first(Kind.FREE), findings.first(Kind.FREE_OWN)
     at_greedy_start = free is not None and free_own is not None and free.runs_past(free_own)
     return Symptom.MARKUP in findings.replay.symptoms or findings.replay.runs_past(cure) or at_greedy_start

@@ -30,7 +30,7 @@ def prompt_ids(task: Task, renderer: PromptRenderer, defaults: Mapping[str, Any]
             prompt.documents,
             context,
         )
-    if task.tools is not None:
+    if task.tools is not None and isinstance(prompt.content, str):  # tokens may be a chat that shows them already
         raise InvalidParameter("tools", "tools need messages: a raw prompt is never changed")
     if hinted is not None:
         message = "guided_options.hint needs messages: a raw prompt is never changed"

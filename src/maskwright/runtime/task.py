@@ -60,6 +60,10 @@ class Task:
     reasoning: Reasoning = Reasoning()
 
     @property
+    def is_guided(self) -> bool:
+        return self.constraint is not None or self.tools is not None
+
+    @property
     def continues_prompt(self) -> bool:
         """Whether the reply goes on from the prompt's own text, as against beginning a turn."""
         return not isinstance(self.prompt, Chat) or self.prompt.continue_final_message

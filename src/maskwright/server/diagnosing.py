@@ -28,9 +28,6 @@ def read_case(raw: bytes | str, defaults: GuidedOptions, is_foreign: bool = Fals
     param, tasks = validate(known, kind).tasks(defaults)
     if len(tasks) != 1:
         raise ApiError("the doctor takes one prompt at a time", "prompt")
-    if tasks[0].tools is not None:
-        message = "the doctor does not examine tools on this engine: send a tool's parameters as response_format"
-        raise ApiError(message, "tools", "unsupported_parameter")
     sampling = {**tasks[0].sampling, "n": 1}
     if is_foreign and data.get("max_tokens") is None and data.get("max_completion_tokens") is None:
         sampling.pop("max_tokens", None)  # our default need not be that server's
