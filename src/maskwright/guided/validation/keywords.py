@@ -6,11 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 import referencing
-from jsonschema import (
-    Draft7Validator,
-    Draft202012Validator,
-    ValidationError,
-)
+from jsonschema import Draft7Validator, Draft202012Validator, ValidationError
 from referencing.jsonschema import DRAFT202012, lookup_recursive_ref
 
 from maskwright.guided.compiler.formats import FORMATS

@@ -9,13 +9,7 @@ from typing import Any
 import attrs
 import jsonschema
 import referencing
-from jsonschema import (
-    Draft4Validator,
-    Draft6Validator,
-    Draft7Validator,
-    Draft201909Validator,
-    Draft202012Validator,
-)
+from jsonschema import Draft4Validator, Draft6Validator, Draft7Validator, Draft201909Validator, Draft202012Validator
 
 from maskwright.guided.errors import InvalidText
 from maskwright.guided.quotes import QUOTE_FROM

@@ -2,21 +2,8 @@
 
 from collections.abc import Callable
 
-from maskwright.guided.compiler.schema.cases import (
-    Arrays,
-    Case,
-    Literals,
-    Numbers,
-    Objects,
-    Strings,
-)
-from maskwright.guided.compiler.schema.nodes import (
-    AllOf,
-    AnyOf,
-    Node,
-    OneOf,
-    Part,
-)
+from maskwright.guided.compiler.schema.cases import Arrays, Case, Literals, Numbers, Objects, Strings
+from maskwright.guided.compiler.schema.nodes import AllOf, AnyOf, Node, OneOf, Part
 from maskwright.guided.compiler.schema.references import LENIENT
 from maskwright.guided.quotes import QUOTE_FROM
 

@@ -24,17 +24,8 @@ from maskwright.guided.compiler.schema.cases import (
     selecting_work,
 )
 from maskwright.guided.compiler.schema.keywords import OWN_KEYWORDS, TYPES
-from maskwright.guided.compiler.schema.nodes import (
-    TRUE,
-    Evaluated,
-    Node,
-    Own,
-)
-from maskwright.guided.compiler.schema.patterns import (
-    Pattern,
-    format_pattern,
-    quote_pattern,
-)
+from maskwright.guided.compiler.schema.nodes import TRUE, Evaluated, Node, Own
+from maskwright.guided.compiler.schema.patterns import Pattern, format_pattern, quote_pattern
 from maskwright.guided.compiler.schema.subschemas import Subschema, node_of
 from maskwright.guided.quotes import QUOTE_FROM
 

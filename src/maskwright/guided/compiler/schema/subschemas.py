@@ -5,21 +5,9 @@ from typing import Any
 
 from maskwright.guided.compiler.limits import Meter
 from maskwright.guided.compiler.numbers import Number, exact
-from maskwright.guided.compiler.schema.keywords import (
-    KEYWORDS,
-    TYPES,
-)
-from maskwright.guided.compiler.schema.nodes import (
-    FALSE,
-    TRUE,
-    Node,
-    Own,
-)
-from maskwright.guided.compiler.schema.patterns import (
-    Pattern,
-    ecma_pattern,
-    reading_work,
-)
+from maskwright.guided.compiler.schema.keywords import KEYWORDS, TYPES
+from maskwright.guided.compiler.schema.nodes import FALSE, TRUE, Node, Own
+from maskwright.guided.compiler.schema.patterns import Pattern, ecma_pattern, reading_work
 from maskwright.guided.compiler.schema.references import Document, Scope
 from maskwright.guided.errors import ConstraintError
 
