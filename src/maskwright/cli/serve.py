@@ -16,7 +16,7 @@ from maskwright.cli.interpreter import tuned_for_serving
 from maskwright.cli.listening import bind, listen, run
 from maskwright.cli.server_flags import ServerFlags
 from maskwright.cli.terminal import start_logging
-from maskwright.server.admission import Admission
+from maskwright.server.admission import MAX_QUEUED_SEQUENCES, Admission
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -52,9 +52,7 @@ def serve(
         str, flag("Limits", "The largest request.", "SIZE")
     ] = f"{Admission.max_body_bytes >> 20}M",
     max_open_requests: Annotated[int, _limit("Requests at once; more get a 429.")] = Admission.max_open_requests,
-    max_queued_seqs: Annotated[
-        int, _limit("Sequences that run or wait; more get a 429.")
-    ] = Admission.max_queued_sequences,
+    max_queued_seqs: Annotated[int, _limit("Sequences that run or wait; more get a 429.")] = MAX_QUEUED_SEQUENCES,
     shutdown_timeout: Annotated[int, _limit("Seconds that open requests get after SIGTERM.")] = 60,
 ) -> None:
     """Serve a model over an OpenAI-compatible API."""
@@ -63,7 +61,7 @@ def serve(
     if not all(key and key == key.strip() for key in api_key or ()):
         raise CommandError("an API key cannot be empty, or start or end with a space")
     body_bytes = read_size("--max-body-bytes", max_body_bytes) or Admission.max_body_bytes
-    admission = Admission(api_key or (), body_bytes, max_open_requests, max_queued_seqs)
+    admission = Admission(api_key or (), body_bytes, max_open_requests)
     if model_tag and flags.model not in (None, model_tag, context.lookup_default("model")):
         raise CommandError(f"two models are named, {model_tag} and {flags.model}: give one")
     if ray_address is not None and replicas is None:
@@ -72,7 +70,7 @@ def serve(
     flags = replace(flags, model=model_tag or flags.model).resolved()
     flags.options()  # a mistake in them need not wait for the model
     with bind(host, port) as listener, ExitStack() as cleanup:
-        open_app, lost = partial(_open_app, flags, admission.max_queued_sequences), Future[str]()
+        open_app, lost = partial(_open_app, flags, max_queued_seqs), Future[str]()
         if replicas is None:
             runtime, app = cleanup.enter_context(open_app())
             lost = runtime.engine.ranks.lost if runtime.engine.ranks else lost

@@ -1,6 +1,5 @@
 """The second opinion: the model's own files, run by plain transformers with none of our engine."""
 
-import inspect
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -19,7 +18,7 @@ from maskwright.doctor.findings import PROBE_ANSWER, PROBE_PROMPT, Comparison, S
 from maskwright.doctor.symptoms import seen_enough
 from maskwright.engine import EngineConfig
 from maskwright.engine.loader import logits_width
-from maskwright.engine.plain import cache_name
+from maskwright.engine.plain import cache_name, keeps_logits
 from maskwright.engine.text import Pieces
 from maskwright.guided import ConstraintError, Vocabulary
 from maskwright.guided.backends.native import NativeBackend
@@ -45,7 +44,7 @@ class Reference:
         stops = find_stop_ids(self._renderer, config, config.get_text_config(), model.generation_config, tokenizer)
         self._vocabulary = Vocabulary.from_tokenizer(tokenizer, size, [token for token in stops if 0 <= token < size])
         self._pieces = Pieces(self._vocabulary, tokenizer)
-        self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._keeps_logits = keeps_logits(model)
         self.stop_ids = self._vocabulary.stop_ids
         self.size = size
         self.is_exact = model.dtype == torch.float32

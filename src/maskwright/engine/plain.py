@@ -21,6 +21,11 @@ def cache_name(model: PreTrainedModel) -> str:
     return next((name for name in _CACHE_NAMES if name in parameters), _CACHE_NAMES[0])
 
 
+def keeps_logits(model: PreTrainedModel) -> bool:
+    """Whether it can be told to compute only the last positions' logits."""
+    return "logits_to_keep" in inspect.signature(model.forward).parameters
+
+
 class PlainRunner:
     """Runs any causal model. A cache is rebuilt when its sequence grows past `rebuild_after` tokens."""
 
@@ -37,7 +42,7 @@ class PlainRunner:
         self._rebuild_after = rebuild_after
         self._no_logits = torch.empty(0, logits_width(model), device=model.device)
         self._cache_name = cache_name(model)
-        self._keeps_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._keeps_logits = keeps_logits(model)
 
     def reserve(self, pages: int) -> None:
         """Each sequence's `Memory` holds its own cache, so there is nothing to set aside."""

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+MAX_QUEUED_SEQUENCES = 4096
+"""By default. Twice what one request may bring, so that none can fill the queue alone."""
+
 
 @dataclass(frozen=True)
 class Admission:
     api_keys: Sequence[str] = ()
     max_body_bytes: int = 8 << 20
     max_open_requests: int = 1024
-    max_queued_sequences: int = 4096
-    """Twice what one request may bring, so that none can fill the queue alone."""
