@@ -8,7 +8,7 @@ from queue import SimpleQueue
 import numpy as np
 import pytest
 import torch
-from support.engines import BareGuide, MockEngine, measure
+from support.engines import BareGuide, MockEngine, measure, watch_passes
 from support.models import tiny_model
 
 from maskwright.engine import EngineConfig, EngineStopped, Request, SamplingParams, sampler
@@ -73,9 +73,7 @@ def test_tokens_and_logprobs_are_those_of_transformers(tokenizer, vocabulary):
 def test_no_pass_exceeds_the_limits(tokenizer, wide):
     config = EngineConfig(max_num_batched_tokens=9, max_num_seqs=3)
     with Engine(tiny_model(), wide, tokenizer, config) as engine:
-        runner, passes = engine._core.runner, []
-        forward = runner.forward
-        runner.forward = lambda chunks: passes.append(chunks) or forward(chunks)
+        passes = watch_passes(engine)
         engine.generate(Request([9] * 20, SamplingParams(max_tokens=9, ignore_eos=True)) for _ in range(5))
     assert max(map(len, passes)) == 3
     assert max(sum(chunk.end - chunk.start for chunk in chunks) for chunks in passes) == 9

@@ -5,7 +5,7 @@ from queue import SimpleQueue
 from types import SimpleNamespace
 
 import pytest
-from support.engines import MockEngine, measure
+from support.engines import MockEngine, measure, watch_passes
 from support.models import tiny_model
 
 from maskwright.engine import EngineConfig, Output, Request, SamplingParams, fairness, sequence
@@ -17,17 +17,9 @@ GREEDY, MODEST = 7, 8
 """The first token of each one's prompt."""
 
 
-def record(engine):
-    """For each pass from now on, how many tokens each request had in it."""
-    runner, passes = engine._core.runner, []
-    forward = runner.forward
-
-    def recording(chunks):
-        passes.append(Counter(chunk.tokens[0] for chunk in chunks for _ in range(chunk.start, chunk.end)))
-        return forward(chunks)
-
-    runner.forward = recording
-    return passes
+def shares(passes):
+    """For each pass, how many tokens each request had in it."""
+    return [Counter(chunk.tokens[0] for chunk in each for _ in range(chunk.start, chunk.end)) for each in passes]
 
 
 def contend(engine, greedy, modest):
@@ -81,10 +73,10 @@ def test_a_newcomer_waits_for_none_of_a_greedy_requests_replies(tokenizer, vocab
 
 def test_many_choices_fill_a_pass_only_while_nobody_else_is_there(tokenizer, clock):
     with MockEngine(tokenizer, max_num_batched_tokens=16) as engine:
-        passes = record(engine)
+        passes = watch_passes(engine)
         contend(engine, free([GREEDY], 20, n=16), free([MODEST], 5))
-    assert {each[GREEDY] for each in passes if each[MODEST]} == {2}
-    assert passes[0] == {GREEDY: 16} and {GREEDY: 16} in passes[-20:]
+    assert {each[GREEDY] for each in shares(passes) if each[MODEST]} == {2}
+    assert shares(passes)[0] == {GREEDY: 16} and {GREEDY: 16} in shares(passes)[-20:]
 
 
 @pytest.mark.parametrize(("mask_s", "turns"), [(0.001, 20), (0.045, 3)])
@@ -94,15 +86,15 @@ def test_a_costly_guide_sits_out_for_as_long_as_it_took(engine, clock, mask_s, t
         return {engine.token("x"): 50.0}
 
     engine.follow(script)
-    clock.greedy_mask_s, passes = mask_s, record(engine)
+    clock.greedy_mask_s, passes = mask_s, watch_passes(engine)
     ends = dict(contend(engine, engine.request(Regex("[a-z]+"), [GREEDY], max_tokens=40), free([MODEST], 20)))
-    assert sum(each[GREEDY] for each in passes if each[MODEST]) == turns
+    assert sum(each[GREEDY] for each in shares(passes) if each[MODEST]) == turns
     assert ends[GREEDY].text == "x" * 40 and len(ends[MODEST].token_ids) == 20
 
 
 def test_a_request_brings_only_as_many_sequences_as_its_guide_serves_in_time(engine, clock):
     engine.prefer("x")
-    clock.greedy_mask_s, passes = 0.1, record(engine)
+    clock.greedy_mask_s, passes = 0.1, watch_passes(engine)
     [choices] = engine.generate([engine.request(Regex("[a-z]+"), [GREEDY], max_tokens=4, n=8)])
-    assert max(each[GREEDY] for each in passes[1:]) == 2
+    assert max(each[GREEDY] for each in shares(passes)[1:]) == 2
     assert [choice.text for choice in choices] == ["xxxx"] * 8

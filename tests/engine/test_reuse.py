@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
-from support.engines import measure
+from support.engines import measure, watch_passes
 from support.guides import compile_guide
 from support.models import tiny_model
 
@@ -31,8 +31,7 @@ def start(tokenizer, vocabulary):
         """The engine's `passes` are the chunks of each pass."""
         model = tiny_model(architecture, vocabulary.size)
         with Engine(model, vocabulary, tokenizer, EngineConfig(block_size=4, **config)) as engine:
-            engine.passes, forward = [], engine._core.runner.forward
-            engine._core.runner.forward = lambda chunks: engine.passes.append(chunks) or forward(chunks)
+            engine.passes = watch_passes(engine)
             yield engine
         assert engine._core.scheduler.free_pages == engine._core.limits.pages
 
@@ -84,7 +83,8 @@ def test_the_end_of_the_least_recently_used_text_is_evicted_first():
             pages.publish(page, key)
         pages.release(taken)
     pages.take(1)
-    assert [len(pages.known(keys)) for keys in ([b"a", b"ab"], [b"x", b"xy"])] == [1, 2]
+    assert [len(pages.share(pages.known(keys))) for keys in ([b"a", b"ab"], [b"x", b"xy"])] == [1, 2]
+    assert pages.free == 0
 
 
 def mixed_requests(vocabulary):

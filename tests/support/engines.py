@@ -5,6 +5,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from maskwright.engine import EngineConfig, Output, Request, SamplingParams
+from maskwright.engine.batch import Chunk
 from maskwright.engine.engine import Engine
 from maskwright.guided import Constraint, Vocabulary, load_backend
 from maskwright.guided.protocol import Guide
@@ -57,6 +58,14 @@ class MockEngine(Engine):
 def measure(engine: Engine, name: str) -> float:
     """The value of one of vLLM's counters."""
     return engine.metrics._registry.get_sample_value(f"vllm:{name}_total")
+
+
+def watch_passes(engine: Engine) -> list[list[Chunk]]:
+    """A list that gets the chunks of each pass from now on."""
+    runner, passes = engine._core.runner, []
+    forward = runner.forward
+    runner.forward = lambda chunks: passes.append(chunks) or forward(chunks)
+    return passes
 
 
 class BareGuide:
