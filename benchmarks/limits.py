@@ -115,7 +115,7 @@ async def attempt(http: httpx.AsyncClient, trial: Trial, usual_s: float) -> tupl
     status, seconds = sending.result()
     slowdown = median(latencies) / usual_s
     outcome = f"{trial.name}: {status or 'hung up'} after {seconds:.1f} s; the neighbour took {slowdown:.1f} times"
-    is_right = trial.is_greedy or status in (400, 413, 429)
+    is_right = status in ((None, 200) if trial.is_greedy else (400, 413, 429))
     return f"{outcome} as long, and at most {max(latencies):.1f} s", is_right and slowdown < SLOWDOWN
 
 
