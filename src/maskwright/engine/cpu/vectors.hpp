@@ -5,9 +5,12 @@
 #include <cstring>
 #include <initializer_list>
 
-// A function that is compiled for AVX2 as well, and picks its version when the module loads.
+// Function multiversioning: an AVX2 clone beside the baseline, chosen when the module loads. GCC 11 cannot
+// dispatch on x86-64-v3, so its clone lacks FMA. Clang, which reports itself as GCC 4, builds only the baseline.
 #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
 #define VECTORISED __attribute__((target_clones("arch=x86-64-v3", "default"), flatten))
+#elif defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ == 11
+#define VECTORISED __attribute__((target_clones("avx2", "default"), flatten))
 #else
 #define VECTORISED
 #endif
@@ -30,17 +33,25 @@ inline Floats all(float value) { return value - Floats{}; }
 
 inline float sum(Floats v) { return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7])); }
 
+// Picks lanes of `a` (0 to 7) and `b` (8 to 15). Clang and GCC 11 have no builtin for it in common.
+template <int... LANE>
+Floats shuffle(Floats a, Floats b) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, LANE...);
+#else
+    return __builtin_shuffle(a, b, Ints{LANE...});
+#endif
+}
+
 inline Floats add_pairs(Floats a, Floats b) {
-    return __builtin_shufflevector(a, b, 0, 2, 8, 10, 4, 6, 12, 14) +
-           __builtin_shufflevector(a, b, 1, 3, 9, 11, 5, 7, 13, 15);
+    return shuffle<0, 2, 8, 10, 4, 6, 12, 14>(a, b) + shuffle<1, 3, 9, 11, 5, 7, 13, 15>(a, b);
 }
 
 // The sum of each of eight vectors.
 inline Floats sums(const Floats* v) {
     const Floats a = add_pairs(add_pairs(v[0], v[1]), add_pairs(v[2], v[3]));
     const Floats b = add_pairs(add_pairs(v[4], v[5]), add_pairs(v[6], v[7]));
-    return __builtin_shufflevector(a, b, 0, 1, 2, 3, 8, 9, 10, 11) +
-           __builtin_shufflevector(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
+    return shuffle<0, 1, 2, 3, 8, 9, 10, 11>(a, b) + shuffle<4, 5, 6, 7, 12, 13, 14, 15>(a, b);
 }
 
 // As 2^n times a Taylor series of the rest, to float's precision. NaN stays NaN. Below -64 it is 0,
