@@ -5,6 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 INSTALLED := .venv/installed
 TOOLS := .venv/tools
+TORCH := $(if $(TORCH_BACKEND),.venv/torch-$(TORCH_BACKEND))
 NODE_SDK := tests/clients/node/node_modules
 CORE := $(wildcard src/maskwright/guided/core/*.?pp src/maskwright/engine/cpu/*.?pp)
 SOURCES := pyproject.toml constraints.txt CMakeLists.txt $(CORE)
@@ -37,12 +38,20 @@ packaging:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# The standard torch wheel for Linux brings several GB of CUDA libraries. uv knows where the other builds are.
+.venv/torch-%: | $(BIN)/python
+	$(BIN)/python -m pip install --constraint constraints.txt uv
+	$(BIN)/uv pip install --python $(BIN)/python --constraints constraints.txt --torch-backend $* \
+		--reinstall-package torch torch
+	rm -f .venv/torch-*
+	touch $@
+
 # With the client that the README's example uses.
-$(INSTALLED): $(SOURCES) | $(BIN)/python
+$(INSTALLED): $(SOURCES) | $(BIN)/python $(TORCH)
 	$(INSTALL) . openai
 	touch $@
 
-$(TOOLS): $(SOURCES) | $(BIN)/python
+$(TOOLS): $(SOURCES) | $(BIN)/python $(TORCH)
 	$(INSTALL) '.[dev]' --no-compile
 	touch $@ $(INSTALLED)
 
