@@ -11,8 +11,9 @@ import torch
 from support.engines import BareGuide, MockEngine, measure, watch_passes
 from support.models import tiny_model
 
-from maskwright.engine import EngineConfig, EngineStopped, Request, SamplingParams, sampler
+from maskwright.engine import EngineConfig, EngineStopped, Request, SamplingParams
 from maskwright.engine.engine import Engine
+from maskwright.engine.sampling import sampler
 from maskwright.guided import ConstraintError, Regex, Vocabulary, load_backend
 
 

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 from support.engines import BareGuide
 
-from maskwright.engine import closing
+from maskwright.engine.sampling import closing
 from maskwright.guided import JsonSchema, Regex
 
 SCHEMA = {

@@ -8,9 +8,11 @@ import pytest
 from support.engines import MockEngine, measure, watch_passes
 from support.models import tiny_model
 
-from maskwright.engine import EngineConfig, Output, Request, SamplingParams, fairness, sequence
+from maskwright.engine import EngineConfig, Output, Request, SamplingParams
 from maskwright.engine.engine import Engine
-from maskwright.engine.reply import Reply
+from maskwright.engine.scheduling import fairness
+from maskwright.engine.sequences import sequence
+from maskwright.engine.sequences.decode_state import Reply
 from maskwright.guided import Regex
 
 GREEDY, MODEST = 7, 8

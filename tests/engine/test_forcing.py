@@ -3,7 +3,7 @@
 import pytest
 from support.engines import MockEngine
 
-from maskwright.engine.forcing import Speller
+from maskwright.engine.sampling.jump_forward import Speller
 from maskwright.guided import Choice, JsonSchema, Regex, Vocabulary
 
 TEXT = '{"status": "delivered", "destination": "Lisbon"}'

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from maskwright.engine import GenerationError
-from maskwright.engine.masks import MaskPool, mask_with_torch
+from maskwright.engine.sampling.masks import MaskPool, mask_with_torch
 from maskwright.guided.masks import mask_of
 
 WIDTH = 4133  # more than one block of the kernel, and no multiple of 32

@@ -6,11 +6,11 @@ from functools import reduce
 import pytest
 import torch
 
-from maskwright.engine.attention import KVStore, PagedPass
-from maskwright.engine.batch import Chunk, Memory
 from maskwright.engine.cpu import layers as native
 from maskwright.engine.cpu.attention import NativePass
-from maskwright.engine.fused import TorchLayers
+from maskwright.engine.models.attention import KVStore, PagedPass
+from maskwright.engine.models.fused import TorchLayers
+from maskwright.engine.scheduling.batch import Chunk, Memory
 
 CPU = torch.device("cpu")
 

@@ -6,11 +6,12 @@ import pytest
 import torch
 from support.models import tiny_model
 
-from maskwright.engine import EngineConfig, InvalidParameter, attention
-from maskwright.engine.batch import Chunk, Memory
-from maskwright.engine.limits import context_length
-from maskwright.engine.packing import HalfLinear, Int8Linear, PackedLinear, pack, runs, unpack
-from maskwright.engine.paths import choose_path
+from maskwright.engine import EngineConfig, InvalidParameter
+from maskwright.engine.models import attention
+from maskwright.engine.models.packing import HalfLinear, Int8Linear, PackedLinear, pack, runs, unpack
+from maskwright.engine.models.select import choose_path
+from maskwright.engine.scheduling.batch import Chunk, Memory
+from maskwright.engine.scheduling.limits import context_length
 
 PAGE = 4
 CONFIG = EngineConfig(block_size=PAGE)

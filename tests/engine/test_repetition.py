@@ -3,7 +3,7 @@ import json
 import pytest
 from support.engines import BareGuide
 
-from maskwright.engine.repetition import find_loop, place_in_json
+from maskwright.engine.sequences.repetition import find_loop, place_in_json
 from maskwright.guided import JsonSchema, Regex
 
 TAGS = JsonSchema({"type": "object", "properties": {"tags": {"type": "array"}}, "required": ["tags"]})

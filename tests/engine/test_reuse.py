@@ -11,8 +11,8 @@ from support.models import tiny_model
 
 from maskwright.engine import EngineConfig, Request, SamplingParams, drafts
 from maskwright.engine.engine import Engine
-from maskwright.engine.lookup import Guess, Lookup
-from maskwright.engine.pages import Pages
+from maskwright.engine.scheduling.pages import Pages
+from maskwright.engine.spec_decode.prompt_lookup import Guess, Lookup
 from maskwright.guided import JsonSchema, Regex
 
 PROMPT = list(range(10, 50))

@@ -10,8 +10,9 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from maskwright.engine import SamplingParams, sampler
-from maskwright.engine.sampler import Draw, Penalties, perturb
+from maskwright.engine import SamplingParams
+from maskwright.engine.sampling import sampler
+from maskwright.engine.sampling.sampler import Draw, Penalties, perturb
 
 FILTERS = [
     {"top_k": 1},

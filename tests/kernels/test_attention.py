@@ -6,12 +6,12 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from maskwright.engine.attention import KVStore, PagedPass
-from maskwright.engine.batch import Chunk, Memory
 from maskwright.engine.cuda.attention import KernelPass
 from maskwright.engine.cuda.layout import Job, Tiling
 from maskwright.engine.kernels.attention import SPLIT_JOBS
-from maskwright.engine.limits import pages_for
+from maskwright.engine.models.attention import KVStore, PagedPass
+from maskwright.engine.scheduling.batch import Chunk, Memory
+from maskwright.engine.scheduling.limits import pages_for
 
 CPU = torch.device("cpu")
 

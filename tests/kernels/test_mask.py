@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from maskwright.engine.kernels.mask import BLOCK, mask_with_triton
-from maskwright.engine.masks import mask_with_torch
+from maskwright.engine.sampling.masks import mask_with_torch
 from maskwright.guided.masks import mask_of
 
 WIDTH = 2 * BLOCK + 37

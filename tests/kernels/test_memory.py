@@ -6,7 +6,7 @@ from support.models import tiny_model
 
 from maskwright.engine import EngineConfig, Request, SamplingParams
 from maskwright.engine.engine import Engine
-from maskwright.engine.limits import fit_limits
+from maskwright.engine.scheduling.limits import fit_limits
 
 MIB = 1 << 20
 

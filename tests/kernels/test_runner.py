@@ -8,12 +8,12 @@ from support.models import tiny_model
 
 import maskwright as mw
 from maskwright.engine import EngineConfig, Request, SamplingParams
-from maskwright.engine.batch import Chunk, Memory
 from maskwright.engine.cuda import graphs, layout
 from maskwright.engine.cuda.runner import KernelRunner
 from maskwright.engine.engine import Engine
 from maskwright.engine.kernels import attention
-from maskwright.engine.paths import choose_path
+from maskwright.engine.models.select import choose_path
+from maskwright.engine.scheduling.batch import Chunk, Memory
 
 PAGES, PAGE_SIZE = 12, 3
 CONFIG = {"max_num_seqs": 3, "max_model_len": 32, "block_size": PAGE_SIZE, "drafts": False}
@@ -39,7 +39,7 @@ def replays(device, count_syncs, monkeypatch):
 
     replays = []
     monkeypatch.setattr(graphs, "Recorder", Counting)
-    monkeypatch.setattr("maskwright.engine.fused.is_native", lambda device, dtype: False)  # as on CUDA
+    monkeypatch.setattr("maskwright.engine.models.fused.is_native", lambda device, dtype: False)  # as on CUDA
     if device.type == "cpu":  # the interpreter is slow, also at programs with nothing to do
         monkeypatch.setattr(graphs, "SIZES", (2, 6))
         for module in (attention, layout):

@@ -6,11 +6,12 @@ import torch
 import triton
 import triton.language as tl
 
-from maskwright.engine import SamplingParams, sampler
+from maskwright.engine import SamplingParams
 from maskwright.engine.kernels.mask import BLOCK
 from maskwright.engine.kernels.sample import gumbel
-from maskwright.engine.masks import MaskPool, mask_with_torch
-from maskwright.engine.sampler import NOT_FINITE, Draw
+from maskwright.engine.sampling import sampler
+from maskwright.engine.sampling.masks import MaskPool, mask_with_torch
+from maskwright.engine.sampling.sampler import NOT_FINITE, Draw
 from maskwright.guided.masks import mask_of
 
 WIDTH = 2 * BLOCK + 37

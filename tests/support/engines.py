@@ -5,8 +5,8 @@ from queue import SimpleQueue
 from typing import Any
 
 from maskwright.engine import EngineConfig, Output, Request, SamplingParams
-from maskwright.engine.batch import Chunk
 from maskwright.engine.engine import Engine
+from maskwright.engine.scheduling.batch import Chunk
 from maskwright.guided import Constraint, Vocabulary, load_backend
 from maskwright.guided.protocol import Guide
 from support.models import MockModel, Script, prefers, says

@@ -18,8 +18,8 @@ from maskwright.doctor.findings import PROBE_ANSWER, PROBE_PROMPT, Comparison, S
 from maskwright.doctor.symptoms import seen_enough
 from maskwright.engine import EngineConfig
 from maskwright.engine.loader import logits_width
-from maskwright.engine.plain import cache_name, keeps_logits
-from maskwright.engine.text import Pieces
+from maskwright.engine.models.fallback import cache_name, keeps_logits
+from maskwright.engine.sequences.detokenizer import Pieces
 from maskwright.guided import ConstraintError, Vocabulary
 from maskwright.guided.backends.native import NativeBackend
 from maskwright.guided.masks import allowed

@@ -9,7 +9,7 @@ from maskwright.doctor.experiments import MEASUREMENTS, Kind
 from maskwright.doctor.findings import Findings, Result
 from maskwright.doctor.trace import Step, Trace
 from maskwright.doctor.verdict import Name, Verdict
-from maskwright.engine.repetition import place_in_json
+from maskwright.engine.sequences.repetition import place_in_json
 
 _QUOTED_CHARS = 80
 

@@ -5,8 +5,8 @@ The names here import no torch. `Engine` is in `engine.engine`, and `load_model`
 
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.errors import EngineError, EngineStopped, GenerationError, InvalidParameter, PromptTooLong
-from maskwright.engine.fairness import Account
 from maskwright.engine.request import Logprob, OnLength, Output, ReplyWarning, Request, SamplingParams
+from maskwright.engine.scheduling.fairness import Account
 
 __all__ = [
     "Account",

@@ -9,19 +9,19 @@ from typing import NamedTuple, TypeVar
 import torch
 from transformers import PreTrainedModel
 
-from maskwright.engine import sampler
-from maskwright.engine.batch import Chunk
 from maskwright.engine.config import EngineConfig
-from maskwright.engine.drafts import MAX_DRAFT, Drafter
 from maskwright.engine.errors import EngineStopped, GenerationError
-from maskwright.engine.limits import context_length, fit_limits
-from maskwright.engine.masks import MaskPool
-from maskwright.engine.paths import choose_path
-from maskwright.engine.plain import PlainRunner
-from maskwright.engine.ranks import Ranks
-from maskwright.engine.scheduler import Batch, Scheduler
-from maskwright.engine.self_check import SelfCheck
-from maskwright.engine.sequence import Pick, Sequence
+from maskwright.engine.models.fallback import PlainRunner
+from maskwright.engine.models.select import choose_path
+from maskwright.engine.models.self_check import SelfCheck
+from maskwright.engine.models.tensor_parallel import Ranks
+from maskwright.engine.sampling import sampler
+from maskwright.engine.sampling.masks import MaskPool
+from maskwright.engine.scheduling.batch import Chunk
+from maskwright.engine.scheduling.limits import context_length, fit_limits
+from maskwright.engine.scheduling.scheduler import Batch, Scheduler
+from maskwright.engine.sequences.sequence import Pick, Sequence
+from maskwright.engine.spec_decode.drafts import MAX_DRAFT, Drafter
 from maskwright.guided import Vocabulary
 from maskwright.metrics import Metrics
 

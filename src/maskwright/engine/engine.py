@@ -17,13 +17,13 @@ from maskwright.engine.checks import is_integer
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.core import Core
 from maskwright.engine.errors import EngineStopped, InvalidParameter, PromptTooLong
-from maskwright.engine.fairness import Account
 from maskwright.engine.loader import logits_width
-from maskwright.engine.ranks import Ranks
+from maskwright.engine.models.tensor_parallel import Ranks
 from maskwright.engine.request import Output, Request
-from maskwright.engine.sampler import derive_seed
-from maskwright.engine.sequence import Sequence
-from maskwright.engine.token_tables import TokenTables
+from maskwright.engine.sampling.sampler import derive_seed
+from maskwright.engine.scheduling.fairness import Account
+from maskwright.engine.sequences.sequence import Sequence
+from maskwright.engine.sequences.token_tables import TokenTables
 from maskwright.guided import Vocabulary
 from maskwright.metrics import Metrics
 from maskwright.reporting import log_failure

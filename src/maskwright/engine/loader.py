@@ -12,7 +12,7 @@ from maskwright.engine.errors import InvalidParameter
 def load_model(config: EngineConfig) -> PreTrainedModel:
     """The plain transformers model that `config` names. One that is split has the attribute `ranks`."""
     if config.tensor_parallel_size > 1:
-        from maskwright.engine.ranks import Ranks
+        from maskwright.engine.models.tensor_parallel import Ranks
 
         return Ranks(config).model
     model = read_checkpoint(config)

@@ -9,9 +9,9 @@ import torch
 import transformers
 
 from maskwright.engine.checks import check_integer
-from maskwright.engine.closing import ClosingMatcher, best_tokens, fitting
 from maskwright.engine.errors import GenerationError
-from maskwright.engine.masks import mask_with_torch
+from maskwright.engine.sampling.closing import ClosingMatcher, best_tokens, fitting
+from maskwright.engine.sampling.masks import mask_with_torch
 from maskwright.guided import Constraint, Vocabulary, load_backend
 from maskwright.guided.masks import Mask, mask_of
 from maskwright.guided.protocol import Backend, Matcher

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from maskwright.engine import InvalidParameter, Output, Request, SamplingParams
-from maskwright.engine.thought import Thought
+from maskwright.engine.sequences.reasoning import Thought
 from maskwright.guided import Choice, Vocabulary
 
 MAX_SCORED = 256

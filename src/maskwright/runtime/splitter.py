@@ -7,7 +7,7 @@ from itertools import groupby, takewhile
 
 from maskwright.engine import Output
 from maskwright.engine.request import Thinking
-from maskwright.engine.thought import Thought
+from maskwright.engine.sequences.reasoning import Thought
 from maskwright.guided import Vocabulary
 from maskwright.guided.calls import Piece
 from maskwright.guided.composites import Calls

@@ -5,9 +5,9 @@ from itertools import accumulate
 import numpy as np
 import torch
 
-from maskwright.engine.attention import KVStore, PagedPass
-from maskwright.engine.batch import Chunk
 from maskwright.engine.cpu import _kernels
+from maskwright.engine.models.attention import KVStore, PagedPass
+from maskwright.engine.scheduling.batch import Chunk
 
 _MOST_QUERIES = 128
 """Longer chunks are left to torch, whose products of whole tiles are then faster."""

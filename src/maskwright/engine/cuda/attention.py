@@ -2,9 +2,9 @@
 
 import torch
 
-from maskwright.engine.attention import KVStore, PagedPass
 from maskwright.engine.cuda.layout import Inputs, Tiling
 from maskwright.engine.kernels.attention import attend_with_triton, store_with_triton
+from maskwright.engine.models.attention import KVStore, PagedPass
 
 
 class KernelPass(PagedPass):

@@ -5,10 +5,10 @@ from functools import partial
 
 import torch
 
-from maskwright.engine.batch import Chunk
 from maskwright.engine.cuda.capture import Recorder, Work
 from maskwright.engine.cuda.layout import Inputs, Shape, Tiling
-from maskwright.engine.transfer import staged
+from maskwright.engine.models.transfer import staged
+from maskwright.engine.scheduling.batch import Chunk
 
 SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512)
 """Tokens in a pass. A larger pass keeps the device busy for longer than its launches take."""

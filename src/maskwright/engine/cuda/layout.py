@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from maskwright.engine.batch import Chunk
 from maskwright.engine.kernels.attention import SPLIT_JOBS
+from maskwright.engine.scheduling.batch import Chunk
 
 _PART_KEYS = 128
 """The fewest keys that are worth a job of their own."""

@@ -5,14 +5,14 @@ import logging
 import torch
 from transformers import PreTrainedModel
 
-from maskwright.engine.batch import Chunk
 from maskwright.engine.cuda.attention import KernelPass
 from maskwright.engine.cuda.graphs import Graphs
 from maskwright.engine.cuda.layout import Inputs, Tiling
 from maskwright.engine.kernels.attention import QUERY_ROWS
-from maskwright.engine.limits import pages_for
-from maskwright.engine.paged import PagedRunner
-from maskwright.engine.transfer import upload
+from maskwright.engine.models.paged import PagedRunner
+from maskwright.engine.models.transfer import upload
+from maskwright.engine.scheduling.batch import Chunk
+from maskwright.engine.scheduling.limits import pages_for
 
 logger = logging.getLogger(__name__)
 

@@ -8,15 +8,15 @@ from itertools import islice, pairwise
 import torch
 
 from maskwright.engine.errors import GenerationError
-from maskwright.engine.lookup import Guess, Lookup
-from maskwright.engine.masks import MaskPool, mask_key
-from maskwright.engine.repetition import LONG_LOOP, SHORT_LOOP, Loop, find_loop, place_in_json
 from maskwright.engine.request import FinishReason, ReplyWarning, Request
-from maskwright.engine.sampler import Penalties
-from maskwright.engine.steering import Steering
-from maskwright.engine.text import ReplyText, StopMatch
-from maskwright.engine.thought import Thought
-from maskwright.engine.token_tables import TokenTables
+from maskwright.engine.sampling.guide_state import Steering
+from maskwright.engine.sampling.masks import MaskPool, mask_key
+from maskwright.engine.sampling.sampler import Penalties
+from maskwright.engine.sequences.detokenizer import ReplyText, StopMatch
+from maskwright.engine.sequences.reasoning import Thought
+from maskwright.engine.sequences.repetition import LONG_LOOP, SHORT_LOOP, Loop, find_loop, place_in_json
+from maskwright.engine.sequences.token_tables import TokenTables
+from maskwright.engine.spec_decode.prompt_lookup import Guess, Lookup
 from maskwright.guided.masks import Mask, edited
 
 _NONE: frozenset[int] = frozenset()

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import torch
 from transformers import PreTrainedModel
 
-from maskwright.engine.batch import Chunk
 from maskwright.engine.loader import logits_width
+from maskwright.engine.scheduling.batch import Chunk
 
 Caching = Literal["runs", "tokens", "none"]
 """What may be added to a model's cache in one call: a run of tokens, one token, or nothing."""

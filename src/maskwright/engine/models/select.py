@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, get_args
 import torch
 from transformers import PreTrainedModel
 
-from maskwright.engine.batch import Chunk, Memory, Runner
 from maskwright.engine.config import EngineConfig
-from maskwright.engine.fused import FusedDecoder, can_fuse, fuse
-from maskwright.engine.limits import pages_for, rope_switch
-from maskwright.engine.packing import choose_packer, labels, pack, unpack
-from maskwright.engine.paged import ATTENTION, PagedRunner, Unsupported, paged_runner
-from maskwright.engine.plain import Caching, PlainRunner
+from maskwright.engine.models.fallback import Caching, PlainRunner
+from maskwright.engine.models.fused import FusedDecoder, can_fuse, fuse
+from maskwright.engine.models.packing import choose_packer, labels, pack, unpack
+from maskwright.engine.models.paged import ATTENTION, PagedRunner, Unsupported, paged_runner
+from maskwright.engine.scheduling.batch import Chunk, Memory, Runner
+from maskwright.engine.scheduling.limits import pages_for, rope_switch
 
 logger = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from maskwright.engine.forcing import Speller
-from maskwright.engine.text import Pieces
+from maskwright.engine.sampling.jump_forward import Speller
+from maskwright.engine.sequences.detokenizer import Pieces
 from maskwright.guided import Vocabulary
 from maskwright.guided.masks import mask_of
 

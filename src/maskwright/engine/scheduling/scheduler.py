@@ -2,11 +2,11 @@
 
 from collections import Counter, deque
 
-from maskwright.engine.batch import Chunk, Memory
-from maskwright.engine.fairness import Account, Rations
-from maskwright.engine.limits import Limits, pages_for
-from maskwright.engine.pages import Pages
-from maskwright.engine.sequence import Sequence
+from maskwright.engine.scheduling.batch import Chunk, Memory
+from maskwright.engine.scheduling.fairness import Account, Rations
+from maskwright.engine.scheduling.limits import Limits, pages_for
+from maskwright.engine.scheduling.pages import Pages
+from maskwright.engine.sequences.sequence import Sequence
 from maskwright.metrics import Metrics
 
 Batch = list[tuple[Sequence, Chunk]]

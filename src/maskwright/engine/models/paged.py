@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from transformers import AttentionInterface, PreTrainedModel
 
-from maskwright.engine.attention import KVStore, PagedPass
-from maskwright.engine.batch import Chunk
 from maskwright.engine.cpu import is_native
 from maskwright.engine.cpu.attention import NativePass
 from maskwright.engine.kernels import kernels_run_on
-from maskwright.engine.transfer import upload
+from maskwright.engine.models.attention import KVStore, PagedPass
+from maskwright.engine.models.transfer import upload
+from maskwright.engine.scheduling.batch import Chunk
 
 ATTENTION = "maskwright"
 """The name under which transformers knows our attention."""

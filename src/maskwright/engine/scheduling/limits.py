@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from maskwright.engine.batch import Chunk, Memory, Runner
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.errors import InvalidParameter
+from maskwright.engine.scheduling.batch import Chunk, Memory, Runner
 
 _CPU_KV_BYTES = 4 << 30
 _UNSTATED_CONTEXT = 2048

@@ -17,12 +17,12 @@ import torch
 from torch import distributed
 from transformers import PreTrainedModel
 
-from maskwright.engine.batch import Chunk, Runner
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.errors import EngineStopped, InvalidParameter
 from maskwright.engine.loader import read_checkpoint, read_config
-from maskwright.engine.paths import Path, choose_path
-from maskwright.engine.plain import PlainRunner
+from maskwright.engine.models.fallback import PlainRunner
+from maskwright.engine.models.select import Path, choose_path
+from maskwright.engine.scheduling.batch import Chunk, Runner
 from maskwright.processes import Child
 
 _LOADING_SKEW = timedelta(hours=1)

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import torch
 
-from maskwright.engine.batch import Chunk, Memory
-from maskwright.engine.drafts import Draft, Drafter
 from maskwright.engine.errors import EngineError, GenerationError
-from maskwright.engine.fairness import Account
-from maskwright.engine.pages import PageKeys
-from maskwright.engine.reply import Reply
 from maskwright.engine.request import Logprob, Output, Request
-from maskwright.engine.sampler import NOT_FINITE, Draw
-from maskwright.engine.stopwatch import Stopwatch
-from maskwright.engine.token_tables import TokenTables
+from maskwright.engine.sampling.sampler import NOT_FINITE, Draw
+from maskwright.engine.scheduling.batch import Chunk, Memory
+from maskwright.engine.scheduling.fairness import Account
+from maskwright.engine.scheduling.pages import PageKeys
+from maskwright.engine.sequences.decode_state import Reply
+from maskwright.engine.sequences.stats import Stopwatch
+from maskwright.engine.sequences.token_tables import TokenTables
+from maskwright.engine.spec_decode.drafts import Draft, Drafter
 from maskwright.metrics import Metrics
 from maskwright.reporting import log_failure
 

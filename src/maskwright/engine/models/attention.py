@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from maskwright.engine.batch import Chunk
+from maskwright.engine.scheduling.batch import Chunk
 
 _TILE_QUERIES = 256
 """A long chunk is cut into tiles of this many queries, each of which skips the keys after it."""

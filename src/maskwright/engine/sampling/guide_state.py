@@ -6,9 +6,9 @@ from typing import cast
 
 import torch
 
-from maskwright.engine.closing import ClosingMatcher, best_tokens, fits, fitting
 from maskwright.engine.errors import GenerationError
-from maskwright.engine.forcing import CONTEXT_TOKENS, Speller
+from maskwright.engine.sampling.closing import ClosingMatcher, best_tokens, fits, fitting
+from maskwright.engine.sampling.jump_forward import CONTEXT_TOKENS, Speller
 from maskwright.guided import Vocabulary
 from maskwright.guided.masks import edited
 from maskwright.guided.protocol import Closes, Forces, Guide, RollsBack

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from maskwright.engine.lookup import Guess
-from maskwright.engine.reply import Reply
+from maskwright.engine.sequences.decode_state import Reply
+from maskwright.engine.spec_decode.prompt_lookup import Guess
 from maskwright.metrics import Metrics
 
 MAX_DRAFT = 15

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import torch
 
-from maskwright.engine.batch import Chunk, Memory, Runner
 from maskwright.engine.errors import SelfCheckFailed
-from maskwright.engine.limits import Limits, pages_for
+from maskwright.engine.scheduling.batch import Chunk, Memory, Runner
+from maskwright.engine.scheduling.limits import Limits, pages_for
 from maskwright.guided import Vocabulary
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import torch
 
 from maskwright.engine.errors import GenerationError
 from maskwright.engine.kernels import kernels_run_on
-from maskwright.engine.transfer import upload
+from maskwright.engine.models.transfer import upload
 from maskwright.guided.masks import Mask, mask_of
 from maskwright.guided.protocol import Matcher
 

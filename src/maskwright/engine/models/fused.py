@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.functional import rms_norm, silu
 
-from maskwright.engine.attention import PagedPass
 from maskwright.engine.cpu import is_native
 from maskwright.engine.cpu import layers as native
-from maskwright.engine.packing import Packer, linear
+from maskwright.engine.models.attention import PagedPass
+from maskwright.engine.models.packing import Packer, linear
 
 _KIN = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
 

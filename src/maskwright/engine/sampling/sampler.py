@@ -15,9 +15,9 @@ from typing import NamedTuple
 import torch
 
 from maskwright.engine.kernels import kernels_run_on
-from maskwright.engine.masks import MaskPool
+from maskwright.engine.models.transfer import upload
 from maskwright.engine.request import SamplingParams
-from maskwright.engine.transfer import upload
+from maskwright.engine.sampling.masks import MaskPool
 
 NOT_FINITE = -1
 """In place of a token."""

@@ -1,0 +1,1 @@
+"""Model runners: paged attention, fused layers, packed weights, the fallback and tensor parallelism."""

@@ -1,0 +1,1 @@
+"""Per-sequence state: generated tokens, detokenization, reasoning, stop conditions and statistics."""

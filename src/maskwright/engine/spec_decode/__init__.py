@@ -1,0 +1,1 @@
+"""Speculative decoding by prompt lookup, with no draft model."""
