@@ -2,6 +2,7 @@ import ast
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,19 @@ def test_imports_point_down():
             if package == "maskwright" and layer not in allowed:
                 upward.append(f"{path.relative_to(PACKAGE)} imports {module}")
     assert upward == []
+
+
+@pytest.mark.parametrize("layer", ["engine", "runtime", "server"])
+def test_no_modules_import_each_other(layer):
+    """Imports inside functions count too. `prepare` raises `CycleError`, and names the modules."""
+    files = (PACKAGE / layer).rglob("*.py")
+    paths = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in files}
+    graph = {
+        name: {each for module in imported_modules(path) for each in (module, module.rpartition(".")[0])} & paths.keys()
+        for name, path in paths.items()
+    }
+    assert any(graph.values())
+    TopologicalSorter(graph).prepare()
 
 
 def test_constraints_masks_help_and_a_remote_diagnosis_need_no_torch():

@@ -17,7 +17,7 @@ from maskwright.doctor.experiments import MOST_TOKENS, Candidate, CannotDiagnose
 from maskwright.doctor.findings import PROBE_ANSWER, PROBE_PROMPT, Comparison, Score
 from maskwright.doctor.symptoms import seen_enough
 from maskwright.engine import EngineConfig
-from maskwright.engine.loader import logits_width
+from maskwright.engine.models.checkpoint import logits_width
 from maskwright.engine.models.fallback import cache_name, keeps_logits
 from maskwright.engine.sequences.detokenizer import Pieces
 from maskwright.guided import ConstraintError, Vocabulary

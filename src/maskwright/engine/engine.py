@@ -17,7 +17,7 @@ from maskwright.engine.checks import is_integer
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.core import Core
 from maskwright.engine.errors import EngineStopped, InvalidParameter, PromptTooLong
-from maskwright.engine.loader import logits_width
+from maskwright.engine.models.checkpoint import logits_width
 from maskwright.engine.models.tensor_parallel import Ranks
 from maskwright.engine.request import Output, Request
 from maskwright.engine.sampling.sampler import derive_seed

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from transformers import PreTrainedModel
 
-from maskwright.engine.loader import logits_width
+from maskwright.engine.models.checkpoint import logits_width
 from maskwright.engine.scheduling.batch import Chunk
 
 Caching = Literal["runs", "tokens", "none"]

@@ -8,7 +8,6 @@ from transformers import AttentionInterface, PreTrainedModel
 
 from maskwright.engine.cpu import is_native
 from maskwright.engine.cpu.attention import NativePass
-from maskwright.engine.kernels import kernels_run_on
 from maskwright.engine.models.attention import KVStore, PagedPass
 from maskwright.engine.models.transfer import upload
 from maskwright.engine.scheduling.batch import Chunk
@@ -100,12 +99,3 @@ class PagedRunner:
     def close(self) -> None:
         self.reserve(0)
         self._model.set_attn_implementation(self._own_attention)
-
-
-def paged_runner(model: PreTrainedModel, page_size: int) -> PagedRunner:
-    """On the Triton kernels where they run."""
-    if kernels_run_on(model.device):
-        from maskwright.engine.cuda.runner import KernelRunner
-
-        return KernelRunner(model, page_size)
-    return PagedRunner(model, page_size)

@@ -12,10 +12,11 @@ import torch
 from transformers import PreTrainedModel
 
 from maskwright.engine.config import EngineConfig
+from maskwright.engine.kernels import kernels_run_on
 from maskwright.engine.models.fallback import Caching, PlainRunner
 from maskwright.engine.models.fused import FusedDecoder, can_fuse, fuse
 from maskwright.engine.models.packing import choose_packer, labels, pack, unpack
-from maskwright.engine.models.paged import ATTENTION, PagedRunner, Unsupported, paged_runner
+from maskwright.engine.models.paged import ATTENTION, PagedRunner, Unsupported
 from maskwright.engine.scheduling.batch import Chunk, Memory, Runner
 from maskwright.engine.scheduling.limits import pages_for, rope_switch
 
@@ -59,6 +60,15 @@ def choose_path(model: PreTrainedModel, context: int, config: EngineConfig) -> P
     if packer is not None and not fused and probe.fault(runner):
         unpack(model)  # the architecture reads a layer's weight without calling the layer
     return Path(runner, ", ".join([*notes, *["fused layers"] * fused, *labels(model)]))
+
+
+def paged_runner(model: PreTrainedModel, page_size: int) -> PagedRunner:
+    """A paged runner, on the Triton kernels if the device supports them."""
+    if kernels_run_on(model.device):
+        from maskwright.engine.cuda.runner import KernelRunner
+
+        return KernelRunner(model, page_size)
+    return PagedRunner(model, page_size)
 
 
 class _Probe:

@@ -19,7 +19,7 @@ from transformers import PreTrainedModel
 
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.errors import EngineStopped, InvalidParameter
-from maskwright.engine.loader import read_checkpoint, read_config
+from maskwright.engine.models.checkpoint import read_checkpoint, read_config
 from maskwright.engine.models.fallback import PlainRunner
 from maskwright.engine.models.select import Path, choose_path
 from maskwright.engine.scheduling.batch import Chunk, Runner
