@@ -12,7 +12,7 @@ from maskwright.engine import EngineConfig, Output, Request, SamplingParams
 from maskwright.engine.engine import Engine
 from maskwright.engine.scheduling import fairness
 from maskwright.engine.sequences import sequence
-from maskwright.engine.sequences.decode_state import Reply
+from maskwright.engine.sequences.decode_state import DecodeState
 from maskwright.guided import Regex
 
 GREEDY, MODEST = 7, 8
@@ -46,13 +46,13 @@ def free(prompt, max_tokens, n=1):
 @pytest.fixture
 def clock(monkeypatch):
     """Time moves only when a test moves it, and by `greedy_mask_s` for each of the greedy request's masks."""
-    clock, mask_rows = SimpleNamespace(now=0.0, greedy_mask_s=0.0), Reply.mask_rows
+    clock, mask_rows = SimpleNamespace(now=0.0, greedy_mask_s=0.0), DecodeState.mask_rows
 
     def timed(reply, *arguments):
         clock.now += clock.greedy_mask_s * (reply.tokens[0] == GREEDY)
         return mask_rows(reply, *arguments)
 
-    monkeypatch.setattr(Reply, "mask_rows", timed)
+    monkeypatch.setattr(DecodeState, "mask_rows", timed)
     monkeypatch.setattr(fairness, "monotonic", lambda: clock.now)
     monkeypatch.setattr(sequence, "thread_time", lambda: clock.now)
     return clock

@@ -8,9 +8,9 @@ import torch
 
 from maskwright.engine.cpu import layers as native
 from maskwright.engine.cpu.attention import NativePass
-from maskwright.engine.models.attention import KVStore, PagedPass
+from maskwright.engine.models.attention import KVCache, PagedPass
 from maskwright.engine.models.fused import TorchLayers
-from maskwright.engine.scheduling.batch import Chunk, Memory
+from maskwright.engine.scheduling.batch import CacheState, Chunk
 
 CPU = torch.device("cpu")
 
@@ -34,8 +34,8 @@ def threads(request):
 @pytest.mark.parametrize(("window", "softcap"), [(None, None), (37, 2.0), (1, None)])
 def test_attention(threads, heads, kv_heads, width, window, softcap):
     pages = random.Random(0).sample(range(300), 300)
-    memories = [Memory(pages[first : first + 100]) for first in (0, 100, 200)]
-    stores, fed = [KVStore(300, 5), KVStore(300, 5)], [0, 0, 0]
+    memories = [CacheState(pages[first : first + 100]) for first in (0, 100, 200)]
+    stores, fed = [KVCache(300, 5), KVCache(300, 5)], [0, 0, 0]
     for store in stores:
         for unwritten in store.layer(0, *torch.empty(2, 1, kv_heads, width)):
             unwritten.fill_(torch.nan)
@@ -55,7 +55,7 @@ def test_attention(threads, heads, kv_heads, width, window, softcap):
 def test_attention_does_not_hide_nan(spoilt):
     inputs = torch.randn(3, 40, 1, 8)
     inputs[spoilt, -1 if spoilt == 0 else 3, 0, 0] = torch.nan
-    paged = NativePass([Chunk([], 0, 40, 0, Memory([0]))], KVStore(1, 40), CPU)
+    paged = NativePass([Chunk([], 0, 40, 0, CacheState([0]))], KVCache(1, 40), CPU)
     assert paged.attend(*inputs, None, None, None)[-1].isnan().any()
 
 

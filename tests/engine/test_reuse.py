@@ -9,10 +9,11 @@ from support.engines import measure, watch_passes
 from support.guides import compile_guide
 from support.models import tiny_model
 
-from maskwright.engine import EngineConfig, Request, SamplingParams, drafts
+from maskwright.engine import EngineConfig, Request, SamplingParams
 from maskwright.engine.engine import Engine
-from maskwright.engine.scheduling.pages import Pages
-from maskwright.engine.spec_decode.prompt_lookup import Guess, Lookup
+from maskwright.engine.scheduling.pages import PageAllocator
+from maskwright.engine.spec_decode import drafts
+from maskwright.engine.spec_decode.prompt_lookup import Guess, PromptLookup
 from maskwright.guided import JsonSchema, Regex
 
 PROMPT = list(range(10, 50))
@@ -76,7 +77,7 @@ def test_samples_share_their_prompt(start):
 
 
 def test_the_end_of_the_least_recently_used_text_is_evicted_first():
-    pages = Pages(4)
+    pages = PageAllocator(4)
     for keys in ([b"a", b"ab"], [b"x", b"xy"]):
         taken = pages.take(2)
         for page, key in zip(taken, keys, strict=True):
@@ -144,7 +145,7 @@ def test_forced_text_whose_spelling_was_left_to_the_model_is_drafted(start, voca
 def test_a_word_is_found_although_it_is_split_otherwise(vocabulary):
     token_of = {piece: token for token, piece in enumerate(vocabulary.tokens) if piece}
     tokens = vocabulary.encode("The quick fox was delayed. Answer: ")
-    lookup = Lookup(tokens, vocabulary, token_of)
+    lookup = PromptLookup(tokens, vocabulary, token_of)
     assert lookup.guess([token_of[b"%"]]) is None
     tokens += [token_of[b'"'], token_of[b"f"], token_of[b"o"]]
     assert lookup.guess([]) == Guess(token_of[b"x"], 3)

@@ -12,7 +12,7 @@ from transformers import (
 
 from maskwright.engine import SamplingParams
 from maskwright.engine.sampling import sampler
-from maskwright.engine.sampling.sampler import Draw, Penalties, perturb
+from maskwright.engine.sampling.sampler import Penalties, SamplingInput, perturb
 
 FILTERS = [
     {"top_k": 1},
@@ -55,13 +55,13 @@ def test_filters_keep_what_transformers_keeps(settings, monkeypatch):
     logits = random_logits(len(params), 2000)
     logits[:, ::3] = -torch.inf
     expected = torch.cat([kept_by_transformers(row[None], one) for row, one in zip(logits, params, strict=True)])
-    assert torch.equal(scored(logits, [Draw(one, 0, 0) for one in params]) > -sampler._DEMOTION, expected)
+    assert torch.equal(scored(logits, [SamplingInput(one, 0, 0) for one in params]) > -sampler._DEMOTION, expected)
 
 
 @pytest.mark.parametrize("varied", ["seed", "position"])
 def test_draws_follow_the_tempered_distribution(varied):
     logits = torch.tensor([2.0, 1.0, 0.0, -1.0, -torch.inf, 1.5])
-    draws = [Draw(SamplingParams(temperature=2), 0, 0)._replace(**{varied: number}) for number in range(20000)]
+    draws = [SamplingInput(SamplingParams(temperature=2), 0, 0)._replace(**{varied: number}) for number in range(20000)]
     tokens = scored(logits.repeat(len(draws), 1), draws).argmax(-1)
     torch.testing.assert_close(tokens.bincount() / len(draws), (logits / 2).softmax(0), atol=0.01, rtol=0)
 
@@ -78,7 +78,7 @@ def test_the_noise_is_gumbel_and_unrelated_between_keys():
 def test_a_row_does_not_depend_on_its_batch(device):
     logits = random_logits(3, 500)
     settings = [{"top_p": 0.9}, {"temperature": 0}, {"top_k": 5}]
-    draws = [Draw(SamplingParams(**one), 7, row) for row, one in enumerate(settings)]
+    draws = [SamplingInput(SamplingParams(**one), 7, row) for row, one in enumerate(settings)]
     alone = torch.cat([scored(row[None], [draw]) for row, draw in zip(logits, draws, strict=True)])
     torch.testing.assert_close(scored(logits.to(device), draws).cpu(), alone)
     assert torch.equal(alone[1], logits[1])
@@ -87,7 +87,7 @@ def test_a_row_does_not_depend_on_its_batch(device):
 @pytest.mark.parametrize("temperature", [1e-30, 1e-5, 1e6])
 def test_extreme_temperatures_pick_an_allowed_token(temperature):
     logits = torch.tensor([[-torch.inf, -3e4, -torch.inf]])
-    scores = scored(logits, [Draw(SamplingParams(temperature=temperature, top_p=0.1, min_p=1), 0, 0)])
+    scores = scored(logits, [SamplingInput(SamplingParams(temperature=temperature, top_p=0.1, min_p=1), 0, 0)])
     assert scores.isfinite().tolist() == [[False, True, False]]
 
 

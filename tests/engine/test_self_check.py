@@ -11,15 +11,15 @@ from maskwright.engine.errors import SelfCheckFailed
 def start(monkeypatch, tokenizer, vocabulary):
     def start(spoil=lambda logits, chunk: logits, model=None, **config):
         """`spoil` changes the logits of the runner that was chosen."""
-        choose_path = core.choose_path
+        select_runner = core.select_runner
 
         def choose_spoilt(*arguments):
-            path = choose_path(*arguments)
+            path = select_runner(*arguments)
             forward = path.runner.forward
             path.runner.forward = lambda chunks: spoil(forward(chunks), chunks[0])
             return path
 
-        monkeypatch.setattr(core, "choose_path", choose_spoilt)
+        monkeypatch.setattr(core, "select_runner", choose_spoilt)
         Engine(
             model or tiny_model(vocab_size=vocabulary.size), vocabulary, tokenizer, EngineConfig(**config)
         ).shutdown()

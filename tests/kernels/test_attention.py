@@ -9,8 +9,8 @@ import torch
 from maskwright.engine.cuda.attention import KernelPass
 from maskwright.engine.cuda.layout import Job, Tiling
 from maskwright.engine.kernels.attention import SPLIT_JOBS
-from maskwright.engine.models.attention import KVStore, PagedPass
-from maskwright.engine.scheduling.batch import Chunk, Memory
+from maskwright.engine.models.attention import KVCache, PagedPass
+from maskwright.engine.scheduling.batch import CacheState, Chunk
 from maskwright.engine.scheduling.limits import pages_for
 
 CPU = torch.device("cpu")
@@ -57,7 +57,7 @@ def attend(case, device, on_kernels, spoil=lambda key: None):
     generator = torch.Generator().manual_seed(0)
     counts = [pages_for(end, case.page_size) for _, end in case.spans]
     free = random.Random(0).sample(range(sum(counts) + 2), sum(counts))
-    memories = [Memory([free.pop() for _ in range(count)]) for count in counts]
+    memories = [CacheState([free.pop() for _ in range(count)]) for count in counts]
     chunks = [Chunk([0] * end, start, end, 0, own) for (start, end), own in zip(case.spans, memories, strict=True)]
     dtype = case.dtype if on_kernels else torch.float32
 
@@ -67,7 +67,7 @@ def attend(case, device, on_kernels, spoil=lambda key: None):
         drawn = (torch.randn(heads, tokens, width, generator=generator).to(case.dtype) for heads, width in shapes)
         return [tensor.to(device, dtype).transpose(0, 1) for tensor in drawn]
 
-    store, tiling = KVStore(sum(counts) + 2, case.page_size), Tiling(case.tile_tokens, case.page_size)
+    store, tiling = KVCache(sum(counts) + 2, case.page_size), Tiling(case.tile_tokens, case.page_size)
     array, shape = tiling.lay_out([chunk._replace(start=0, end=chunk.start) for chunk in chunks])
     earlier = shape.split(torch.from_numpy(array).to(device)).slots
     _, key, value = draw(len(earlier))
@@ -119,7 +119,9 @@ def test_any_pass_fits_its_shape_with_the_split_jobs_first():
         tiling = Tiling(rng.choice([1, 3, 16]), 64)
         starts = [rng.choice([0, 100, 300, 5000]) for _ in range(rng.randint(1, 40))]
         ends = [start + rng.choice([1, 1, 1, 4, 17]) for start in starts]
-        chunks = [Chunk([0] * end, start, end, 1, Memory([0] * 80)) for start, end in zip(starts, ends, strict=True)]
+        chunks = [
+            Chunk([0] * end, start, end, 1, CacheState([0] * 80)) for start, end in zip(starts, ends, strict=True)
+        ]
         size = sum(ends) - sum(starts) + rng.choice([0, 1, 20])
         array, shape = tiling.lay_out(chunks, tiling.shape_for(size, len(chunks)))
         jobs = [Job(*job) for job in shape.split(torch.from_numpy(array)).jobs.tolist()]
@@ -130,5 +132,5 @@ def test_any_pass_fits_its_shape_with_the_split_jobs_first():
 
 
 def test_one_long_sequence_takes_all_the_split_jobs():
-    _, shape = Tiling(16, 16).lay_out([Chunk([0] * 8192, 8191, 8192, 1, Memory([0] * 512))])
+    _, shape = Tiling(16, 16).lay_out([Chunk([0] * 8192, 8191, 8192, 1, CacheState([0] * 512))])
     assert shape.jobs == SPLIT_JOBS

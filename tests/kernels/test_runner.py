@@ -12,8 +12,8 @@ from maskwright.engine.cuda import graphs, layout
 from maskwright.engine.cuda.runner import KernelRunner
 from maskwright.engine.engine import Engine
 from maskwright.engine.kernels import attention
-from maskwright.engine.models.select import choose_path
-from maskwright.engine.scheduling.batch import Chunk, Memory
+from maskwright.engine.models.select import select_runner
+from maskwright.engine.scheduling.batch import CacheState, Chunk
 
 PAGES, PAGE_SIZE = 12, 3
 CONFIG = {"max_num_seqs": 3, "max_model_len": 32, "block_size": PAGE_SIZE, "drafts": False}
@@ -58,7 +58,7 @@ def run_passes(runner, reference):
     """A prefill, then passes that fill a graph or are padded, with a shared page and a draft's gap in the logits."""
     first, second = torch.randint(500, (2, 14), generator=torch.Generator().manual_seed(0)).tolist()
     second[:PAGE_SIZE] = first[:PAGE_SIZE]
-    one, other = Memory([0, 7, 2, 9, 4]), Memory([0, 5, 11, 1])
+    one, other = CacheState([0, 7, 2, 9, 4]), CacheState([0, 5, 11, 1])
     for chunks in (
         [Chunk(first, 0, 7, 0, one)],
         [Chunk(first, 7, 8, 1, one), Chunk(second, 3, 5, 0, other)],
@@ -76,13 +76,13 @@ def test_graphs_and_launches_give_transformers_logits(architecture, device, repl
     runner = KernelRunner(model, PAGE_SIZE)
     runner.reserve(PAGES)
     runner.capture(2, 6, 15)
-    for tensors in runner._store._layers:
+    for tensors in runner._kv_cache._layers:
         for tensor in tensors:
             tensor.fill_(torch.nan)
     for actual, expected in list(run_passes(runner, reference)):
         torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=0)
     assert len(replays) == 3
-    assert all((~keys.isnan()).any(2).sum() == 11 + 6 for keys, _ in runner._store._layers)
+    assert all((~keys.isnan()).any(2).sum() == 11 + 6 for keys, _ in runner._kv_cache._layers)
 
 
 def test_a_model_that_waits_for_the_device_runs_without_graphs(device, replays, caplog):
@@ -104,7 +104,7 @@ def test_a_new_store_ends_the_graphs_of_the_old_one(device, replays):
     runner.reserve(PAGES)
     runner.capture(1, 1, 15)
     runner.reserve(PAGES)
-    assert len(runner.forward([Chunk([1], 0, 1, 1, Memory([0]))])) == 1
+    assert len(runner.forward([Chunk([1], 0, 1, 1, CacheState([0]))])) == 1
     assert not replays
 
 
@@ -146,9 +146,9 @@ def test_the_engine_gives_its_twins_tokens_and_waits_once_a_step(
 def test_each_graph_agrees_with_launches_in_bfloat16(architecture, caplog):
     model = tiny_model(architecture, hidden_size=256, head_dim=64, initializer_range=0.05).to("cuda:0", torch.bfloat16)
     tokens = torch.randint(500, (1000,), generator=torch.Generator().manual_seed(0)).tolist()
-    memory = Memory(list(reversed(range(64))))
+    memory = CacheState(list(reversed(range(64))))
     with torch.no_grad():
-        runner, _ = choose_path(model, 1024, EngineConfig())
+        runner, _ = select_runner(model, 1024, EngineConfig())
         runner.reserve(64)
         runner.forward([Chunk(tokens, 0, 1000, 0, memory)])
         chunks = [Chunk(tokens, 1000 - size, 1000, size, memory) for size in (*graphs.SIZES, 3, 100)]

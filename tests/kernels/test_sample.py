@@ -11,7 +11,7 @@ from maskwright.engine.kernels.mask import BLOCK
 from maskwright.engine.kernels.sample import gumbel
 from maskwright.engine.sampling import sampler
 from maskwright.engine.sampling.masks import MaskPool, mask_with_torch
-from maskwright.engine.sampling.sampler import NOT_FINITE, Draw
+from maskwright.engine.sampling.sampler import NOT_FINITE, SamplingInput
 from maskwright.guided.masks import mask_of
 
 WIDTH = 2 * BLOCK + 37
@@ -32,7 +32,7 @@ SETTINGS = [
 
 
 def draws_of(settings):
-    return [Draw(SamplingParams(**one), seed, 3 * seed) for seed, one in enumerate(settings)]
+    return [SamplingInput(SamplingParams(**one), seed, 3 * seed) for seed, one in enumerate(settings)]
 
 
 def random_masks(count):

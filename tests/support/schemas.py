@@ -172,5 +172,5 @@ def checked_texts(schema, rng, count, **options):
         yield text
 
 
-def spell(value):
+def retokenize(value):
     return json.dumps(value, ensure_ascii=False)

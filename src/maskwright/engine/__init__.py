@@ -6,7 +6,9 @@ The names here import no torch. `Engine` is in `engine.engine`, and `load_model`
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.errors import EngineError, EngineStopped, GenerationError, InvalidParameter, PromptTooLong
 from maskwright.engine.request import Logprob, OnLength, Output, ReplyWarning, Request, SamplingParams
-from maskwright.engine.scheduling.fairness import Account
+from maskwright.engine.scheduling.fairness import RequestShare
+
+Account = RequestShare  # the name that earlier releases exported
 
 __all__ = [
     "Account",
@@ -21,5 +23,6 @@ __all__ = [
     "PromptTooLong",
     "ReplyWarning",
     "Request",
+    "RequestShare",
     "SamplingParams",
 ]

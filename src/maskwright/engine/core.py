@@ -11,16 +11,16 @@ from transformers import PreTrainedModel
 
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.errors import EngineStopped, GenerationError
-from maskwright.engine.models.fallback import PlainRunner
-from maskwright.engine.models.select import choose_path
+from maskwright.engine.models.fallback import FallbackRunner
+from maskwright.engine.models.select import select_runner
 from maskwright.engine.models.self_check import SelfCheck
-from maskwright.engine.models.tensor_parallel import Ranks
+from maskwright.engine.models.tensor_parallel import WorkerGroup
 from maskwright.engine.sampling import sampler
 from maskwright.engine.sampling.masks import MaskPool
 from maskwright.engine.scheduling.batch import Chunk
 from maskwright.engine.scheduling.limits import context_length, fit_limits
 from maskwright.engine.scheduling.scheduler import Batch, Scheduler
-from maskwright.engine.sequences.sequence import Pick, Sequence
+from maskwright.engine.sequences.sequence import SampledToken, Sequence
 from maskwright.engine.spec_decode.drafts import MAX_DRAFT, Drafter
 from maskwright.guided import Vocabulary
 from maskwright.metrics import Metrics
@@ -33,7 +33,7 @@ class _Rows(NamedTuple):
 
     sequence: Sequence
     first: int
-    first_choice: int
+    first_sample: int
     end: int
 
 
@@ -41,7 +41,7 @@ _Entry = TypeVar("_Entry", tuple[Sequence, Chunk], _Rows)
 _Result = TypeVar("_Result")
 
 
-class Core:
+class EngineCore:
     """Owns the model, the KV store and the mask pool."""
 
     def __init__(
@@ -49,14 +49,14 @@ class Core:
         model: PreTrainedModel,
         vocabulary: Vocabulary,
         config: EngineConfig,
-        ranks: Ranks | None,
+        ranks: WorkerGroup | None,
         metrics: Metrics,
     ) -> None:
         device, dtype = model.device, str(model.dtype).removeprefix("torch.")
         context = context_length(model.config.get_text_config(), config.max_model_len)
-        plain = ranks.plain_runner() if ranks else PlainRunner(model.eval(), "none")
+        plain = ranks.fallback_runner() if ranks else FallbackRunner(model.eval(), "none")
         check = None if config.skip_self_check else SelfCheck(plain, model.dtype, vocabulary, context)
-        self.runner, path = ranks.choose_path(context, config) if ranks else choose_path(model, context, config)
+        self.runner, path = ranks.select_runner(context, config) if ranks else select_runner(model, context, config)
         try:
             self.limits = limits = fit_limits(config, context, self.runner, device, vocabulary.size)
             self.runner.reserve(limits.pages)
@@ -85,17 +85,17 @@ class Core:
             while self._unsent:
                 self._unsent.pop().flush()
             for sampled in _isolating(partial(self._sample, logits), layout, "sampling"):
-                for rows, picks in sampled:
-                    self._commit(rows, picks, logits)
+                for rows, samples in sampled:
+                    self._commit(rows, samples, logits)
         self.scheduler.retire()
 
     def _with_drafts(self, batch: Batch) -> Batch:
         """Drafts take only the tokens and pages that the pass has to spare."""
         spare = self.limits.max_batch_tokens - sum(chunk.end - chunk.start for _, chunk in batch)
         for index, (sequence, chunk) in enumerate(batch):
-            if self.drafter is not None and sequence.draft is not None and sequence.reply.can_draft:
+            if self.drafter is not None and sequence.draft is not None and sequence.state.can_draft:
                 with sequence.guarded():
-                    draft = self.drafter.propose(sequence.reply, spare, len(batch))
+                    draft = self.drafter.propose(sequence.state, spare, len(batch))
                     if self.scheduler.reserve(sequence, chunk.end + len(draft.tokens)):
                         batch[index] = sequence, sequence.adopt(draft, chunk)
                         spare -= len(draft.tokens)
@@ -105,31 +105,35 @@ class Core:
         logits = self.runner.forward([chunk for _, chunk in batch])
         layout, end = [], 0
         for sequence, chunk in batch:
-            sequence.fed = min(chunk.end, len(sequence.reply.tokens))  # a draft counts once it is verified
+            sequence.num_computed_tokens = min(
+                chunk.end, len(sequence.state.tokens)
+            )  # a draft counts once it is verified
             first, end = end, end + len(chunk.positions)
-            layout.append(_Rows(sequence, first, end - sequence.choices, end))
+            layout.append(_Rows(sequence, first, end - sequence.num_samples, end))
         return logits, layout
 
-    def _sample(self, logits: torch.Tensor, layout: list[_Rows]) -> list[tuple[_Rows, list[Pick]]]:
+    def _sample(self, logits: torch.Tensor, layout: list[_Rows]) -> list[tuple[_Rows, list[SampledToken]]]:
         """A token for each row of sequences that lie side by side in `logits`."""
         with self._mask_time.time():
             masks = [mask for rows in layout for mask in self._masks(rows)]
-        draws = [draw for rows in layout for draw in rows.sequence.draws(rows.first_choice - rows.first)]
+        sampling_inputs = [
+            draw for rows in layout for draw in rows.sequence.sampling_inputs(rows.first_sample - rows.first)
+        ]
         biased = self._biased(logits, layout)[layout[0].first : layout[-1].end]
-        tokens = sampler.sample(biased, self._pool, masks, draws).tolist() if masks else []
+        tokens = sampler.sample(biased, self._pool, masks, sampling_inputs).tolist() if masks else []
 
         def scores(row: int) -> torch.Tensor:
-            return sampler.scores(biased[row : row + 1], self._pool, [masks[row]], [draws[row]])[0]
+            return sampler.scores(biased[row : row + 1], self._pool, [masks[row]], [sampling_inputs[row]])[0]
 
-        picks = (Pick(token, partial(scores, row)) for row, token in enumerate(tokens))
-        return [(rows, list(islice(picks, rows.end - rows.first))) for rows in layout]
+        samples = (SampledToken(token, partial(scores, row)) for row, token in enumerate(tokens))
+        return [(rows, list(islice(samples, rows.end - rows.first))) for rows in layout]
 
-    def _commit(self, rows: _Rows, picks: list[Pick], logits: torch.Tensor) -> None:
+    def _commit(self, rows: _Rows, samples: list[SampledToken], logits: torch.Tensor) -> None:
         sequence = rows.sequence
         with sequence.guarded():
-            sequence.commit(picks, self.drafter)
+            sequence.commit(samples, self.drafter)
             sequence.score(logits[rows.first : rows.end])
-        if self._runs_ahead and sequence.reply.finish_reason is None:
+        if self._runs_ahead and sequence.state.finish_reason is None:
             self._unsent.append(sequence)
         else:
             sequence.flush()
@@ -139,17 +143,17 @@ class Core:
         own: list[int] = []
         if (draft := rows.sequence.draft) is not None and not rows.sequence.done:
             with rows.sequence.guarded():
-                own = rows.sequence.reply.mask_rows(self._pool, draft.tokens, draft.choices)
+                own = rows.sequence.state.mask_rows(self._pool, draft.tokens, draft.sample_offsets)
         return [self._pool.full_row() for _ in range(rows.end - rows.first - len(own))] + own
 
     @staticmethod
     def _biased(logits: torch.Tensor, layout: list[_Rows]) -> torch.Tensor:
         """The logits with `logit_bias` and penalties. Logprobs need them without."""
-        wanting = [rows for rows in layout if rows.sequence.reply.penalties.any]
+        wanting = [rows for rows in layout if rows.sequence.state.penalties.any]
         biased = logits.to(torch.float32, copy=True) if wanting else logits
         for rows in wanting:
-            for row in range(rows.first_choice, rows.end):
-                rows.sequence.reply.penalties.apply(biased[row])
+            for row in range(rows.first_sample, rows.end):
+                rows.sequence.state.penalties.apply(biased[row])
         return biased
 
 

@@ -15,13 +15,13 @@ from transformers import PreTrainedModel
 
 from maskwright.engine.checks import is_integer
 from maskwright.engine.config import EngineConfig
-from maskwright.engine.core import Core
+from maskwright.engine.core import EngineCore
 from maskwright.engine.errors import EngineStopped, InvalidParameter, PromptTooLong
 from maskwright.engine.models.checkpoint import logits_width
-from maskwright.engine.models.tensor_parallel import Ranks
+from maskwright.engine.models.tensor_parallel import WorkerGroup
 from maskwright.engine.request import Output, Request
 from maskwright.engine.sampling.sampler import derive_seed
-from maskwright.engine.scheduling.fairness import Account
+from maskwright.engine.scheduling.fairness import RequestShare
 from maskwright.engine.sequences.sequence import Sequence
 from maskwright.engine.sequences.token_tables import TokenTables
 from maskwright.guided import Vocabulary
@@ -52,7 +52,7 @@ class Engine:
         metrics: Metrics | None = None,
     ) -> None:
         config = config or EngineConfig()
-        ranks: Ranks | None = getattr(model, "ranks", None)
+        ranks: WorkerGroup | None = getattr(model, "ranks", None)
         if vocabulary.size != (width := logits_width(model)):
             raise ValueError(f"the vocabulary has {vocabulary.size} tokens, but the model has {width} logits")
         self.config, self.dtype, self.ranks = config, model.dtype, ranks
@@ -64,8 +64,8 @@ class Engine:
         # Under the lock, a sequence joins `_open` only while `_stopped` is None, so none is left unanswered.
         self._open: set[Sequence] = set()
         self._stopped: str | None = None
-        ready: Future[Core] = Future()
-        build = partial(Core, model, vocabulary, config, ranks, self.metrics)
+        ready: Future[EngineCore] = Future()
+        build = partial(EngineCore, model, vocabulary, config, ranks, self.metrics)
         self._thread = threading.Thread(target=self._run, args=(build, ready), name="maskwright-engine", daemon=True)
         self._thread.start()
         self._core = ready.result()
@@ -95,12 +95,12 @@ class Engine:
         self._check_tokens("logit_bias", request.params.logit_bias)
         self._check_tokens("stop_token_ids", request.params.stop_token_ids)
 
-    def submit(self, request: Request, callback: Callback, account: Account | None = None) -> Abort:
+    def submit(self, request: Request, callback: Callback, account: RequestShare | None = None) -> Abort:
         """Starts `request`. `callback` gets its outputs on the engine's thread, so it must not block.
 
         Requests with one `account` count as one when the engine is shared out.
         """
-        return self._submit([(request, callback)], account or Account())
+        return self._submit([(request, callback)], account or RequestShare())
 
     def generate(self, requests: Iterable[Request]) -> list[list[Output]]:
         """Runs `requests` together and waits. Returns each one's choices, joined; a failed one has `error` set."""
@@ -114,7 +114,7 @@ class Engine:
                 finished.release()
 
         callbacks = [partial(collect, choices) for choices in parts]
-        abort = self._submit(list(zip(requests, callbacks, strict=True)), Account())
+        abort = self._submit(list(zip(requests, callbacks, strict=True)), RequestShare())
         try:
             for _ in range(sum(map(len, parts))):
                 finished.acquire()
@@ -153,7 +153,7 @@ class Engine:
             if not (is_integer(token) and 0 <= token < size):
                 raise InvalidParameter(name, f"{name} holds {token!r}, but token ids run from 0 to {size - 1}")
 
-    def _submit(self, entries: list[tuple[Request, Callback]], account: Account) -> Abort:
+    def _submit(self, entries: list[tuple[Request, Callback]], account: RequestShare) -> Abort:
         """Starts all the requests in one step, or none."""
         for request, _ in entries:
             self.check(request)
@@ -164,7 +164,7 @@ class Engine:
         self._inbox.put(partial(self._add, sequences))
         return partial(self._inbox.put, partial(self._abort, sequences))
 
-    def _sequences(self, request: Request, callback: Callback, account: Account) -> list[Sequence]:
+    def _sequences(self, request: Request, callback: Callback, account: RequestShare) -> list[Sequence]:
         sequences: list[Sequence] = []
 
         def send(output: Output) -> None:
@@ -185,7 +185,7 @@ class Engine:
 
     # The rest runs on the engine's thread.
 
-    def _run(self, build: Callable[[], Core], ready: Future[Core]) -> None:
+    def _run(self, build: Callable[[], EngineCore], ready: Future[EngineCore]) -> None:
         with torch.no_grad():
             try:
                 core = build()
@@ -203,7 +203,7 @@ class Engine:
             sequence.fail(EngineStopped(self._stopped))
         core.runner.close()
 
-    def _serve(self, core: Core) -> None:
+    def _serve(self, core: EngineCore) -> None:
         while self._stopped is None:
             # Only the messages that are there now, so that a flood of them cannot hold up the step.
             for _ in range(self._inbox.qsize() if core.scheduler.has_work else 1):

@@ -5,7 +5,7 @@ from transformers import PreTrainedModel
 
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.models.checkpoint import logits_width, read_checkpoint, resolve_device
-from maskwright.engine.models.tensor_parallel import Ranks
+from maskwright.engine.models.tensor_parallel import WorkerGroup
 
 __all__ = ["load_model", "logits_width"]
 
@@ -13,7 +13,7 @@ __all__ = ["load_model", "logits_width"]
 def load_model(config: EngineConfig) -> PreTrainedModel:
     """The transformers model that `config` names. Under tensor parallelism, its attribute `ranks` holds the workers."""
     if config.tensor_parallel_size > 1:
-        return Ranks(config).model
+        return WorkerGroup(config).model
     model = read_checkpoint(config)
     torch.nn.Module.to(model, resolve_device(config.device))
     return model

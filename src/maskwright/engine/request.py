@@ -108,12 +108,16 @@ class Request:
     """Only requests with the same salt share pages of the KV store."""
     thinking: Thinking | None = None
     dictated: Sequence[int] = ()
-    """The whole reply, given in advance to get its logprobs."""
+    """An older name for `tokens_to_score`."""
+    tokens_to_score: Sequence[int] = ()
+    """If given, these are the whole output: nothing is sampled, and the engine only computes their logprobs."""
 
     def __post_init__(self) -> None:
         check_option("on_length", self.on_length, get_args(OnLength))
         if len(self.prompt) == 0:
             raise InvalidParameter("prompt", "the prompt has no tokens")
+        if len(self.dictated):
+            object.__setattr__(self, "tokens_to_score", self.dictated)
 
 
 class ReplyWarning(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from maskwright.engine import InvalidParameter, Output, Request, SamplingParams
-from maskwright.engine.sequences.reasoning import Thought
+from maskwright.engine.sequences.reasoning import ReasoningState
 from maskwright.guided import Choice, Vocabulary
 
 MAX_SCORED = 256
@@ -40,12 +40,12 @@ class Ballot:
 
     def requests(self, request: Request, output: Output) -> list[Request]:
         """One for each option, in the place of the answer in `output`: after its reasoning, if it has any."""
-        thought = takewhile(Thought(request.thinking, self.vocabulary).take, output.token_ids)
+        thought = takewhile(ReasoningState(request.thinking, self.vocabulary).take, output.token_ids)
         prompt, params = [*request.prompt, *thought], SamplingParams(temperature=0, logprobs=0)
         if len(prompt) + max(map(len, self.spellings.values())) > self.context:
             raise InvalidParameter(_PARAM, f"{_PARAM}: the reasoning left no room for the longest option")
         salt = request.cache_salt
-        return [Request(prompt, params, cache_salt=salt, dictated=tokens) for tokens in self.spellings.values()]
+        return [Request(prompt, params, cache_salt=salt, tokens_to_score=tokens) for tokens in self.spellings.values()]
 
     def count(self, output: Output, scored: Sequence[Output]) -> Output:
         """`output` with the probabilities, from the outputs of `requests`."""

@@ -7,7 +7,7 @@ from itertools import groupby, takewhile
 
 from maskwright.engine import Output
 from maskwright.engine.request import Thinking
-from maskwright.engine.sequences.reasoning import Thought
+from maskwright.engine.sequences.reasoning import ReasoningState
 from maskwright.guided import Vocabulary
 from maskwright.guided.calls import Piece
 from maskwright.guided.composites import Calls
@@ -23,7 +23,7 @@ class Splitter:
     ) -> None:
         self._reader = target.constraint.reader() if isinstance(target.constraint, Calls) else None
         self._tool = target.tool
-        self._thought = Thought(thinking, vocabulary)
+        self._thought = ReasoningState(thinking, vocabulary)
         self._vocabulary = vocabulary
         self._shows_reasoning = shows_reasoning
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from maskwright.engine import Account, Output, Request
+from maskwright.engine import Output, Request, RequestShare
 from maskwright.runtime import Job
 from maskwright.server.errors import ApiError
 
@@ -26,7 +26,7 @@ async def generate(runtime: "Runtime", jobs: Sequence[Job], stream: bool) -> Asy
     Without `stream`, each choice comes once, joined. A choice that fails raises its error.
     Closing the generator, for whatever reason, frees the sequences.
     """
-    account = Account()
+    account = RequestShare()
     job_of = [job for job in jobs for _ in range(job.unguided.params.n)]
     with closing(_Relay(runtime.engine, account, stream)) as relay, ExitStack() as cleanup:
         for job in jobs:
@@ -39,7 +39,7 @@ async def generate(runtime: "Runtime", jobs: Sequence[Job], stream: bool) -> Asy
             yield output
 
 
-async def _conclude(runtime: "Runtime", job: Job, whole: Output, account: Account) -> Output:
+async def _conclude(runtime: "Runtime", job: Job, whole: Output, account: RequestShare) -> Output:
     """A whole choice after its final check, with its probabilities if they were asked for."""
     whole = await asyncio.to_thread(job.review, whole)
     if job.ballot is not None and (requests := job.scoring(whole)):
@@ -58,7 +58,7 @@ async def _conclude(runtime: "Runtime", job: Job, whole: Output, account: Accoun
 class _Relay:
     """Runs requests, and yields each output to pass on. A choice's last comes with all of them, joined."""
 
-    def __init__(self, engine: "Engine", account: Account, stream: bool) -> None:
+    def __init__(self, engine: "Engine", account: RequestShare, stream: bool) -> None:
         self._engine, self._account, self._stream = engine, account, stream
         self._loop = asyncio.get_running_loop()
         self._arrivals: asyncio.Queue[tuple[Output, Output | None] | ApiError] = asyncio.Queue()

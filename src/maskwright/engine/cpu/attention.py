@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from maskwright.engine.cpu import _kernels
-from maskwright.engine.models.attention import KVStore, PagedPass
+from maskwright.engine.models.attention import KVCache, PagedPass
 from maskwright.engine.scheduling.batch import Chunk
 
 _MOST_QUERIES = 128
@@ -17,12 +17,12 @@ _LANES = 8
 class NativePass(PagedPass):
     """Falls back to `PagedPass` for long chunks, and for heads of a shape that the kernel lacks."""
 
-    def __init__(self, chunks: list[Chunk], store: KVStore, device: torch.device) -> None:
-        super().__init__(chunks, store, device)
+    def __init__(self, chunks: list[Chunk], kv_cache: KVCache, device: torch.device) -> None:
+        super().__init__(chunks, kv_cache, device)
         sizes = [chunk.end - chunk.start for chunk in chunks]
         rows = [range(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
         long = [index for index, size in enumerate(sizes) if size > _MOST_QUERIES]
-        self._long = PagedPass([chunks[index] for index in long], store, device) if long else None
+        self._long = PagedPass([chunks[index] for index in long], kv_cache, device) if long else None
         self._long_rows = torch.tensor([row for index in long for row in rows[index]])
         self._table = torch.from_numpy(np.concatenate(self._slots))
         queries = [
@@ -53,7 +53,7 @@ class NativePass(PagedPass):
         ):
             return super().attend(query, key, value, scaling, window, softcap)
         query, key, value = _in_rows(query), _in_rows(key), _in_rows(value)
-        keys, values = self._store.layer(len(self.windows), key, value)
+        keys, values = self._kv_cache.layer(len(self.windows), key, value)
         out = query.new_empty(tokens, heads, width)
         _kernels.store_and_attend(
             *(query.data_ptr(), query.stride(0), key.data_ptr(), key.stride(0), value.data_ptr(), value.stride(0)),

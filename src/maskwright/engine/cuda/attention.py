@@ -4,16 +4,16 @@ import torch
 
 from maskwright.engine.cuda.layout import Inputs, Tiling
 from maskwright.engine.kernels.attention import attend_with_triton, store_with_triton
-from maskwright.engine.models.attention import KVStore, PagedPass
+from maskwright.engine.models.attention import KVCache, PagedPass
 
 
 class KernelPass(PagedPass):
     """A pass that keeps all it knows of the batch on the device, so that it can be captured."""
 
-    def __init__(self, inputs: Inputs, store: KVStore, tiling: Tiling) -> None:
+    def __init__(self, inputs: Inputs, kv_cache: KVCache, tiling: Tiling) -> None:
         self.windows = []
         self._inputs = inputs
-        self._store = store
+        self._kv_cache = kv_cache
         self._tiling = tiling
 
     def attend(
@@ -26,7 +26,7 @@ class KernelPass(PagedPass):
         softcap: float | None,
     ) -> torch.Tensor:
         inputs = self._inputs
-        keys, values = self._store.layer(len(self.windows), key, value)
+        keys, values = self._kv_cache.layer(len(self.windows), key, value)
         self.windows.append(window)
         store_with_triton(key, value, keys, values, inputs.slots)
         scale = query.shape[2] ** -0.5 if scaling is None else scaling

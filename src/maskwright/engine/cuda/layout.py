@@ -79,7 +79,7 @@ class Tiling(NamedTuple):
         tiles: list[Job] = []
         size = self.page_size
         for chunk in chunks:
-            own, fed = chunk.memory.pages, range(chunk.start, chunk.end)
+            own, fed = chunk.cache_state.pages, range(chunk.start, chunk.end)
             tiles += self._tiles(len(tokens), fed, len(pages))
             tokens += chunk.tokens[chunk.start : chunk.end]
             positions += fed

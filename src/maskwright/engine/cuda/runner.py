@@ -51,7 +51,7 @@ class KernelRunner(PagedRunner):
         return self._run(shape.split(upload(array, self._device)))
 
     def _run(self, inputs: Inputs) -> torch.Tensor:
-        paged = KernelPass(inputs, self._store, self._tiling)
+        paged = KernelPass(inputs, self._kv_cache, self._tiling)
         logits = self.decoder(inputs.tokens, inputs.positions, inputs.rows, paged)
         self.windows = paged.windows
         return logits

@@ -20,7 +20,7 @@ _GROUP_SCORES = 1 << 22
 """Query-key pairs in a group, which bounds the memory of its mask and scores."""
 
 
-class KVStore:
+class KVCache:
     """Keys and values by layer and slot. A page is `page_size` slots in a row."""
 
     def __init__(self, pages: int, page_size: int) -> None:
@@ -81,14 +81,16 @@ class _Plan(NamedTuple):
 class PagedPass:
     """One forward pass: where its tokens are stored, and which keys each one sees."""
 
-    def __init__(self, chunks: list[Chunk], store: KVStore, device: torch.device) -> None:
+    def __init__(self, chunks: list[Chunk], kv_cache: KVCache, device: torch.device) -> None:
         self.windows: list[int | None] = []
         """The sliding window of each layer that has attended so far."""
         self._chunks = chunks
-        self._store = store
+        self._kv_cache = kv_cache
         self._device = device
-        offsets = np.arange(store.page_size)
-        self._slots = [(np.array(chunk.memory.pages)[:, None] * store.page_size + offsets).ravel() for chunk in chunks]
+        offsets = np.arange(kv_cache.page_size)
+        self._slots = [
+            (np.array(chunk.cache_state.pages)[:, None] * kv_cache.page_size + offsets).ravel() for chunk in chunks
+        ]
         written = [slots[chunk.start : chunk.end] for chunk, slots in zip(chunks, self._slots, strict=True)]
         self._written = self._tensor(np.concatenate(written))
         self._plans: dict[tuple[int | None, int, int], _Plan] = {}
@@ -103,7 +105,7 @@ class PagedPass:
         softcap: float | None,
     ) -> torch.Tensor:
         """Runs the next layer. Takes `[tokens, heads, width]` tensors, and returns one."""
-        keys, values = self._store.write(len(self.windows), self._written, key, value)
+        keys, values = self._kv_cache.write(len(self.windows), self._written, key, value)
         self.windows.append(window)
         tokens, heads, width = query.shape
         kv_heads, value_width = value.shape[1:]

@@ -26,7 +26,7 @@ def keeps_logits(model: PreTrainedModel) -> bool:
     return "logits_to_keep" in inspect.signature(model.forward).parameters
 
 
-class PlainRunner:
+class FallbackRunner:
     """Runs any causal model. A cache is rebuilt when its sequence grows past `rebuild_after` tokens."""
 
     is_paged = False
@@ -45,7 +45,7 @@ class PlainRunner:
         self._keeps_logits = keeps_logits(model)
 
     def reserve(self, pages: int) -> None:
-        """Each sequence's `Memory` holds its own cache, so there is nothing to set aside."""
+        """Each sequence's `CacheState` holds its own cache, so there is nothing to set aside."""
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
         """transformers' cache grows at each step, which a graph cannot follow."""
@@ -57,20 +57,20 @@ class PlainRunner:
         """The model is as it was."""
 
     def _feed(self, chunk: Chunk) -> torch.Tensor:
-        tokens, start, end, wanted, memory, _ = chunk
+        tokens, start, end, wanted, cache_state, _ = chunk
         if self._caching == "none" and not wanted:
             return self._no_logits
         outgrown = self._rebuild_after is not None and start <= self._rebuild_after < end
-        if memory.cache is None or memory.cached != start or outgrown:
-            start, memory.cache = 0, None
+        if cache_state.cache is None or cache_state.cached != start or outgrown:
+            start, cache_state.cache = 0, None
         # A call changes the cache in place, so one that fails must leave none behind.
-        cache, memory.cache = memory.cache, None
+        cache, cache_state.cache = cache_state.cache, None
         stride = 1 if start and self._caching == "tokens" else end - start
         results = []
         for first in range(start, end, stride):
             logits, cache = self._call(tokens[first : first + stride], cache, max(1, wanted))
             results.append(logits)
-        memory.cache, memory.cached = cache, end
+        cache_state.cache, cache_state.cached = cache, end
         return torch.cat(results)[-wanted:] if wanted else self._no_logits
 
     def _call(self, tokens: list[int], cache: Any, logits: int) -> tuple[torch.Tensor, Any]:

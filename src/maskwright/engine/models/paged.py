@@ -8,7 +8,7 @@ from transformers import AttentionInterface, PreTrainedModel
 
 from maskwright.engine.cpu import is_native
 from maskwright.engine.cpu.attention import NativePass
-from maskwright.engine.models.attention import KVStore, PagedPass
+from maskwright.engine.models.attention import KVCache, PagedPass
 from maskwright.engine.models.transfer import upload
 from maskwright.engine.scheduling.batch import Chunk
 
@@ -60,14 +60,14 @@ class PagedRunner:
         self.decoder: Decoder = self.through_transformers
         self._model = model
         self._device = model.device
-        self._store = KVStore(0, page_size)
+        self._kv_cache = KVCache(0, page_size)
         self._pass = NativePass if is_native(model.device, model.dtype) else PagedPass
         self._own_attention = model.config._attn_implementation
         model.set_attn_implementation(ATTENTION)
 
     def reserve(self, pages: int) -> None:
-        self.token_bytes = self._store.token_bytes or self.token_bytes
-        self._store = KVStore(pages, self._store.page_size)
+        self.token_bytes = self._kv_cache.token_bytes or self.token_bytes
+        self._kv_cache = KVCache(pages, self._kv_cache.page_size)
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
         """These passes are planned on the host, so a graph cannot hold them."""
@@ -81,7 +81,7 @@ class PagedRunner:
             positions += range(chunk.start, chunk.end)
             rows += [len(tokens) - chunk.end + position for position in chunk.positions]
         inputs = upload(tokens + positions + rows, self._device)
-        paged = self._pass(chunks, self._store, self._device)
+        paged = self._pass(chunks, self._kv_cache, self._device)
         input_ids, position_ids, row_ids = inputs.split([len(tokens), len(tokens), len(rows)])
         logits = self.decoder(input_ids, position_ids, row_ids, paged)
         self.windows = paged.windows

@@ -13,11 +13,11 @@ from transformers import PreTrainedModel
 
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.kernels import kernels_run_on
-from maskwright.engine.models.fallback import Caching, PlainRunner
+from maskwright.engine.models.fallback import Caching, FallbackRunner
 from maskwright.engine.models.fused import FusedDecoder, can_fuse, fuse
 from maskwright.engine.models.packing import choose_packer, labels, pack, unpack
 from maskwright.engine.models.paged import ATTENTION, PagedRunner, Unsupported
-from maskwright.engine.scheduling.batch import Chunk, Memory, Runner
+from maskwright.engine.scheduling.batch import CacheState, Chunk, Runner
 from maskwright.engine.scheduling.limits import pages_for, rope_switch
 
 logger = logging.getLogger(__name__)
@@ -26,12 +26,12 @@ _PROBE_CUTS = (0, 4, 7, 8)
 """The probe feeds two sequences together: a prefill, an append and a decode."""
 
 
-class Path(NamedTuple):
+class Selection(NamedTuple):
     runner: Runner
     description: str
 
 
-def choose_path(model: PreTrainedModel, context: int, config: EngineConfig) -> Path:
+def select_runner(model: PreTrainedModel, context: int, config: EngineConfig) -> Selection:
     """A runner for `model`, whose weights it fuses and packs where that pays."""
     if model.config._attn_implementation == ATTENTION:
         raise ValueError("this model is in use by another engine")
@@ -43,7 +43,7 @@ def choose_path(model: PreTrainedModel, context: int, config: EngineConfig) -> P
         notes = ["paged attention"]
     except Unsupported as reason:
         logger.warning("%s runs one sequence at a time, which is slower: %s", type(model).__name__, reason)
-        runner = _plain_runner(model, probe)
+        runner = _fallback_runner(model, probe)
         notes = [f"one sequence at a time ({reason})"]
 
     if fused := is_whole and isinstance(runner, PagedRunner) and can_fuse(model):
@@ -59,7 +59,7 @@ def choose_path(model: PreTrainedModel, context: int, config: EngineConfig) -> P
             runner.decoder, fused = runner.through_transformers, False
     if packer is not None and not fused and probe.fault(runner):
         unpack(model)  # the architecture reads a layer's weight without calling the layer
-    return Path(runner, ", ".join([*notes, *["fused layers"] * fused, *labels(model)]))
+    return Selection(runner, ", ".join([*notes, *["fused layers"] * fused, *labels(model)]))
 
 
 def paged_runner(model: PreTrainedModel, page_size: int) -> PagedRunner:
@@ -93,12 +93,12 @@ class _Probe:
     def fault(self, runner: Runner) -> str | None:
         """How `runner` fails to reproduce the logits, or None."""
         runner.reserve(2 * self._pages)
-        memories = [Memory(list(range(first, 2 * self._pages, 2))) for first in (0, 1)]
+        cache_states = [CacheState(list(range(first, 2 * self._pages, 2))) for first in (0, 1)]
         try:
             passes = []
             for start, end in pairwise(_PROBE_CUTS):
-                sequences = zip(self._tokens, memories, strict=True)
-                chunks = [Chunk(tokens, start, end, end - start, memory) for tokens, memory in sequences]
+                sequences = zip(self._tokens, cache_states, strict=True)
+                chunks = [Chunk(tokens, start, end, end - start, cache_state) for tokens, cache_state in sequences]
                 passes.append(runner.forward(chunks).unflatten(0, (2, end - start)))
             errors = (torch.cat(passes, dim=1) - self._expected).norm(dim=-1)
         except Unsupported as reason:
@@ -141,8 +141,8 @@ def _unseen_fault(config: Any, context: int, windows: list[int | None]) -> str |
     return None
 
 
-def _plain_runner(model: PreTrainedModel, probe: _Probe) -> PlainRunner:
+def _fallback_runner(model: PreTrainedModel, probe: _Probe) -> FallbackRunner:
     """Without a cache it makes the very call that the probe did, so that last resort needs no trial."""
     switch = rope_switch(model.config.get_text_config())
-    runners = [PlainRunner(model, caching, switch) for caching in get_args(Caching)]
+    runners = [FallbackRunner(model, caching, switch) for caching in get_args(Caching)]
     return next((runner for runner in runners[:-1] if probe.fault(runner) is None), runners[-1])

@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 
 from maskwright.engine.errors import SelfCheckFailed
-from maskwright.engine.scheduling.batch import Chunk, Memory, Runner
+from maskwright.engine.scheduling.batch import CacheState, Chunk, Runner
 from maskwright.engine.scheduling.limits import Limits, pages_for
 from maskwright.guided import Vocabulary
 
@@ -28,7 +28,7 @@ class SelfCheck:
     def __init__(self, plain: Runner, dtype: torch.dtype, vocabulary: Vocabulary, context: int) -> None:
         self._tokens = (vocabulary.encode(_PROBE) or [token % vocabulary.size for token in _PROBE.encode()])[:context]
         count = min(len(self._tokens), _PREFILL_LOGITS + sum(_LAST_STEPS))
-        whole = Chunk(self._tokens, 0, len(self._tokens), count, Memory())
+        whole = Chunk(self._tokens, 0, len(self._tokens), count, CacheState())
         self._expected = plain.forward([whole]).float().log_softmax(-1)
         self._kind = "float32" if dtype == torch.float32 else "half"
 
@@ -49,8 +49,10 @@ class SelfCheck:
         first = len(self._tokens) - len(self._expected)
         cuts = [len(self._tokens) - sum(_LAST_STEPS[step:]) for step in range(len(_LAST_STEPS) + 1)]
         cuts = [0, *(cut for cut in cuts if 0 < cut <= limits.max_model_len)]
-        memory = Memory(list(reversed(range(pages_for(cuts[-1], limits.page_size)))))
-        chunks = [Chunk(self._tokens, start, end, end - max(start, first), memory) for start, end in pairwise(cuts)]
+        cache_state = CacheState(list(reversed(range(pages_for(cuts[-1], limits.page_size)))))
+        chunks = [
+            Chunk(self._tokens, start, end, end - max(start, first), cache_state) for start, end in pairwise(cuts)
+        ]
         if not chunks:  # the KV store holds too few tokens for the probe
             return 0.0
         actual = torch.cat([runner.forward([chunk]).float() for chunk in chunks]).log_softmax(-1)

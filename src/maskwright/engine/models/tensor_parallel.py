@@ -20,8 +20,8 @@ from transformers import PreTrainedModel
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.errors import EngineStopped, InvalidParameter
 from maskwright.engine.models.checkpoint import read_checkpoint, read_config
-from maskwright.engine.models.fallback import PlainRunner
-from maskwright.engine.models.select import Path, choose_path
+from maskwright.engine.models.fallback import FallbackRunner
+from maskwright.engine.models.select import Selection, select_runner
 from maskwright.engine.scheduling.batch import Chunk, Runner
 from maskwright.processes import Child
 
@@ -33,7 +33,7 @@ _SPLIT_SIZES = {
 }
 
 
-class Ranks:
+class WorkerGroup:
     """Starts the other ranks, and loads `model`. torch allows one such group in a process at a time."""
 
     def __init__(self, config: EngineConfig) -> None:
@@ -60,18 +60,18 @@ class Ranks:
             self.close()
             raise
 
-    def plain_runner(self) -> Runner:
-        return _Mirrored(PlainRunner(self.model, "none"), self)
+    def fallback_runner(self) -> Runner:
+        return _Mirrored(FallbackRunner(self.model, "none"), self)
 
-    def choose_path(self, context: int, config: EngineConfig) -> Path:
+    def select_runner(self, context: int, config: EngineConfig) -> Selection:
         """Every rank sees the same logits, and so makes the same choice."""
-        self.tell("choose_path", context)
-        runner, description = choose_path(self.model, context, config)
+        self.tell("select_runner", context)
+        runner, description = select_runner(self.model, context, config)
         if not runner.is_paged:
             raise InvalidParameter(
                 "tensor_parallel_size", f"tensor_parallel_size must be 1 for a model that runs {description}"
             )
-        return Path(_Mirrored(runner, self), f"{description}, {config.tensor_parallel_size} ranks")
+        return Selection(_Mirrored(runner, self), f"{description}, {config.tensor_parallel_size} ranks")
 
     def tell(self, *message: Any) -> None:
         for child in self._children:
@@ -99,7 +99,7 @@ class Ranks:
 class _Mirrored:
     """Rank 0's runner. The other ranks' runners get the same calls."""
 
-    def __init__(self, runner: Runner, ranks: Ranks) -> None:
+    def __init__(self, runner: Runner, ranks: WorkerGroup) -> None:
         self.is_paged, self.token_bytes = runner.is_paged, runner.token_bytes
         self._runner, self._ranks = runner, ranks
 
@@ -164,11 +164,11 @@ def _follow(channel: Connection) -> None:
     config, rank, folder, threads = channel.recv()
     channel.send(None)
     model = _join(config, rank, folder, threads)
-    runner: Runner = PlainRunner(model, "none")
+    runner: Runner = FallbackRunner(model, "none")
     with torch.no_grad(), suppress(EOFError):
         while True:
             name, *arguments = channel.recv()
-            if name == "choose_path":
-                runner, _ = choose_path(model, arguments[0], config)
+            if name == "select_runner":
+                runner, _ = select_runner(model, arguments[0], config)
             else:
                 getattr(runner, name)(*arguments)

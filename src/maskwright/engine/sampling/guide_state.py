@@ -8,21 +8,23 @@ import torch
 
 from maskwright.engine.errors import GenerationError
 from maskwright.engine.sampling.closing import ClosingMatcher, best_tokens, fits, fitting
-from maskwright.engine.sampling.jump_forward import CONTEXT_TOKENS, Speller
+from maskwright.engine.sampling.jump_forward import CONTEXT_TOKENS, Retokenizer
 from maskwright.guided import Vocabulary
 from maskwright.guided.masks import edited
 from maskwright.guided.protocol import Closes, Forces, Guide, RollsBack
 
 
-class Steering:
+class GuideState:
     """Follows a reply of at most `budget` tokens. With `close`, it sees that the text is complete by then."""
 
-    def __init__(self, guide: Guide, vocabulary: Vocabulary, speller: Speller | None, budget: int, close: bool) -> None:
+    def __init__(
+        self, guide: Guide, vocabulary: Vocabulary, retokenizer: Retokenizer | None, budget: int, close: bool
+    ) -> None:
         self.matcher = matcher = guide.matcher()
         self.closed_early = False
         self.rolls_back = isinstance(matcher, RollsBack)
         self._close = close
-        self._speller = speller if isinstance(matcher, Forces) else None
+        self._retokenizer = retokenizer if isinstance(matcher, Forces) else None
         self._guide = guide
         self._vocabulary = vocabulary
         self._tokens: list[int] = []
@@ -69,7 +71,7 @@ class Steering:
         self.closed_early = True
         return next(fitting(self._closer, best_tokens(scores()), self._left, (*self._vocabulary.stop_ids, *stops)))
 
-    def hurry(self) -> int:
+    def shrink_budget(self) -> int:
         """Cuts the budget to what finishing takes, or to the tokens so far if it cannot close. Returns the budget."""
         self._budget = min(self._budget, len(self._tokens) + self.needed)
         return self._budget
@@ -89,17 +91,19 @@ class Steering:
     def forced_tokens(self) -> Iterator[int]:
         """The tokens that need no choice. The caller advances by each in turn."""
         written = -1
-        while self._speller and written < len(self._tokens) and (forced := cast(Forces, self.matcher).forced_bytes()):
+        while (
+            self._retokenizer and written < len(self._tokens) and (forced := cast(Forces, self.matcher).forced_bytes())
+        ):
             written = len(self._tokens)
-            for token in self._speller.spell(self.matcher, forced, self._tokens[-CONTEXT_TOKENS:]):
+            for token in self._retokenizer.retokenize(self.matcher, forced, self._tokens[-CONTEXT_TOKENS:]):
                 if self._closer is not None and not fits(self._closer, token, self._left):
                     return
                 yield token
 
     def held_back(self) -> int | None:
         """The likely next token where text is forced, but its spelling was left to the model."""
-        if self._speller and (forced := cast(Forces, self.matcher).forced_bytes()):
-            return self._speller.first_token(forced, self._tokens[-CONTEXT_TOKENS:])
+        if self._retokenizer and (forced := cast(Forces, self.matcher).forced_bytes()):
+            return self._retokenizer.first_token(forced, self._tokens[-CONTEXT_TOKENS:])
         return None
 
     def accepts(self, text: str) -> bool:

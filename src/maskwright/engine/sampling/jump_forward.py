@@ -19,7 +19,7 @@ CONTEXT_TOKENS = 4
 """How text is split depends a little on what stands before it."""
 
 
-class Speller:
+class Retokenizer:
     """Turns forced bytes into tokens, for one vocabulary."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -29,7 +29,7 @@ class Speller:
         self._tokens = np.array([token for _, token in ordered], np.int64)
         self._longest = max(map(len, self._pieces))
 
-    def spell(self, matcher: Matcher, forced: bytes, before: Sequence[int]) -> Iterator[int]:
+    def retokenize(self, matcher: Matcher, forced: bytes, before: Sequence[int]) -> Iterator[int]:
         """The tokens for `forced` after the tokens `before`. The caller advances `matcher` by each in turn.
 
         It stops short where the guide allows a token that reaches past the forced text, as ` "$` does

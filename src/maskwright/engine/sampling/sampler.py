@@ -31,7 +31,7 @@ _SORTED_AT_ONCE = 64
 """Rows. It bounds the memory that top_p takes on CUDA."""
 
 
-class Draw(NamedTuple):
+class SamplingInput(NamedTuple):
     """One token to be sampled."""
 
     params: SamplingParams
@@ -87,54 +87,56 @@ def derive_seed(*numbers: int) -> int:
     return int.from_bytes(hashlib.blake2s(repr(numbers).encode(), digest_size=4).digest()) >> 1
 
 
-def sample(logits: torch.Tensor, pool: MaskPool, rows: list[int], draws: list[Draw]) -> torch.Tensor:
+def sample(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]) -> torch.Tensor:
     """A token for each row of `logits`, under the mask in the pool's row that is named for it, or `NOT_FINITE`."""
     if kernels_run_on(logits.device):
-        return _sample_with_kernel(logits, pool, rows, draws)
+        return _sample_with_kernel(logits, pool, rows, inputs)
     # This looks at the logits before masking, which would turn NaN into valid text with an ordinary stop.
     finite = logits.amax(-1).isfinite() & logits.amin(-1).isfinite()
-    return scores(logits, pool, rows, draws).max(-1).indices.where(finite, NOT_FINITE)
+    return scores(logits, pool, rows, inputs).max(-1).indices.where(finite, NOT_FINITE)
 
 
-def scores(logits: torch.Tensor, pool: MaskPool, rows: list[int], draws: list[Draw]) -> torch.Tensor:
+def scores(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]) -> torch.Tensor:
     """Masked and noisy logits. The highest of a row is the sampled token."""
     masked = logits.to(torch.float32, copy=True)
     pool.apply(masked, rows)
-    perturb(masked, draws)
+    perturb(masked, inputs)
     return masked
 
 
-def perturb(logits: torch.Tensor, draws: list[Draw]) -> None:
+def perturb(logits: torch.Tensor, inputs: list[SamplingInput]) -> None:
     """Turns masked float32 logits into scores, in place. Greedy rows stay as they are."""
-    rows = [row for row, draw in enumerate(draws) if draw.is_noisy]
+    rows = [row for row, each in enumerate(inputs) if each.is_noisy]
     if not rows:
         return
-    params, at = [draws[row].params for row in rows], upload(rows, logits.device)
+    params, at = [inputs[row].params for row in rows], upload(rows, logits.device)
     scores = _tempered(logits[at], params)
     if any(map(_cuts, params)):
         scores -= _DEMOTION * (scores < _cutoffs(scores, params, may_wait=True))
-    logits[at] = scores + _gumbel([draws[row].key for row in rows], scores.shape[1], scores.device)
+    logits[at] = scores + _gumbel([inputs[row].key for row in rows], scores.shape[1], scores.device)
 
 
-def _sample_with_kernel(logits: torch.Tensor, pool: MaskPool, rows: list[int], draws: list[Draw]) -> torch.Tensor:
+def _sample_with_kernel(
+    logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]
+) -> torch.Tensor:
     """Nothing here waits for the device."""
     from maskwright.engine.kernels.sample import Noise, sample_with_triton
 
     noise = None
-    if any(draw.is_noisy for draw in draws):
-        keys = upload([draw.key for draw in draws], logits.device, torch.int32)
-        temperatures = [draw.params.temperature if draw.is_noisy else 0 for draw in draws]
-        noise = Noise(keys, upload(temperatures, logits.device, torch.float32), _floors(logits, pool, rows, draws))
+    if any(each.is_noisy for each in inputs):
+        keys = upload([each.key for each in inputs], logits.device, torch.int32)
+        temperatures = [each.params.temperature if each.is_noisy else 0 for each in inputs]
+        noise = Noise(keys, upload(temperatures, logits.device, torch.float32), _floors(logits, pool, rows, inputs))
     return sample_with_triton(logits, *pool.on_device(rows), noise)
 
 
-def _floors(logits: torch.Tensor, pool: MaskPool, rows: list[int], draws: list[Draw]) -> torch.Tensor:
+def _floors(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]) -> torch.Tensor:
     """The lowest logit that each row keeps. Unlike a score, the kernel can compare a logit without rounding."""
     floors = logits.new_full((len(logits),), -torch.inf, dtype=torch.float32)
-    cut = [index for index, draw in enumerate(draws) if draw.is_noisy and _cuts(draw.params)]
+    cut = [index for index, each in enumerate(inputs) if each.is_noisy and _cuts(each.params)]
     for first in range(0, len(cut), _SORTED_AT_ONCE):
         some = cut[first : first + _SORTED_AT_ONCE]
-        params, at = [draws[index].params for index in some], upload(some, logits.device)
+        params, at = [inputs[index].params for index in some], upload(some, logits.device)
         masked = logits[at].float()
         pool.apply(masked, [rows[index] for index in some])
         scores = _tempered(masked, params)

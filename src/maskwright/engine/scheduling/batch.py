@@ -7,7 +7,7 @@ import torch
 
 
 @dataclass
-class Memory:
+class CacheState:
     """What the model holds of one sequence. Dropping it loses nothing that cannot be computed again."""
 
     pages: list[int] = field(default_factory=list)
@@ -27,7 +27,7 @@ class Chunk(NamedTuple):
     end: int
     logits: int
     """How many of the chunk's last positions need logits. It may be none."""
-    memory: Memory
+    cache_state: CacheState
     unneeded: frozenset[int] = frozenset()
     """Those among these last positions that need none after all, because a forced token follows."""
 

@@ -14,7 +14,7 @@ _COSTLY_S = 0.01
 
 
 @dataclass(eq=False)
-class Account:
+class RequestShare:
     """What one request has had of the engine. All its prompts and choices share it."""
 
     arrival: int = field(default_factory=count().__next__)
@@ -25,7 +25,7 @@ class Account:
     """The same for one of its sequences, in the last step that had any."""
 
 
-class Rations:
+class TokenBudget:
     """Divides each pass between the accounts.
 
     Guides run on the engine's thread, so the batch waits for them. After a step in which costly ones
@@ -38,37 +38,37 @@ class Rations:
         self.is_resting = False
         """Whether costly guides sit this pass out."""
         self._rest_until = 0.0
-        self._tokens: Counter[Account] = Counter()
-        self._sequences: Counter[Account] = Counter()
+        self._tokens: Counter[RequestShare] = Counter()
+        self._sequences: Counter[RequestShare] = Counter()
 
-    def begin_pass(self, accounts: int) -> None:
+    def begin_pass(self, requests: int) -> None:
         """Settles the last step, and starts to divide the next between so many accounts."""
         costly_s = 0.0
-        for account, sequences in self._sequences.items():
-            account.tokens += self._tokens[account]
-            account.usual_s = account.guide_s / sequences
-            costly_s += account.guide_s if account.usual_s > _COSTLY_S else 0
-            account.guide_s = 0.0
+        for share, sequences in self._sequences.items():
+            share.tokens += self._tokens[share]
+            share.usual_s = share.guide_s / sequences
+            costly_s += share.guide_s if share.usual_s > _COSTLY_S else 0
+            share.guide_s = 0.0
         self._tokens.clear()
         self._sequences.clear()
         now = monotonic()
         self._rest_until = max(self._rest_until, now + costly_s)
         self.is_resting = now < self._rest_until
         self.left = self._pass_tokens
-        self._heavy_tokens = max(1, self.left // _HEAVY_SHARE) if accounts > 1 else self.left
+        self._heavy_tokens = max(1, self.left // _HEAVY_SHARE) if requests > 1 else self.left
 
-    def of(self, account: Account) -> int:
-        """The tokens that one more sequence of `account` may have in this pass."""
-        sequences = self._sequences[account]
-        is_out_of_time = sequences and account.guide_s + (sequences + 1) * account.usual_s > _GUIDE_S_A_STEP
-        if is_out_of_time or (self.is_resting and account.usual_s > _COSTLY_S):
+    def of(self, share: RequestShare) -> int:
+        """The tokens that one more sequence of `share` may have in this pass."""
+        sequences = self._sequences[share]
+        is_out_of_time = sequences and share.guide_s + (sequences + 1) * share.usual_s > _GUIDE_S_A_STEP
+        if is_out_of_time or (self.is_resting and share.usual_s > _COSTLY_S):
             return 0
-        if account.tokens < self._pass_tokens:
+        if share.tokens < self._pass_tokens:
             return self.left
-        return min(self.left, self._heavy_tokens - self._tokens[account])
+        return min(self.left, self._heavy_tokens - self._tokens[share])
 
-    def take(self, account: Account, tokens: int) -> None:
-        """One more sequence of `account` is at work in this step."""
+    def take(self, share: RequestShare, tokens: int) -> None:
+        """One more sequence of `share` is at work in this step."""
         self.left -= tokens
-        self._tokens[account] += tokens
-        self._sequences[account] += 1
+        self._tokens[share] += tokens
+        self._sequences[share] += 1

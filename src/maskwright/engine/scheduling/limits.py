@@ -6,7 +6,7 @@ import torch
 
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.errors import InvalidParameter
-from maskwright.engine.scheduling.batch import Chunk, Memory, Runner
+from maskwright.engine.scheduling.batch import CacheState, Chunk, Runner
 
 _CPU_KV_BYTES = 4 << 30
 _UNSTATED_CONTEXT = 2048
@@ -85,7 +85,7 @@ def _free_cuda_bytes(
     pages = list(range(pages_for(length, config.block_size)))
     runner.reserve(len(pages))
     torch.cuda.reset_peak_memory_stats(device)
-    runner.forward([Chunk([0] * length, 0, length, 1, Memory(pages))] * (batch_tokens // length))
+    runner.forward([Chunk([0] * length, 0, length, 1, CacheState(pages))] * (batch_tokens // length))
     peak = torch.cuda.max_memory_allocated(device)
     graphs = 0
     if not config.enforce_eager:

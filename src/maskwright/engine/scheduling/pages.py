@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 
-class PageKeys:
+class PrefixHashes:
     """The keys of one sequence's full pages. Each is a digest of the salt and of all tokens up to the page's end."""
 
     def __init__(self, tokens: Sequence[int], salt: str | None) -> None:
@@ -21,7 +21,7 @@ class PageKeys:
         return self._keys[first + 1 : pages + 1]
 
 
-class Pages:
+class PageAllocator:
     """A page that nobody holds counts as free, but keeps its contents until no blank page is left."""
 
     def __init__(self, count: int) -> None:

@@ -2,10 +2,10 @@
 
 from collections import Counter, deque
 
-from maskwright.engine.scheduling.batch import Chunk, Memory
-from maskwright.engine.scheduling.fairness import Account, Rations
+from maskwright.engine.scheduling.batch import CacheState, Chunk
+from maskwright.engine.scheduling.fairness import RequestShare, TokenBudget
 from maskwright.engine.scheduling.limits import Limits, pages_for
-from maskwright.engine.scheduling.pages import Pages
+from maskwright.engine.scheduling.pages import PageAllocator
 from maskwright.engine.sequences.sequence import Sequence
 from maskwright.metrics import Metrics
 
@@ -25,9 +25,9 @@ class Scheduler:
         self._limits = limits
         self._caches_prefixes = caches_prefixes
         self._running: list[Sequence] = []
-        self._waiting: dict[Account, deque[Sequence]] = {}
-        self._pages = Pages(limits.pages)
-        self._rations = Rations(limits.max_batch_tokens)
+        self._waiting: dict[RequestShare, deque[Sequence]] = {}
+        self._pages = PageAllocator(limits.pages)
+        self._budget = TokenBudget(limits.max_batch_tokens)
         self._is_shutting_out = False
         """Whether the last pass had no room for a request that has nothing running."""
         metrics.running.set_function(lambda: len(self._running))
@@ -44,17 +44,17 @@ class Scheduler:
         return self._pages.free
 
     def add(self, sequence: Sequence) -> None:
-        self._waiting.setdefault(sequence.account, deque()).append(sequence)
+        self._waiting.setdefault(sequence.share, deque()).append(sequence)
 
     def schedule(self) -> Batch:
         """It may be empty, as when guides wrote whole replies."""
-        seats = self._seats()
-        if self._is_shutting_out and max(seats.values(), default=0) > 1:
+        running = self._running_counts()
+        if self._is_shutting_out and max(running.values(), default=0) > 1:
             self._preempt(self._running)
         self._is_shutting_out = False
-        self._rations.begin_pass(len(seats.keys() | self._waiting.keys()))
-        if not (batch := self._fill()) and self._rations.is_resting:  # nobody is there to gain from it
-            self._rations.is_resting = False
+        self._budget.begin_pass(len(running.keys() | self._waiting.keys()))
+        if not (batch := self._fill()) and self._budget.is_resting:  # nobody is there to gain from it
+            self._budget.is_resting = False
             batch = self._fill()
         return batch
 
@@ -64,7 +64,7 @@ class Scheduler:
         if missing > self.free_pages:
             return False
         if missing > 0:
-            sequence.memory.pages += self._pages.take(missing)
+            sequence.cache_state.pages += self._pages.take(missing)
         return True
 
     def retire(self) -> None:
@@ -75,68 +75,68 @@ class Scheduler:
             if sequence.done:
                 self._release(sequence)
         self._running = [sequence for sequence in self._running if not sequence.done]
-        for account in list(self._waiting):
-            self._first_waiting(account)
+        for share in list(self._waiting):
+            self._first_waiting(share)
 
     def _fill(self) -> Batch:
         batch: Batch = []
         seen = 0
-        while self._rations.left and (seen < len(self._running) or self._admit()):
+        while self._budget.left and (seen < len(self._running) or self._admit()):
             sequence = self._running[seen]
-            if tokens := self._rations.of(sequence.account):
+            if tokens := self._budget.of(sequence.share):
                 if not self.reserve(sequence, sequence.target):
                     self._preempt(self._running[seen:])
                     continue
                 chunk = sequence.next_chunk(tokens)
                 batch.append((sequence, chunk))
-                self._rations.take(sequence.account, chunk.end - chunk.start)
+                self._budget.take(sequence.share, chunk.end - chunk.start)
             seen += 1
         return batch
 
     def _admit(self) -> bool:
         """Starts one more sequence, if there is room for the one whose turn it is."""
-        seats = self._seats() if self._waiting else Counter()
-        for account in sorted(self._waiting, key=lambda account: (seats[account], account.arrival)):
-            sequence = self._first_begun(account)
+        running = self._running_counts() if self._waiting else Counter()
+        for share in sorted(self._waiting, key=lambda share: (running[share], share.arrival)):
+            sequence = self._first_begun(share)
             if sequence is None or (known := self._known_pages(sequence)) is None:
                 continue
-            sequence.memory.pages = self._pages.share(known)
+            sequence.cache_state.pages = self._pages.share(known)
             # A spare page for each running sequence saves preempting the newcomer a few steps on.
             needed = self._missing_pages(sequence, sequence.target) + len(self._running)
             if len(self._running) == self._limits.max_sequences or needed > self.free_pages:
                 self._release(sequence)
-                self._is_shutting_out = not seats[account]
+                self._is_shutting_out = not running[share]
                 return False
             sequence.start_at(len(known) * self._limits.page_size)
-            sequence.memory.published = len(known)
-            self._running.append(self._waiting[account].popleft())
-            self._first_waiting(account)
+            sequence.cache_state.published = len(known)
+            self._running.append(self._waiting[share].popleft())
+            self._first_waiting(share)
             return True
         return False
 
-    def _first_begun(self, account: Account) -> Sequence | None:
+    def _first_begun(self, share: RequestShare) -> Sequence | None:
         """A sequence begins only now, since writing what its guide forces is work that must be rationed too."""
-        while self._rations.of(account) and (sequence := self._first_waiting(account)):
+        while self._budget.of(share) and (sequence := self._first_waiting(share)):
             if sequence.has_begun:
                 return sequence
             sequence.begin()
             if sequence.done:
-                self._rations.take(account, 0)
+                self._budget.take(share, 0)
         return None
 
-    def _first_waiting(self, account: Account) -> Sequence | None:
+    def _first_waiting(self, share: RequestShare) -> Sequence | None:
         """Forgets those before it that are done, and the account if none is left."""
-        queue = self._waiting[account]
+        queue = self._waiting[share]
         while queue and queue[0].done:
             queue.popleft()
         if not queue:
-            del self._waiting[account]
+            del self._waiting[share]
         return queue[0] if queue else None
 
     def _known_pages(self, sequence: Sequence) -> list[int] | None:
         """Its first pages, as far as the store has them. None if it had better wait for the next one."""
         size = self._limits.page_size
-        keys = sequence.page_keys.up_to(sequence.skippable // size, size) if self._caches_prefixes else []
+        keys = sequence.prefix_hashes.up_to(sequence.skippable // size, size) if self._caches_prefixes else []
         pages = self._pages.known(keys)
         return None if len(pages) < len(keys) and self._is_on_its_way(keys[len(pages)], len(pages)) else pages
 
@@ -144,30 +144,31 @@ class Scheduler:
         """Whether a running sequence is about to compute this page, as the first of `n` samples is for the others."""
         size = self._limits.page_size
         return any(
-            other.fed < (page + 1) * size <= other.target and other.page_keys.up_to(page + 1, size, page) == [key]
+            other.num_computed_tokens < (page + 1) * size <= other.target
+            and other.prefix_hashes.up_to(page + 1, size, page) == [key]
             for other in self._running
         )
 
     def _publish(self, sequence: Sequence) -> None:
-        memory, size = sequence.memory, self._limits.page_size
-        for key in sequence.page_keys.up_to(sequence.fed // size, size, memory.published):
-            self._pages.publish(memory.pages[memory.published], key)
-            memory.published += 1
+        cache_state, size = sequence.cache_state, self._limits.page_size
+        for key in sequence.prefix_hashes.up_to(sequence.num_computed_tokens // size, size, cache_state.published):
+            self._pages.publish(cache_state.pages[cache_state.published], key)
+            cache_state.published += 1
 
-    def _seats(self) -> Counter[Account]:
-        return Counter(sequence.account for sequence in self._running)
+    def _running_counts(self) -> Counter[RequestShare]:
+        return Counter(sequence.share for sequence in self._running)
 
     def _missing_pages(self, sequence: Sequence, tokens: int) -> int:
-        return pages_for(tokens, self._limits.page_size) - len(sequence.memory.pages)
+        return pages_for(tokens, self._limits.page_size) - len(sequence.cache_state.pages)
 
     def _preempt(self, candidates: list[Sequence]) -> None:
-        seats = self._seats()
-        sequence = max(reversed(candidates), key=lambda each: seats[each.account])
+        running = self._running_counts()
+        sequence = max(reversed(candidates), key=lambda each: running[each.share])
         self._running.remove(sequence)
         self._release(sequence)
-        self._waiting.setdefault(sequence.account, deque()).appendleft(sequence)
+        self._waiting.setdefault(sequence.share, deque()).appendleft(sequence)
         self._metrics.preemptions.inc()
 
     def _release(self, sequence: Sequence) -> None:
-        self._pages.release(sequence.memory.pages)
-        sequence.memory, sequence.fed = Memory(), 0
+        self._pages.release(sequence.cache_state.pages)
+        sequence.cache_state, sequence.num_computed_tokens = CacheState(), 0

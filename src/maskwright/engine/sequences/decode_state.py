@@ -9,14 +9,14 @@ import torch
 
 from maskwright.engine.errors import GenerationError
 from maskwright.engine.request import FinishReason, ReplyWarning, Request
-from maskwright.engine.sampling.guide_state import Steering
+from maskwright.engine.sampling.guide_state import GuideState
 from maskwright.engine.sampling.masks import MaskPool, mask_key
 from maskwright.engine.sampling.sampler import Penalties
-from maskwright.engine.sequences.detokenizer import ReplyText, StopMatch
-from maskwright.engine.sequences.reasoning import Thought
+from maskwright.engine.sequences.detokenizer import Detokenizer, StopMatch
+from maskwright.engine.sequences.reasoning import ReasoningState
 from maskwright.engine.sequences.repetition import LONG_LOOP, SHORT_LOOP, Loop, find_loop, place_in_json
 from maskwright.engine.sequences.token_tables import TokenTables
-from maskwright.engine.spec_decode.prompt_lookup import Guess, Lookup
+from maskwright.engine.spec_decode.prompt_lookup import Guess, PromptLookup
 from maskwright.guided.masks import Mask, edited
 
 _NONE: frozenset[int] = frozenset()
@@ -24,7 +24,7 @@ _LOOK_FOR_LOOPS_EVERY = 16  # tokens
 _LONGEST_LOOK_AHEAD = 32  # forced tokens; no draft has room for more
 
 
-class Reply:
+class DecodeState:
     """Sampled and forced tokens alike go through `_commit`. Methods that use the guide raise what it raises."""
 
     def __init__(self, request: Request, tables: TokenTables, room: int) -> None:
@@ -35,19 +35,19 @@ class Reply:
         self.params = params = request.params
         self.penalties = Penalties(params, request.prompt)
         is_own_text = request.guide is None and not request.continues_prompt
-        self.text = ReplyText(params.stop, is_own_text and tables.pieces.drops_first_space)
+        self.text = Detokenizer(params.stop, is_own_text and tables.pieces.drops_first_space)
         self.finish_reason: FinishReason | None = None
         self.stop_reason: str | int | None = None
         self.complete = False
         self.closed_early = False
         self.warnings: list[ReplyWarning] = []
-        self._lookup = Lookup(self.tokens, tables.vocabulary, tables.token_of)
+        self._lookup = PromptLookup(self.tokens, tables.vocabulary, tables.token_of)
         self.is_guided = request.guide is not None
         self._request = request
         self._tables = tables
         self._budget = min(params.max_tokens or room, room)
-        self._steering: Steering | None = None
-        self._thought = Thought(request.thinking, tables.vocabulary)
+        self._guide_state: GuideState | None = None
+        self._reasoning = ReasoningState(request.thinking, tables.vocabulary)
         self._all_stops = frozenset((*tables.vocabulary.stop_ids, *params.stop_token_ids))
         self._heeded_stops = frozenset(params.stop_token_ids) if params.ignore_eos else self._all_stops
         if params.max_tokens and params.max_tokens > room:
@@ -61,19 +61,19 @@ class Reply:
     def begin(self) -> None:
         """Starts the guide, and writes what it forces before any choice is made."""
         request = self._request
-        if request.dictated:
-            for token in request.dictated:
+        if request.tokens_to_score:
+            for token in request.tokens_to_score:
                 self._append(token, forced=True, shown=False)
             self.finish_reason = "stop"
             return
         if request.guide is not None:
-            speller = self._tables.speller if request.force_tokens else None
+            retokenizer = self._tables.retokenizer if request.force_tokens else None
             close = request.on_length != "truncate"
-            self._steering = Steering(request.guide, self._tables.vocabulary, speller, self._budget, close)
-        if not self._thought.is_over:
-            self._thought.plan(self._budget, self._steering.needed if self._steering else 0)
-            self._go_on_thinking()
-        elif self._steering is not None:
+            self._guide_state = GuideState(request.guide, self._tables.vocabulary, retokenizer, self._budget, close)
+        if not self._reasoning.is_over:
+            self._reasoning.plan(self._budget, self._guide_state.needed if self._guide_state else 0)
+            self._continue_reasoning()
+        elif self._guide_state is not None:
             self._check_end()
             self._write_forced()
 
@@ -81,13 +81,13 @@ class Reply:
     def can_draft(self) -> bool:
         """Whether all that a choice depends on can be known before the tokens ahead of it are committed."""
         plain = self.params.logprobs is None and not self.penalties.depend_on_reply
-        if not self._thought.is_over:
-            return plain and self._thought.is_open
-        return plain and (self._steering is None or self._steering.rolls_back)
+        if not self._reasoning.is_over:
+            return plain and self._reasoning.is_open
+        return plain and (self._guide_state is None or self._guide_state.rolls_back)
 
     def guess(self, drafted: Sequence[int]) -> Guess | None:
         """While `looking_ahead` by the `drafted` tokens, what may come next."""
-        if self._steering and self._thought.is_over and (token := self._steering.held_back()) is not None:
+        if self._guide_state and self._reasoning.is_over and (token := self._guide_state.held_back()) is not None:
             return Guess(token, "forced")
         return self._lookup.guess(drafted)
 
@@ -96,16 +96,16 @@ class Reply:
 
         None if the guide refuses it, or if nothing would be left to choose.
         """
-        run, steering = [token], self._steering
-        if self._thought.is_open:
-            return run if self._thought.goes_on_after(token, ahead) else None
-        if steering is not None:
-            if not steering.try_token(token):
+        run, guide_state = [token], self._guide_state
+        if self._reasoning.is_open:
+            return run if self._reasoning.goes_on_after(token, ahead) else None
+        if guide_state is not None:
+            if not guide_state.try_token(token):
                 return None
-            for forced in islice(steering.forced_tokens(), _LONGEST_LOOK_AHEAD):
-                steering.advance(forced)
+            for forced in islice(guide_state.forced_tokens(), _LONGEST_LOOK_AHEAD):
+                guide_state.advance(forced)
                 run.append(forced)
-            if steering.must_stop:
+            if guide_state.must_stop:
                 return None
         return run if len(self) + ahead + len(run) < self._budget else None
 
@@ -115,116 +115,116 @@ class Reply:
         try:
             yield
         finally:
-            if self._steering is not None:
-                self._steering.go_back_to(len(self) - self._thought.length)
+            if self._guide_state is not None:
+                self._guide_state.go_back_to(len(self) - self._reasoning.length)
 
-    def mask_rows(self, pool: MaskPool, draft: Sequence[int], choices: Sequence[int]) -> list[int]:
-        """For each of `choices`, the row of `pool` with the tokens that may follow so many of the `draft`."""
-        if self._thought.is_open:
-            return [pool.row("thought", lambda: self._tables.free_mask)] * len(choices)
+    def mask_rows(self, pool: MaskPool, draft: Sequence[int], sample_offsets: Sequence[int]) -> list[int]:
+        """For each of `sample_offsets`, the row of `pool` with the tokens that may follow so many of the `draft`."""
+        if self._reasoning.is_open:
+            return [pool.row("thought", lambda: self._tables.free_mask)] * len(sample_offsets)
         rows = []
         with self.looking_ahead():
-            for before, ahead in pairwise([0, *choices]):
-                if self._steering is not None:
+            for before, ahead in pairwise([0, *sample_offsets]):
+                if self._guide_state is not None:
                     for token in draft[before:ahead]:
-                        self._steering.advance(token)
+                        self._guide_state.advance(token)
                 rows.append(self._mask_row(pool, len(self) + ahead))
         return rows
 
     def _mask_row(self, pool: MaskPool, length: int) -> int:
         allow = self._stops(length)
-        if self._steering is None:
+        if self._guide_state is None:
             key: Hashable = "free"
             refuse = self._all_stops if length < self.params.min_tokens else _NONE
         else:
-            key = mask_key(self._steering.matcher)
+            key = mask_key(self._guide_state.matcher)
             refuse = self._all_stops - allow
         if self._request.thinking is not None:
-            allow |= self._thought.options
-            refuse |= self._thought.tags - allow
+            allow |= self._reasoning.options
+            refuse |= self._reasoning.tags - allow
         return pool.row((key, allow, refuse), partial(self._mask, allow, refuse))
 
     def extend(self, token: int, scores: Callable[[], torch.Tensor]) -> None:
         """Adds the token that was sampled from `scores`, and all that the guide forces after it."""
-        if not self._thought.is_over:
-            if self._thought.is_open or token in self._thought.options:
-                return self._think(token)
+        if not self._reasoning.is_over:
+            if self._reasoning.is_open or token in self._reasoning.options:
+                return self._extend_reasoning(token)
             self._begin_answer()
         stops = self._stops(len(self))
-        if self._steering is not None:
+        if self._guide_state is not None:
             was_closing = self._closing
-            token = self._steering.within_budget(token, scores, stops)
+            token = self._guide_state.within_budget(token, scores, stops)
             if self._closing and not was_closing and (loop := self._loop(SHORT_LOOP)):
                 self._warn_of(loop)
         # Under a guide the model's own stop token is never text: if it comes unwished, nothing else could.
-        if token in stops or (self._steering is not None and token in self._tables.vocabulary.stop_ids):
+        if token in stops or (self._guide_state is not None and token in self._tables.vocabulary.stop_ids):
             self._commit_stop(token)
         else:
             self._commit(token, forced=False)
             self._write_forced()
         return None
 
-    def _think(self, token: int) -> None:
+    def _extend_reasoning(self, token: int) -> None:
         """A model that would end its reply in mid-thought still owes the answer, so it only ends the thought."""
         is_stop = token in self._tables.vocabulary.stop_ids
-        self._add_thought(self._thought.end if is_stop else token, forced=is_stop)
-        if self._thought.is_open and len(self) % _LOOK_FOR_LOOPS_EVERY == 0 and (loop := self._loop(LONG_LOOP)):
+        self._append_reasoning(self._reasoning.end if is_stop else token, forced=is_stop)
+        if self._reasoning.is_open and len(self) % _LOOK_FOR_LOOPS_EVERY == 0 and (loop := self._loop(LONG_LOOP)):
             self._warn_of(loop)
-            if self._may_hurry:
-                self._thought.hurry()
-        self._go_on_thinking()
+            if self._may_shrink_budget:
+                self._reasoning.shrink_budget()
+        self._continue_reasoning()
 
-    def _go_on_thinking(self) -> None:
-        thought = self._thought
-        if thought.is_due:
-            if thought.spent:
-                self._warn("reasoning_cut", f"the reasoning was ended after {thought.spent} tokens")
-            self._add_thought(thought.end, forced=True)
-        if not thought.is_open and not thought.options:
+    def _continue_reasoning(self) -> None:
+        reasoning = self._reasoning
+        if reasoning.is_due:
+            if reasoning.spent:
+                self._warn("reasoning_cut", f"the reasoning was ended after {reasoning.spent} tokens")
+            self._append_reasoning(reasoning.end, forced=True)
+        if not reasoning.is_open and not reasoning.options:
             self._begin_answer()
             self._check_end()
             self._write_forced()
 
-    def _add_thought(self, token: int, forced: bool) -> None:
-        self._thought.take(token)
+    def _append_reasoning(self, token: int, forced: bool) -> None:
+        self._reasoning.take(token)
         self._append(token, forced, shown=False)
 
     def _begin_answer(self) -> None:
-        self._thought.leave()
-        if self._steering is not None:
-            self._steering.start_with(self._budget - len(self))
+        self._reasoning.leave()
+        if self._guide_state is not None:
+            self._guide_state.start_with(self._budget - len(self))
 
     @property
-    def _may_hurry(self) -> bool:
+    def _may_shrink_budget(self) -> bool:
         """Whether the length was left to us."""
         return self.params.max_tokens is None and not self.params.ignore_eos and len(self) >= self.params.min_tokens
 
     @property
     def _closing(self) -> bool:
-        return self._steering is not None and self._steering.closed_early
+        return self._guide_state is not None and self._guide_state.closed_early
 
     def _stops(self, length: int) -> frozenset[int]:
         """The tokens that may end the reply where the guide stands, after `length` tokens."""
-        if length < self.params.min_tokens or (self._steering and not self._steering.matcher.is_complete):
+        if length < self.params.min_tokens or (self._guide_state and not self._guide_state.matcher.is_complete):
             return _NONE
         return self._heeded_stops
 
     def _mask(self, allow: frozenset[int], refuse: frozenset[int]) -> Mask:
-        mask = self._steering.matcher.mask() if self._steering else self._tables.free_mask
+        mask = self._guide_state.matcher.mask() if self._guide_state else self._tables.free_mask
         narrowed = edited(mask, allow, refuse)
         # A wish not to stop gives way to the guide: one of `stop_token_ids` may be the only way on, as text.
         return narrowed if narrowed.any() else mask
 
     def _write_forced(self) -> None:
-        if self._steering is not None and self.finish_reason is None:
-            for token in self._steering.forced_tokens():
+        if self._guide_state is not None and self.finish_reason is None:
+            for token in self._guide_state.forced_tokens():
                 self._commit(token, forced=True)
                 if self.finish_reason is not None:
                     break
 
     def _commit(self, token: int, forced: bool) -> None:
-        if self._steering is not None:
-            self._steering.advance(token)
+        if self._guide_state is not None:
+            self._guide_state.advance(token)
         matches = self._append(token, forced, shown=True)
         if len(self) > self.params.min_tokens:
             for match in matches:
@@ -235,11 +235,11 @@ class Reply:
         self._check_end()
 
     def _commit_stop(self, token: int) -> None:
-        if self._steering is not None and not self._steering.matcher.is_complete:
+        if self._guide_state is not None and not self._guide_state.matcher.is_complete:
             raise GenerationError("guide_failed", "the guide allowed only a stop token, but the text is not complete")
-        self._append(token, forced=False, shown=self._steering is None and self.params.include_stop_str_in_output)
+        self._append(token, forced=False, shown=self._guide_state is None and self.params.include_stop_str_in_output)
         self.stop_reason = token if token in self.params.stop_token_ids else None
-        self._finish("stop", complete=self._steering is not None)
+        self._finish("stop", complete=self._guide_state is not None)
 
     def _append(self, token: int, forced: bool, shown: bool) -> list[StopMatch]:
         self.tokens.append(token)
@@ -250,22 +250,24 @@ class Reply:
     def _stop_at(self, match: StopMatch) -> bool:
         """Ends the reply at a stop string, unless that would break its constraint."""
         length = match.end if self.params.include_stop_str_in_output else match.start
-        if self._steering is not None and not self._steering.accepts(self.text.text[:length]):
+        if self._guide_state is not None and not self._guide_state.accepts(self.text.text[:length]):
             self._warn("stop_string_ignored", f"stopping at {match.stop!r} would have broken the constraint")
             return False
         self.text.cut(length)
         self.stop_reason = match.stop
-        self._finish("stop", complete=self._steering is not None)
+        self._finish("stop", complete=self._guide_state is not None)
         return True
 
     def _look_for_loop(self) -> None:
         """A long loop ends a reply whose length was left to us, by cutting its budget."""
         loop = self._loop(LONG_LOOP)
-        if loop is None or (self._steering and self._steering.nears_end(len(loop.round))):
+        if loop is None or (self._guide_state and self._guide_state.nears_end(len(loop.round))):
             return
         self._warn_of(loop)
-        if self._may_hurry:
-            self._budget = self._thought.length + self._steering.hurry() if self._steering else len(self)
+        if self._may_shrink_budget:
+            self._budget = (
+                self._reasoning.length + self._guide_state.shrink_budget() if self._guide_state else len(self)
+            )
 
     def _loop(self, least: int) -> Loop | None:
         return find_loop(self.tokens[len(self._request.prompt) :], least) if len(self) >= least else None
@@ -277,25 +279,25 @@ class Reply:
         self._warn("repetition", f"{message}, at {place[:200]}" if place else message)
 
     def _check_end(self) -> None:
-        if self._steering is not None and self._steering.must_stop:
+        if self._guide_state is not None and self._guide_state.must_stop:
             self._finish("stop", complete=True)
         elif len(self) == self._budget:
-            self._finish("length", complete=self._steering is not None and self._steering.matcher.is_complete)
+            self._finish("length", complete=self._guide_state is not None and self._guide_state.matcher.is_complete)
 
     def _finish(self, reason: FinishReason, complete: bool) -> None:
         self.finish_reason, self.complete = reason, complete
         if reason == "length" and not self._closing and (loop := self._loop(SHORT_LOOP)):
             self._warn_of(loop)
-        if self._steering is None:
+        if self._guide_state is None:
             self.text.flush()
         elif not complete:
-            if self._steering.budget_too_small:
+            if self._guide_state.budget_too_small:
                 self._warn("budget_too_small", f"the guide knows no valid text of at most {self._budget} tokens")
         elif self._request.on_length == "close_as_stop":
             # With "length" hidden, only this flag can tell that the budget, not the model, ended the text.
-            self.closed_early = self._steering.closed_early or reason == "length"
+            self.closed_early = self._guide_state.closed_early or reason == "length"
             self.finish_reason = "stop"
-        elif self._steering.closed_early:
+        elif self._guide_state.closed_early:
             self.closed_early, self.finish_reason = True, "length"
 
     def _warn(self, code: str, message: str) -> None:

@@ -32,7 +32,7 @@ class StopMatch(NamedTuple):
     stop: str
 
 
-class ReplyText:
+class Detokenizer:
     """A reply's text so far. It hands out only what can no longer change, so the parts add up to the whole."""
 
     def __init__(self, stops: Sequence[str], drop_first_space: bool) -> None:

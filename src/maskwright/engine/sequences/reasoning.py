@@ -13,7 +13,7 @@ _LINE_BREAKS = 2  # that models write between the block and the answer
 _NONE: frozenset[int] = frozenset()
 
 
-class Thought:
+class ReasoningState:
     """Follows a reply's tokens until its answer starts: the opening tag, free text, the closing tag, line breaks."""
 
     def __init__(self, thinking: Thinking | None, vocabulary: Vocabulary) -> None:
@@ -78,7 +78,7 @@ class Thought:
         self.length += 1
         return True
 
-    def hurry(self) -> None:
+    def shrink_budget(self) -> None:
         self._limit = self.spent
 
     def leave(self) -> None:

@@ -11,12 +11,12 @@ import torch
 
 from maskwright.engine.errors import EngineError, GenerationError
 from maskwright.engine.request import Logprob, Output, Request
-from maskwright.engine.sampling.sampler import NOT_FINITE, Draw
-from maskwright.engine.scheduling.batch import Chunk, Memory
-from maskwright.engine.scheduling.fairness import Account
-from maskwright.engine.scheduling.pages import PageKeys
-from maskwright.engine.sequences.decode_state import Reply
-from maskwright.engine.sequences.stats import Stopwatch
+from maskwright.engine.sampling.sampler import NOT_FINITE, SamplingInput
+from maskwright.engine.scheduling.batch import CacheState, Chunk
+from maskwright.engine.scheduling.fairness import RequestShare
+from maskwright.engine.scheduling.pages import PrefixHashes
+from maskwright.engine.sequences.decode_state import DecodeState
+from maskwright.engine.sequences.stats import SequenceStats
 from maskwright.engine.sequences.token_tables import TokenTables
 from maskwright.engine.spec_decode.drafts import Draft, Drafter
 from maskwright.metrics import Metrics
@@ -28,7 +28,7 @@ _SCORED_PER_PASS = 32
 """Forced tokens of one sequence that get their logprobs in one pass, since each takes a row of logits."""
 
 
-class Pick(NamedTuple):
+class SampledToken(NamedTuple):
     """The token that was sampled from one row of logits, and the scores that it won among."""
 
     token: int
@@ -49,7 +49,7 @@ class Sequence:
     def __init__(
         self,
         request: Request,
-        account: Account,
+        share: RequestShare,
         index: int,
         seed: int,
         tables: TokenTables,
@@ -57,13 +57,13 @@ class Sequence:
         send: Callable[[Output], None],
         metrics: Metrics,
     ) -> None:
-        self.reply = Reply(request, tables, room)
-        self.account = account
+        self.state = DecodeState(request, tables, room)
+        self.share = share
         self.has_begun = False
-        self.memory = Memory()
-        self.fed = 0
+        self.cache_state = CacheState()
+        self.num_computed_tokens = 0
         """How many tokens the model has seen."""
-        self.page_keys = PageKeys(self.reply.tokens, request.cache_salt)
+        self.prefix_hashes = PrefixHashes(self.state.tokens, request.cache_salt)
         self.draft: Draft | None = None
         """What this pass verifies, which may be nothing. None if the pass gives it no token."""
         self.done = False
@@ -72,7 +72,7 @@ class Sequence:
         self._seed = seed
         self._pieces = tables.pieces
         self._send = send
-        self._stopwatch = Stopwatch(metrics, len(request.prompt))
+        self._stats = SequenceStats(metrics, len(request.prompt))
         self._prompt_length = len(request.prompt)
         self._logprobs: list[Logprob] = []
         self._sent = 0
@@ -81,7 +81,7 @@ class Sequence:
     @property
     def target(self) -> int:
         """How many tokens the model must see. Nothing needs the logits after a reply's last token."""
-        return len(self.reply.tokens) - (self.reply.finish_reason is not None)
+        return len(self.state.tokens) - (self.state.finish_reason is not None)
 
     @property
     def skippable(self) -> int:
@@ -89,67 +89,75 @@ class Sequence:
         return self._scored - 1  # a token's logprob is in the logits of the position before it
 
     @property
-    def choices(self) -> int:
+    def num_samples(self) -> int:
         """How many tokens are sampled in this pass."""
-        return 0 if self.draft is None else len(self.draft.choices)
+        return 0 if self.draft is None else len(self.draft.sample_offsets)
 
     def begin(self) -> None:
         """Sends what the guide forces before any choice is made, which may be the whole reply."""
         self.has_begun = True
         with self.guarded():
-            self.reply.begin()
+            self.state.begin()
         self.flush()
 
-    def start_at(self, fed: int) -> None:
-        self.fed = fed
+    def start_at(self, num_computed_tokens: int) -> None:
+        self.num_computed_tokens = num_computed_tokens
         if self._cached_tokens is None:
-            self._cached_tokens = min(fed, self._prompt_length)
-            self._stopwatch.start(self._cached_tokens)
+            self._cached_tokens = min(num_computed_tokens, self._prompt_length)
+            self._stats.start(self._cached_tokens)
 
     def next_chunk(self, max_tokens: int) -> Chunk:
-        end = min(self.target, self.fed + max_tokens, self.skippable + _SCORED_PER_PASS)
-        self.draft = Draft() if end == len(self.reply.tokens) else None
-        return Chunk(self.reply.tokens, self.fed, end, max(0, end - max(self.skippable, self.fed)), self.memory)
+        end = min(self.target, self.num_computed_tokens + max_tokens, self.skippable + _SCORED_PER_PASS)
+        self.draft = Draft() if end == len(self.state.tokens) else None
+        return Chunk(
+            self.state.tokens,
+            self.num_computed_tokens,
+            end,
+            max(0, end - max(self.skippable, self.num_computed_tokens)),
+            self.cache_state,
+        )
 
     def adopt(self, draft: Draft, chunk: Chunk) -> Chunk:
         """`chunk`, followed by `draft`."""
         self.draft, size = draft, len(draft.tokens)
         if not size:
             return chunk
-        unneeded = frozenset(chunk.end - 1 + ahead for ahead in range(size) if ahead not in draft.choices)
-        return Chunk([*chunk.tokens, *draft.tokens], chunk.start, chunk.end + size, size + 1, chunk.memory, unneeded)
+        unneeded = frozenset(chunk.end - 1 + ahead for ahead in range(size) if ahead not in draft.sample_offsets)
+        return Chunk(
+            [*chunk.tokens, *draft.tokens], chunk.start, chunk.end + size, size + 1, chunk.cache_state, unneeded
+        )
 
-    def draws(self, unused: int) -> list[Draw]:
+    def sampling_inputs(self, unused: int) -> list[SamplingInput]:
         """One for each choice, after so many for rows of logits from which no token is taken."""
-        aheads = [0] * unused + (self.draft.choices if self.draft else [])
-        return [Draw(self.reply.params, self._seed, len(self.reply) + ahead) for ahead in aheads]
+        aheads = [0] * unused + (self.draft.sample_offsets if self.draft else [])
+        return [SamplingInput(self.state.params, self._seed, len(self.state) + ahead) for ahead in aheads]
 
-    def commit(self, picks: list[Pick], drafter: Drafter | None) -> None:
-        """Takes the tokens that were sampled at its choices, the last of `picks`, for as long as the draft holds."""
-        first_choice = len(picks) - self.choices
-        for pick in picks[:first_choice]:
-            pick.check()
-        reply, draft, start = self.reply, self.draft, self.fed
+    def commit(self, samples: list[SampledToken], drafter: Drafter | None) -> None:
+        """Takes the tokens that were sampled at its choices, the last of `samples`, for as long as the draft holds."""
+        first_sample = len(samples) - self.num_samples
+        for sample in samples[:first_sample]:
+            sample.check()
+        state, draft, start = self.state, self.draft, self.num_computed_tokens
         if draft is None or self.done:
             return
         sampled, accepted = [], 0
-        for ahead, pick in zip(draft.choices, picks[first_choice:], strict=True):
-            if reply.finish_reason is not None or reply.tokens[start:] != draft.tokens[:ahead]:
+        for ahead, sample in zip(draft.sample_offsets, samples[first_sample:], strict=True):
+            if state.finish_reason is not None or state.tokens[start:] != draft.tokens[:ahead]:
                 break
-            pick.check()
-            reply.extend(*pick)
-            sampled.append(pick.token)
+            sample.check()
+            state.extend(*sample)
+            sampled.append(sample.token)
             accepted = ahead
-        self.fed += accepted
+        self.num_computed_tokens += accepted
         if drafter is not None:
-            drafter.learn(reply, draft, sampled, accepted)
+            drafter.learn(state, draft, sampled, accepted)
 
     def score(self, logits: torch.Tensor) -> None:
         """Takes the logprobs that are due from the logits of the chunk that was just fed."""
-        count = self.reply.params.logprobs
+        count = self.state.params.logprobs
         if count is None or self.done or not len(logits):
             return
-        tokens = self.reply.tokens[self._scored : self._scored + len(logits)]
+        tokens = self.state.tokens[self._scored : self._scored + len(logits)]
         logprobs = logits.float().log_softmax(-1)
         own = logprobs[range(len(tokens)), tokens].tolist()
         top_values, top_tokens = (part.tolist() for part in logprobs.topk(min(count, logits.shape[1])))
@@ -160,35 +168,35 @@ class Sequence:
 
     def flush(self) -> None:
         """Sends what is new, once it has its logprobs."""
-        reply = self.reply
-        ended = reply.finish_reason is not None
-        if self.done or self._scored < len(reply.tokens) or (self._sent == len(reply) and not ended):
+        state = self.state
+        ended = state.finish_reason is not None
+        if self.done or self._scored < len(state.tokens) or (self._sent == len(state) and not ended):
             return
         output = Output(
             self._index,
-            reply.text.take(final=ended),
-            tuple(reply.tokens[self._prompt_length + self._sent :]),
-            tuple(reply.forced[self._sent :]),
+            state.text.take(final=ended),
+            tuple(state.tokens[self._prompt_length + self._sent :]),
+            tuple(state.forced[self._sent :]),
             tuple(self._logprobs[self._sent :]),
         )
         if ended:
             output = replace(
                 output,
-                finish_reason=reply.finish_reason,
-                stop_reason=reply.stop_reason,
-                complete=reply.complete,
-                closed_early=reply.closed_early,
+                finish_reason=state.finish_reason,
+                stop_reason=state.stop_reason,
+                complete=state.complete,
+                closed_early=state.closed_early,
                 cached_tokens=self._cached_tokens or 0,
-                warnings=tuple(reply.warnings),
+                warnings=tuple(state.warnings),
             )
-        self._sent, self.done = len(reply), ended
-        self._stopwatch.lap(output)
+        self._sent, self.done = len(state), ended
+        self._stats.record(output)
         self._send(output)
 
     def fail(self, error: EngineError) -> None:
         if not self.done:
             self.done = True
-            self._send(Output(self._index, warnings=tuple(self.reply.warnings), error=error))
+            self._send(Output(self._index, warnings=tuple(self.state.warnings), error=error))
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -202,11 +210,11 @@ class Sequence:
             log_failure(logger, "a guide failed", cause)
             self.fail(GenerationError("guide_failed", f"the guide failed: {cause}"))
         finally:
-            self.account.guide_s += thread_time() - began
+            self.share.guide_s += thread_time() - began
 
     @property
     def _scored(self) -> int:
         """How many tokens need no logprob, or have theirs."""
-        if self.reply.params.logprobs is None:
-            return len(self.reply.tokens)
+        if self.state.params.logprobs is None:
+            return len(self.state.tokens)
         return self._prompt_length + len(self._logprobs)

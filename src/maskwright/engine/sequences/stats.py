@@ -6,7 +6,7 @@ from maskwright.engine.request import Output
 from maskwright.metrics import Metrics
 
 
-class Stopwatch:
+class SequenceStats:
     def __init__(self, metrics: Metrics, prompt_tokens: int) -> None:
         self._metrics = metrics
         self._prompt_tokens = prompt_tokens
@@ -23,7 +23,7 @@ class Stopwatch:
         self._metrics.prefix_queries.inc(self._prompt_tokens)
         self._metrics.prefix_hits.inc(cached_tokens)
 
-    def lap(self, output: Output) -> None:
+    def record(self, output: Output) -> None:
         metrics, now = self._metrics, monotonic()
         self._reply_tokens += len(output.token_ids)
         metrics.reply_tokens.inc(len(output.token_ids))

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from maskwright.engine.sequences.decode_state import Reply
+from maskwright.engine.sequences.decode_state import DecodeState
 from maskwright.engine.spec_decode.prompt_lookup import Guess
 from maskwright.metrics import Metrics
 
@@ -25,7 +25,7 @@ class Draft:
     """Guessed tokens, each followed by those that the guide would then force."""
 
     tokens: list[int] = field(default_factory=list)
-    choices: list[int] = field(default_factory=lambda: [0])
+    sample_offsets: list[int] = field(default_factory=lambda: [0])
     """The numbers of its tokens after which one is sampled."""
     guesses: list[Guess] = field(default_factory=list)
     """What is expected at each choice. The last may not have been worth drafting."""
@@ -42,31 +42,31 @@ class Drafter:
         self._pass_cost = _PASS_COST[device_type]
         self._chances: defaultdict[Hashable, float] = defaultdict(lambda: 0.5)
 
-    def propose(self, reply: Reply, most: int, sequences: int) -> Draft:
+    def propose(self, state: DecodeState, most: int, sequences: int) -> Draft:
         """A draft of at most `most` tokens, for a pass that so many `sequences` share."""
         draft, chance = Draft(), 1.0
-        with reply.looking_ahead():
-            while guess := reply.guess(draft.tokens):
-                run = reply.run_from(guess.token, len(draft.tokens))
+        with state.looking_ahead():
+            while guess := state.guess(draft.tokens):
+                run = state.run_from(guess.token, len(draft.tokens))
                 if run is None:
                     break
                 draft.guesses.append(guess)
-                chance *= self._chances[_kind(reply, guess)]
+                chance *= self._chances[_kind(state, guess)]
                 pays = chance * self._pass_cost / sequences > (1 - chance) * len(run)
                 if not pays or len(draft.tokens) + len(run) > min(most, MAX_DRAFT):
                     break
                 draft.tokens += run
-                draft.choices.append(len(draft.tokens))
+                draft.sample_offsets.append(len(draft.tokens))
         return draft
 
-    def learn(self, reply: Reply, draft: Draft, sampled: list[int], accepted: int) -> None:
+    def learn(self, state: DecodeState, draft: Draft, sampled: list[int], accepted: int) -> None:
         """`sampled` are the tokens at the draft's choices, as far as it held."""
         self._metrics.drafted.inc(len(draft.tokens))
         self._metrics.accepted.inc(accepted)
         for guess, token in zip(draft.guesses, sampled, strict=False):
-            kind = _kind(reply, guess)
+            kind = _kind(state, guess)
             self._chances[kind] += _FORGETTING * ((token == guess.token) - self._chances[kind])
 
 
-def _kind(reply: Reply, guess: Guess) -> Hashable:
-    return guess.evidence, reply.is_guided, reply.params.temperature < 0.5
+def _kind(state: DecodeState, guess: Guess) -> Hashable:
+    return guess.evidence, state.is_guided, state.params.temperature < 0.5

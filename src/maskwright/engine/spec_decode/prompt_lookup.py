@@ -18,7 +18,7 @@ class Guess(NamedTuple):
     """What it rests on. For a match, 0 is the longest kind."""
 
 
-class Lookup:
+class PromptLookup:
     """Searches bytes rather than tokens, because a word is split otherwise after a quote than after a space."""
 
     def __init__(self, tokens: Sequence[int], vocabulary: Vocabulary, token_of: Mapping[bytes, int]) -> None:

@@ -9,8 +9,8 @@ from support.models import tiny_model
 from maskwright.engine import EngineConfig, InvalidParameter
 from maskwright.engine.models import attention
 from maskwright.engine.models.packing import HalfLinear, Int8Linear, PackedLinear, pack, runs, unpack
-from maskwright.engine.models.select import choose_path
-from maskwright.engine.scheduling.batch import Chunk, Memory
+from maskwright.engine.models.select import select_runner
+from maskwright.engine.scheduling.batch import CacheState, Chunk
 from maskwright.engine.scheduling.limits import context_length
 
 PAGE = 4
@@ -40,7 +40,7 @@ def passes(schedule):
     rng = random.Random(0)
     pages = rng.sample(range(512), 512)
     tokens = [rng.choices(range(512), k=sum(sizes)) for sizes in schedule]
-    memories = [Memory([pages.pop() for _ in range(0, len(own), PAGE)]) for own in tokens]
+    memories = [CacheState([pages.pop() for _ in range(0, len(own), PAGE)]) for own in tokens]
     for step in range(len(schedule[0])):
         spans = [(sum(sizes[:step]), sum(sizes[: step + 1])) for sizes in schedule]
         yield [
@@ -58,7 +58,7 @@ def check(model, schedule=MIXED, context=1024, tolerance=1e-4, config=CONFIG):
         return model(input_ids, use_cache=False).logits[0, chunk.start :]
 
     expected = [torch.cat([plain(chunk) for chunk in chunks]) for chunks in passes(schedule)]
-    runner, description = choose_path(model, context, config)
+    runner, description = select_runner(model, context, config)
     runner.reserve(512)
     for chunks, logits in zip(passes(schedule), expected, strict=True):
         torch.testing.assert_close(runner.forward(chunks), logits, atol=tolerance, rtol=0)
@@ -82,7 +82,7 @@ def test_bfloat16_takes_the_paged_path():
 
 
 def test_a_decode_batch_makes_one_attention_call_a_layer_also_in_torch(monkeypatch):
-    runner, _ = choose_path(tiny_model().bfloat16(), 1024, CONFIG)
+    runner, _ = select_runner(tiny_model().bfloat16(), 1024, CONFIG)
     runner.reserve(512)
     prefill, decode = passes([[10 + size, 1 + size % 5] for size in range(32)])
     runner.forward(prefill)
@@ -98,7 +98,7 @@ def test_only_the_logits_asked_for_come_back(architecture):
     model = tiny_model(architecture)
     first, second = next(passes([[7], [5]]))
     expected = model(torch.tensor([second.tokens])).logits[0, -2:]
-    runner, _ = choose_path(model, 1024, CONFIG)
+    runner, _ = select_runner(model, 1024, CONFIG)
     runner.reserve(512)
     assert runner.forward([first._replace(logits=0)]).shape == (0, 512)
     torch.testing.assert_close(runner.forward([first._replace(logits=0), second._replace(logits=2)]), expected)
@@ -135,9 +135,9 @@ def test_a_window_that_never_reaches_attention_is_not_trusted():
 
 def test_a_model_serves_one_engine_at_a_time():
     model = tiny_model()
-    runner, _ = choose_path(model, 1024, CONFIG)
+    runner, _ = select_runner(model, 1024, CONFIG)
     with pytest.raises(ValueError, match="in use"):
-        choose_path(model, 1024, CONFIG)
+        select_runner(model, 1024, CONFIG)
     runner.close()
     assert "paged" in check(model)
 
@@ -240,7 +240,7 @@ def test_int8_models_stay_near_plain_ones(architecture):
 
 def test_int8_is_refused_where_it_cannot_run():
     with pytest.raises(InvalidParameter, match="float32"):
-        choose_path(tiny_model().bfloat16(), 1024, EngineConfig(quantization="int8"))
+        select_runner(tiny_model().bfloat16(), 1024, EngineConfig(quantization="int8"))
 
 
 @needs_packing

@@ -3,7 +3,7 @@
 import pytest
 from support.engines import MockEngine
 
-from maskwright.engine.sampling.jump_forward import Speller
+from maskwright.engine.sampling.jump_forward import Retokenizer
 from maskwright.guided import Choice, JsonSchema, Regex, Vocabulary
 
 TEXT = '{"status": "delivered", "destination": "Lisbon"}'
@@ -70,9 +70,9 @@ def test_the_tokens_before_decide_the_spelling(engine):
 
     vocabulary = Vocabulary(engine.vocabulary.tokens, engine.vocabulary.stop_ids, encoder)
     matcher = engine.compile(Choice(["yes"])).matcher()
-    assert list(Speller(vocabulary).spell(matcher, b"yes", [])) == [engine.token("yes")]
+    assert list(Retokenizer(vocabulary).retokenize(matcher, b"yes", [])) == [engine.token("yes")]
     matcher = engine.compile(Choice(["yes"])).matcher()
-    tokens = Speller(vocabulary).spell(matcher, b"yes", [engine.token("#")])
+    tokens = Retokenizer(vocabulary).retokenize(matcher, b"yes", [engine.token("#")])
     assert [token for token in tokens if matcher.advance(token)] == [engine.token(letter) for letter in "yes"]
 
 
