@@ -10,7 +10,7 @@ from typing import Any, Self, overload
 from maskwright.engine import EngineConfig, OnLength, Output, ReplyWarning
 from maskwright.guided import Constraint
 from maskwright.guided.backends.settings import CompileSettings
-from maskwright.runtime import Chat, GuidedOptions, Job, Reasoning, Task, Text
+from maskwright.runtime import Chat, GuidedOptions, PreparedTask, Reasoning, Task, Text
 from maskwright.runtime.runtime import Runtime
 from maskwright.templates.messages import Message
 
@@ -148,7 +148,7 @@ def _one_each(constraint: Any, prompts: int) -> list[Constraint | None]:
     return constraints
 
 
-def _result(job: Job, output: Output, constraint: Constraint | None) -> Result:
+def _result(job: PreparedTask, output: Output, constraint: Constraint | None) -> Result:
     if output.error is not None:
         raise output.error
     assert output.finish_reason is not None

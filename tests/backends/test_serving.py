@@ -13,7 +13,7 @@ from maskwright.engine import InvalidParameter
 from maskwright.guided.backends import BACKENDS, installed_backends
 from maskwright.runtime import GuidedOptions, Task, Text
 from maskwright.runtime.runtime import Runtime
-from maskwright.server.constraint_fields import ConstraintFields
+from maskwright.server.protocols.constraint_fields import ConstraintFields
 
 SCHEMA = {
     "type": "object",

@@ -125,7 +125,9 @@ def test_keys_reach_the_gate(start, tmp_path, monkeypatch, line, variable, keys)
     (tmp_path / "c.yaml").write_text("api-key: C")
     monkeypatch.setenv("VLLM_API_KEY", variable)
     admissions = []
-    monkeypatch.setattr("maskwright.server.gate.Gate", lambda app, admission: admissions.append(admission) or app)
+    monkeypatch.setattr(
+        "maskwright.server.middleware.AdmissionMiddleware", lambda app, admission: admissions.append(admission) or app
+    )
     start(f"serve {line}")
     assert list(admissions[0].api_keys) == keys
 

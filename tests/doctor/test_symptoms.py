@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from maskwright.doctor.experiments import MOST_TOKENS, Candidate, Reply
+from maskwright.doctor.experiments import MOST_TOKENS, Candidate, Observation
 from maskwright.doctor.symptoms import Symptom, loop_start, seen_enough, symptoms
 from maskwright.guided import JsonSchema
 
@@ -33,13 +33,13 @@ OBJECT = JsonSchema({"type": "object"})
     ],
 )
 def test_symptoms(ending, text, constraint, expected):
-    assert [symptom.name for symptom in symptoms(Reply(ending, text), constraint)] == expected.split()
+    assert [symptom.name for symptom in symptoms(Observation(ending, text), constraint)] == expected.split()
 
 
 def test_a_stop_token_is_a_symptom_only_before_the_end():
     word, stop = Candidate(b"a", 7), Candidate(b"", 2)
-    assert symptoms(Reply("stop", "a", (word, stop)), None, {2}) == ()
-    assert symptoms(Reply("stop", "aa", (word, stop, word, stop)), None, {2}) == (Symptom.MARKUP,)
+    assert symptoms(Observation("stop", "a", (word, stop)), None, {2}) == ()
+    assert symptoms(Observation("stop", "aa", (word, stop, word, stop)), None, {2}) == (Symptom.MARKUP,)
 
 
 def test_a_loop_is_placed_at_its_start():

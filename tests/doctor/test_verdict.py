@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from maskwright.doctor.experiments import Experiment, Kind, Reply
+from maskwright.doctor.experiments import Experiment, Kind, Observation
 from maskwright.doctor.findings import PROBE_ANSWER, Comparison, Findings, Result
 from maskwright.doctor.symptoms import Symptom
 from maskwright.doctor.verdict import judge
@@ -18,7 +18,7 @@ AGREES, DIFFERS = Comparison(kl=1e-7), Comparison(kl=0.5)
 def result(kind, *symptoms, text=None, backend=None, comparison=None, prompt=OWN, echo=None, error=""):
     ending = {Symptom.REFUSED: "refused", Symptom.ERROR: "error"}.get(symptoms[0], "length") if symptoms else "stop"
     text = ("bad" if symptoms else "good") if text is None else text
-    reply = Reply(ending, text, error=error, backend=echo, prompt_ids=prompt)
+    reply = Observation(ending, text, error=error, backend=echo, prompt_ids=prompt)
     return Result(
         Experiment(kind, Task(Text(""), backend=backend), f"{kind.name}."), reply, symptoms, backend, comparison
     )

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from maskwright.engine import EngineConfig
-from maskwright.server.constraint_fields import ConstraintFields
+from maskwright.server.protocols.constraint_fields import ConstraintFields
 from maskwright.server.replicas import ReplicaError
 from maskwright.server.replicas.routing import affinity_key, choose
 from maskwright.server.replicas.shares import divide

@@ -13,7 +13,7 @@ from maskwright.runtime.runtime import Runtime
 from maskwright.server.admission import Admission
 from maskwright.server.app import create_app
 from maskwright.server.connection import http_server
-from maskwright.server.gate import Gate
+from maskwright.server.middleware import AdmissionMiddleware
 from maskwright.templates.fallbacks import CALL_SYNTAX
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
@@ -115,7 +115,9 @@ def serving(model, tokenizer, defaults=None, admission=None, max_queued=None, **
         listener.bind(("127.0.0.1", 0))
         listener.listen()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        app = Gate(create_app(runtime, ["first", "org/second"], defaults, max_queued), admission or Admission())
+        app = AdmissionMiddleware(
+            create_app(runtime, ["first", "org/second"], defaults, max_queued), admission or Admission()
+        )
         server = http_server(app)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

@@ -6,7 +6,7 @@ import logging
 import pytest
 from server.harness import CHAT, HI, TEXT, error_of
 
-from maskwright.server.bodies import ChatBody, CompletionBody
+from maskwright.server.protocols.body import ChatBody, CompletionBody
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 

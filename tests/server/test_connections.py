@@ -7,7 +7,7 @@ import pytest
 from server.harness import CHAT, HI, wait_until
 
 from maskwright.cli import listening
-from maskwright.server import connection, gate, generation
+from maskwright.server import connection, generation, middleware
 
 HEALTH = b"GET /health HTTP/1.1\r\nHost: test\r\n\r\n"
 LARGE = {"messages": HI, "n": 8, "max_tokens": 200, "logprobs": True, "top_logprobs": 20}
@@ -43,7 +43,7 @@ def test_a_connection_that_brings_no_request_is_closed(server, monkeypatch, sent
 
 def test_a_body_has_its_own_time_and_is_then_given_up(server, monkeypatch):
     monkeypatch.setattr(connection, "_HEAD_TIMEOUT_S", 0.2)
-    monkeypatch.setattr(gate, "_BODY_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(middleware, "_BODY_TIMEOUT_S", 0.5)
     with connect(server.client.base_url.port) as client:
         client.sendall(f"POST {CHAT} HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\n{{".encode())
         assert client.recv(12).endswith(b"408")

@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from server.chatting import tool
 from server.harness import CHAT, HI, TEXT, error_of, wait_until
 
-from maskwright.server import completions
-from maskwright.server.bodies import ChatBody
-from maskwright.server.lanes import LARGE_BODY_BYTES
+from maskwright.server import handler
+from maskwright.server.executors import LARGE_BODY_BYTES
+from maskwright.server.protocols.body import ChatBody
 from maskwright.server.reading import read_json
 
 RESPONSES = "/v1/responses"
@@ -47,7 +47,7 @@ def test_a_limit_is_named(server, route, body, param, limit):
 
 
 def test_the_copies_of_a_prompt_are_limited(server, monkeypatch):
-    monkeypatch.setattr(completions, "MAX_HELD_TOKENS", 100)
+    monkeypatch.setattr(handler, "MAX_HELD_TOKENS", 100)
     assert len(server.reply(prompt=[[50] * 10] * 2, n=5, max_tokens=1)["choices"]) == 10
     assert server.error(prompt=[[50] * 10] * 2, n=6)["param"] == "n"
 
@@ -73,7 +73,7 @@ def test_large_bodies_take_turns_and_small_ones_pass_them(server, monkeypatch):
             may_go_on.wait()
         return read_json(raw)
 
-    monkeypatch.setattr(completions, "read_json", read_slowly)
+    monkeypatch.setattr(handler, "read_json", read_slowly)
     with ThreadPoolExecutor(3) as threads:
         large = [threads.submit(server.text, user="a" * LARGE_BODY_BYTES) for _ in range(3)]
         try:

@@ -56,7 +56,7 @@ def serve(
     shutdown_timeout: Annotated[int, _limit("Seconds that open requests get after SIGTERM.")] = 60,
 ) -> None:
     """Serve a model over an OpenAI-compatible API."""
-    from maskwright.server.gate import Gate
+    from maskwright.server.middleware import AdmissionMiddleware
 
     if not all(key and key == key.strip() for key in api_key or ()):
         raise CommandError("an API key cannot be empty, or start or end with a space")
@@ -77,7 +77,7 @@ def serve(
         else:
             app = cleanup.enter_context(_replicated(open_app, flags, replicas, ray_address))
         listen(listener, host, port)
-        run(Gate(app, admission), listener, uvicorn_log_level, shutdown_timeout, lost)
+        run(AdmissionMiddleware(app, admission), listener, uvicorn_log_level, shutdown_timeout, lost)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from maskwright.doctor.experiments import (
     Case,
     Experiment,
     Kind,
-    Reply,
+    Observation,
     Subject,
 )
 from maskwright.doctor.findings import Comparison, Findings, Result
@@ -124,14 +124,14 @@ class _Examination:
             replace(experiment, task=replace(task, sampling={**task.sampling, "seed": seed})) for seed in range(SAMPLES)
         ]
 
-    def _plain(self, experiment: Experiment) -> Reply:
+    def _plain(self, experiment: Experiment) -> Observation:
         assert self.reference is not None
         try:
             return self.reference.generate(replace(experiment.task, sampling=self.subject.sampling(experiment.task)))
         except (PromptError, *_REFERENCE_FAILURES) as error:
-            return Reply("refused", error=str(error))
+            return Observation("refused", error=str(error))
 
-    def _result(self, experiment: Experiment, reply: Reply) -> Result:
+    def _result(self, experiment: Experiment, reply: Observation) -> Result:
         task = experiment.task
         if self.reference is not None and self.subject.is_remote:
             reply = self.reference.identify(reply)
@@ -142,7 +142,7 @@ class _Examination:
         found = symptoms(reply, task.constraint, self.stop_ids)
         return Result(experiment, reply, found, self._backend(experiment, reply))
 
-    def _backend(self, experiment: Experiment, reply: Reply) -> str | None:
+    def _backend(self, experiment: Experiment, reply: Observation) -> str | None:
         if not experiment.task.is_guided:
             return None
         if experiment.kind == Kind.PLAIN:

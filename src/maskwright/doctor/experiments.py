@@ -93,7 +93,7 @@ Ending = Literal["stop", "length", "abandoned", "error", "refused"]
 
 
 @dataclass(frozen=True)
-class Reply:
+class Observation:
     ending: Ending
     text: str = ""
     tokens: tuple[Candidate, ...] = ()
@@ -126,7 +126,7 @@ class Subject(Protocol):
     def sampling(self, task: Task) -> Mapping[str, Any]:
         """The task's sampling fields, with those of the server's defaults that are known."""
 
-    def run(self, experiments: Sequence[Experiment]) -> list[Reply]:
+    def run(self, experiments: Sequence[Experiment]) -> list[Observation]:
         """Runs them together."""
 
     def guide(self, task: Task) -> Guide | None:

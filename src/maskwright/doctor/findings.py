@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from maskwright.doctor.experiments import Candidate, Experiment, Kind, Reply
+from maskwright.doctor.experiments import Candidate, Experiment, Kind, Observation
 from maskwright.doctor.symptoms import Symptom
 
 PROBE_PROMPT = '[{"id": 1, "city": "Paris"}, {"id": 2, "city": "Rome"}, {"id":'
@@ -50,7 +50,7 @@ class Result:
     """An experiment's outcome. Of several samples it holds the first bad one, so it is well only if all are."""
 
     experiment: Experiment
-    reply: Reply
+    reply: Observation
     symptoms: tuple[Symptom, ...] = ()
     backend: str | None = None
     """The backend that was asked for, or the server's default. None without a constraint."""

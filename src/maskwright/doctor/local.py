@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from maskwright.doctor.experiments import MEASUREMENTS, Candidate, Ending, Experiment, Kind, Reply
+from maskwright.doctor.experiments import MEASUREMENTS, Candidate, Ending, Experiment, Kind, Observation
 from maskwright.doctor.symptoms import seen_enough
 from maskwright.engine import InvalidParameter, Logprob, Output
 from maskwright.engine.request import MAX_LOGPROBS
 from maskwright.guided import ConstraintError
 from maskwright.guided.backends import installed_backends
 from maskwright.guided.protocol import Guide
-from maskwright.runtime import Job, Task
+from maskwright.runtime import PreparedTask, Task
 from maskwright.runtime.runtime import Runtime
 from maskwright.templates import PromptError
 
@@ -48,11 +48,11 @@ class LocalServer:
         except (ConstraintError, InvalidParameter):
             return None
 
-    def run(self, experiments: Sequence[Experiment]) -> list[Reply]:
+    def run(self, experiments: Sequence[Experiment]) -> list[Observation]:
         """Raises `InvalidParameter` or `PromptError` if the request itself is malformed."""
         prepared = [self._prepare(experiment) for experiment in experiments]  # so that all compile at once
-        jobs = {index: job for index, job in enumerate(prepared) if isinstance(job, Job)}
-        replies = {index: reply for index, reply in enumerate(prepared) if isinstance(reply, Reply)}
+        jobs = {index: job for index, job in enumerate(prepared) if isinstance(job, PreparedTask)}
+        replies = {index: reply for index, reply in enumerate(prepared) if isinstance(reply, Observation)}
         for index, job in list(jobs.items()):
             if job.guide is not None and (error := job.guide.exception()):
                 replies[index] = _reply(job, Output(0), "refused", str(error))
@@ -60,7 +60,7 @@ class LocalServer:
         replies |= self._generate(jobs, [experiment.patience for experiment in experiments])
         return [replies[index] for index in range(len(experiments))]
 
-    def _prepare(self, experiment: Experiment) -> Job | Reply:
+    def _prepare(self, experiment: Experiment) -> PreparedTask | Observation:
         task = experiment.task
         logprobs = MAX_LOGPROBS if experiment.kind in _TRACED else None
         try:
@@ -68,12 +68,12 @@ class LocalServer:
         except (ConstraintError, InvalidParameter, PromptError) as error:
             if experiment.kind == Kind.REPLAY:
                 raise
-            return Reply("refused", error=str(error))
+            return Observation("refused", error=str(error))
 
-    def _generate(self, jobs: Mapping[int, Job], patience: Sequence[int]) -> dict[int, Reply]:
+    def _generate(self, jobs: Mapping[int, PreparedTask], patience: Sequence[int]) -> dict[int, Observation]:
         arrivals: SimpleQueue[tuple[int, Output]] = SimpleQueue()
         so_far = dict.fromkeys(jobs, Output(0))
-        replies: dict[int, Reply] = {}
+        replies: dict[int, Observation] = {}
         splitters = {index: job.splitter() for index, job in jobs.items()}
         answered = dict.fromkeys(jobs, 0)  # the engine bounds the reasoning, so only the answer tries our patience
 
@@ -100,17 +100,17 @@ class LocalServer:
         return replies
 
 
-def _finished(job: Job, output: Output) -> Reply:
+def _finished(job: PreparedTask, output: Output) -> Observation:
     if output.error is not None:
         return _reply(job, output, "error", f"{output.error.code}: {output.error}")
     return _reply(job, output, "stop" if output.finish_reason == "stop" and not output.closed_early else "length")
 
 
-def _reply(job: Job, output: Output, ending: Ending, error: str = "") -> Reply:
+def _reply(job: PreparedTask, output: Output, ending: Ending, error: str = "") -> Observation:
     prompt = tuple(job.unguided.prompt)
     tokens = tuple(map(_candidate, output.logprobs, output.forced))
     thought = job.splitter().feed(output).reasoning_tokens
-    return Reply(ending, output.text, tokens, error, job.backend, prompt, len(prompt), thought)
+    return Observation(ending, output.text, tokens, error, job.backend, prompt, len(prompt), thought)
 
 
 def _candidate(token: Logprob, forced: bool = False) -> Candidate:

@@ -13,7 +13,7 @@ import psutil
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
-from maskwright.doctor.experiments import MOST_TOKENS, Candidate, CannotDiagnose, Reply
+from maskwright.doctor.experiments import MOST_TOKENS, Candidate, CannotDiagnose, Observation
 from maskwright.doctor.findings import PROBE_ANSWER, PROBE_PROMPT, Comparison, Score
 from maskwright.doctor.symptoms import seen_enough
 from maskwright.engine import EngineConfig
@@ -94,7 +94,7 @@ class Reference:
         bos = self._renderer.text("")
         return self.spell(prompt[len(bos) :] if list(prompt[: len(bos)]) == bos else prompt)
 
-    def identify(self, reply: Reply) -> Reply:
+    def identify(self, reply: Observation) -> Observation:
         """A remote reply with this vocabulary's ids. Tokens that do not spell its text are no use, and are dropped."""
         tokens = tuple(map(self._identify, reply.tokens))
         ids = _leading_ids(tokens)
@@ -105,7 +105,7 @@ class Reference:
         shorter, longer = sorted((spelt, text.strip().encode()), key=len)
         return replace(reply, tokens=tokens if ids and longer.startswith(shorter) else ())
 
-    def compare(self, prompt: tuple[int, ...], reply: Reply, is_greedy: bool) -> Comparison:
+    def compare(self, prompt: tuple[int, ...], reply: Observation, is_greedy: bool) -> Comparison:
         """Scores `reply` after `prompt`. `is_greedy` says that each token should be the likeliest."""
         tokens = list(reply.tokens) or self._tokenize(reply.text)
         known = _leading_ids(tokens[:_SCORED_TOKENS])
@@ -121,17 +121,17 @@ class Reference:
         regret = self._regret(known, logprobs, ended) if is_greedy and not reply.failed else 0.0
         return Comparison(scores, kl, regret)
 
-    def generate(self, task: Task) -> Reply:
+    def generate(self, task: Task) -> Observation:
         """Answers `task` under the native backend, with its temperature and no other sampling setting."""
         prompt = self.prompt(task)
         try:
             matcher = self._backend.compile(task.constraint).matcher() if task.constraint else None
             return self._decode(list(prompt), matcher, task)
         except ConstraintError as error:
-            return Reply("refused", error=str(error))
+            return Observation("refused", error=str(error))
 
     @torch.inference_mode()
-    def _decode(self, prompt: list[int], matcher: Matcher | None, task: Task) -> Reply:
+    def _decode(self, prompt: list[int], matcher: Matcher | None, task: Task) -> Observation:
         temperature = task.sampling.get("temperature", 1.0)
         noise = torch.Generator().manual_seed(task.sampling.get("seed", 0) % 2**63)
         written: list[int] = []
@@ -141,20 +141,20 @@ class Reference:
             output = self._forward(fresh, 1, use_cache=True, **({} if cache is None else {name: cache}))
             cache, scores = output.get(name), output.logits[0, -1].float()
             if not scores.isfinite().all():
-                return Reply("error", text, error="plain transformers gave NaN or infinite logits")
+                return Observation("error", text, error="plain transformers gave NaN or infinite logits")
             if matcher is not None:
                 scores[~torch.from_numpy(allowed(matcher.mask(), len(scores)))] = -math.inf
             if temperature:
                 scores = scores / temperature - torch.empty_like(scores).exponential_(generator=noise).log()
             if (token := int(scores.argmax())) in self.stop_ids:
-                return Reply("stop", text)
+                return Observation("stop", text)
             if matcher is not None:
                 matcher.advance(token)
             written.append(token)
             text = self._vocabulary.decode(written).decode(errors="replace")
             if seen_enough(text, len(written)):
-                return Reply("abandoned", text)
-        return Reply("length", text)
+                return Observation("abandoned", text)
+        return Observation("length", text)
 
     def _identify(self, token: Candidate) -> Candidate:
         own = token.id if token.id is not None and 0 <= token.id < self.size else self._ids.get(token.piece)

@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from maskwright.doctor.experiments import MEASUREMENTS, MOST_TOKENS, CannotDiagnose, Case, Experiment, Kind, Reply
+from maskwright.doctor.experiments import MEASUREMENTS, MOST_TOKENS, CannotDiagnose, Case, Experiment, Kind, Observation
 from maskwright.doctor.remote_replies import Reading, error_message
 from maskwright.doctor.remote_requests import TEXT, Call, call_for
 from maskwright.doctor.symptoms import seen_enough
@@ -73,7 +73,7 @@ class RemoteServer:
     def guide(self, task: Task) -> None:
         return None
 
-    def run(self, experiments: Sequence[Experiment]) -> list[Reply]:
+    def run(self, experiments: Sequence[Experiment]) -> list[Observation]:
         with ThreadPool(_AT_ONCE) as pool:  # its threads are daemons, so Ctrl-C does not wait for a server that hangs
             return pool.map(self._run, experiments, chunksize=1)
 
@@ -94,7 +94,7 @@ class RemoteServer:
                 self.backends = ("native", *self.backends)
             self.context = int(card["max_model_len"])
 
-    def _run(self, experiment: Experiment) -> Reply:
+    def _run(self, experiment: Experiment) -> Observation:
         call = call_for(self._case, experiment, room=min(MOST_TOKENS, (self.context or 1024) // 2))
         budget = experiment.task.sampling.get("max_tokens")
         if not call.body.get("stream") and (budget is None or budget > _UNWATCHED_TOKENS):
@@ -114,7 +114,7 @@ class RemoteServer:
             return self._insist(call._replace(body={**call.body, "prompt": self.spell(prompt)}), experiment)[1]
         return reply
 
-    def _insist(self, call: Call, experiment: Experiment) -> tuple[int, Reply]:
+    def _insist(self, call: Call, experiment: Experiment) -> tuple[int, Observation]:
         """Leaves out optional fields until the server takes the call: those that it names, or else the least needed."""
         optional = call.optional
         while True:
@@ -126,7 +126,7 @@ class RemoteServer:
             dropped = (named or present or [set(optional)])[0]
             optional = {name: value for name, value in optional.items() if name not in dropped}
 
-    def _post(self, route: str, body: dict[str, Any], experiment: Experiment) -> tuple[int, Reply]:
+    def _post(self, route: str, body: dict[str, Any], experiment: Experiment) -> tuple[int, Observation]:
         reading = Reading()
         try:
             headers = {"Content-Type": "application/json"}
@@ -135,7 +135,7 @@ class RemoteServer:
                     status = response.status_code
                     error = f"HTTP {status}: {error_message(''.join(self._pieces(response.iter_text())))}"
                     is_refusal = (400 <= status < 500 and status not in (408, 429)) or status == 501
-                    return status, Reply("refused" if is_refusal else "error", error=error)
+                    return status, Observation("refused" if is_refusal else "error", error=error)
                 if "text/event-stream" not in response.headers.get("content-type", ""):
                     reading.add("".join(self._pieces(response.iter_text())))
                 elif self._watch(response, reading, experiment.patience):
@@ -145,7 +145,9 @@ class RemoteServer:
         except httpx.HTTPError as error:
             reading.error = f"the connection failed: {error}"
         if experiment.kind in MEASUREMENTS and reading.has_reasoning:
-            return 200, Reply("refused", error="the server takes the reply's reasoning apart, so it cannot be scored")
+            return 200, Observation(
+                "refused", error="the server takes the reply's reasoning apart, so it cannot be scored"
+            )
         return 200, reading.reply()
 
     def _watch(self, response: httpx.Response, reading: Reading, patience: int) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from maskwright.doctor.experiments import Candidate, Ending, Reply
+from maskwright.doctor.experiments import Candidate, Ending, Observation
 
 _ERROR_CHARS = 300
 _ENDINGS: dict[str, Ending] = {
@@ -43,11 +43,11 @@ class Reading:
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             self.error = f"the answer is not a completion: {' '.join(payload[:_ERROR_CHARS].split())}"
 
-    def reply(self, ending: Ending | None = None) -> Reply:
+    def reply(self, ending: Ending | None = None) -> Observation:
         ending = ending or _ENDINGS.get(self.finish_reason or "")
         error = self.error or ("" if ending else f"it ended with the finish_reason {json.dumps(self.finish_reason)}")
         ending = "error" if error or not ending else ending
-        return Reply(
+        return Observation(
             ending, _clean(self.text), tuple(self.tokens), _clean(error), self.backend, None, self.prompt_tokens
         )
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from maskwright.doctor.experiments import MOST_TOKENS, Reply
+from maskwright.doctor.experiments import MOST_TOKENS, Observation
 from maskwright.guided.backends.judge import judge
 from maskwright.guided.composites import AnyConstraint
 from maskwright.guided.validation import InvalidText, Unchecked
@@ -35,14 +35,16 @@ class Symptom(StrEnum):
     ENDLESS = "goes on and on"
 
 
-def symptoms(reply: Reply, constraint: AnyConstraint | None, stop_ids: Collection[int] = ()) -> tuple[Symptom, ...]:
+def symptoms(
+    reply: Observation, constraint: AnyConstraint | None, stop_ids: Collection[int] = ()
+) -> tuple[Symptom, ...]:
     """All that is wrong with `reply`, the most telling first. `stop_ids` are the model's own."""
     if reply.failed:
         return (Symptom.REFUSED if reply.ending == "refused" else Symptom.ERROR,)
     return tuple(_symptoms(reply, constraint, stop_ids))
 
 
-def _symptoms(reply: Reply, constraint: AnyConstraint | None, stop_ids: Collection[int]) -> Iterator[Symptom]:
+def _symptoms(reply: Observation, constraint: AnyConstraint | None, stop_ids: Collection[int]) -> Iterator[Symptom]:
     text, ended = reply.text, reply.ending == "stop"
     if not text.strip():
         yield Symptom.BLANK if text else Symptom.EMPTY
@@ -86,7 +88,7 @@ def loop_start(text: str, least_chars: int = 32) -> int | None:
     return start
 
 
-def passed_stop(reply: Reply, stop_ids: Collection[int]) -> int | None:
+def passed_stop(reply: Observation, stop_ids: Collection[int]) -> int | None:
     """The position of the first stop token that the reply went on after."""
     return next((index for index, token in enumerate(reply.tokens[:-1]) if token.id in stop_ids), None)
 

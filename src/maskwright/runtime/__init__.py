@@ -3,10 +3,10 @@
 The names here import no torch. `Runtime` is in `runtime.runtime`.
 """
 
-from maskwright.runtime.job import Job
 from maskwright.runtime.options import GuidedOptions
 from maskwright.runtime.parts import Parts, ToolCall
+from maskwright.runtime.prepared import PreparedTask
 from maskwright.runtime.task import Chat, Reasoning, Task, Text
 from maskwright.templates.tools import Tool, Tools
 
-__all__ = ["Chat", "GuidedOptions", "Job", "Parts", "Reasoning", "Task", "Text", "Tool", "ToolCall", "Tools"]
+__all__ = ["Chat", "GuidedOptions", "Parts", "PreparedTask", "Reasoning", "Task", "Text", "Tool", "ToolCall", "Tools"]

@@ -20,12 +20,12 @@ from maskwright.guided.backends.settings import CompileSettings
 from maskwright.guided.composites import ToolError
 from maskwright.metrics import Metrics
 from maskwright.runtime.calling import InvalidTool, target_of
+from maskwright.runtime.choice_scorer import ChoiceScorer
 from maskwright.runtime.guides import Guides
-from maskwright.runtime.job import Job
-from maskwright.runtime.probabilities import Ballot
+from maskwright.runtime.output_parser import OutputParser
+from maskwright.runtime.prepared import PreparedTask
 from maskwright.runtime.prompts import prompt_ids, template_variables
 from maskwright.runtime.reasoning import thinking_for
-from maskwright.runtime.splitter import Splitter
 from maskwright.runtime.task import Chat, Task
 from maskwright.templates import PromptRenderer, find_stop_ids
 from maskwright.templates.think_tags import find_think_tags
@@ -91,7 +91,7 @@ class Runtime:
         )
         return cls(model, tokenizer, config, **settings)
 
-    def prepare(self, task: Task) -> Job:
+    def prepare(self, task: Task) -> PreparedTask:
         """Renders and checks `task`, and starts its compile without waiting for it.
 
         Raises `PromptError`, `InvalidParameter` or `ConstraintError` for what the caller must change.
@@ -103,20 +103,20 @@ class Runtime:
         request = self._request(task)
         try:
             constraint, tool = target = target_of(task, self.renderer.call_syntax, backend)
-            splitter = partial(Splitter, target, request.thinking, self.vocabulary, task.reasoning.include)
+            splitter = partial(OutputParser, target, request.thinking, self.vocabulary, task.reasoning.include)
             ballot = self._ballot(task, request)
             if constraint is None:
-                return Job(request, splitter)
+                return PreparedTask(request, splitter)
             guide = self.guides.get(backend, constraint, task.options, tool)
         except ToolError as error:
             raise InvalidTool(error) from None
-        job = Job(request, splitter, constraint, backend, guide, ballot=ballot)
+        job = PreparedTask(request, splitter, constraint, backend, guide, ballot=ballot)
         is_any_object = isinstance(task.constraint, JsonSchema) and task.constraint.schema == {"type": "object"}
         if is_any_object and b"json" not in self.vocabulary.decode(request.prompt).lower():
             return replace(job, warnings=(_JSON_NOT_REQUESTED,))
         return job
 
-    def release(self, job: Job) -> None:
+    def release(self, job: PreparedTask) -> None:
         """Call it when `job` has ended, however it did: its guide has grown, and the cache must count that."""
         if job.backend is not None and job.constraint is not None:
             self.guides.touch(job.backend, job.constraint)
@@ -125,7 +125,7 @@ class Runtime:
         """Runs `tasks` as one batch and waits. Returns each one's reviewed choices; a failed one has `error` set."""
         return self.run_jobs([self.prepare(task) for task in tasks])
 
-    def run_jobs(self, jobs: list[Job]) -> list[list[Output]]:
+    def run_jobs(self, jobs: list[PreparedTask]) -> list[list[Output]]:
         """As `run`, for tasks that are prepared."""
         replies = self.engine.generate([job.request() for job in jobs])
         for job in jobs:
@@ -161,11 +161,11 @@ class Runtime:
         thinking = thinking_for(task, request.prompt, variables, self._think_tags, self.vocabulary)
         return replace(request, thinking=thinking)
 
-    def _ballot(self, task: Task, request: Request) -> Ballot | None:
+    def _ballot(self, task: Task, request: Request) -> ChoiceScorer | None:
         choice = task.constraint if task.tools is None else None
         # As a server's default, the option is for those requests that have a choice.
         applies = isinstance(choice, Choice) or "probabilities" in task.options.asked()
         if not (task.options.probabilities and applies):
             return None
         end = self._end_of_turn if isinstance(task.prompt, Chat) else self._end_of_text
-        return Ballot.of(choice, request, self.vocabulary, end, self.engine.max_model_len)
+        return ChoiceScorer.of(choice, request, self.vocabulary, end, self.engine.max_model_len)

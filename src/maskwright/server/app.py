@@ -12,15 +12,15 @@ from starlette.requests import ClientDisconnect
 
 from maskwright.engine import EngineStopped
 from maskwright.runtime import GuidedOptions
-from maskwright.server import responses
-from maskwright.server.bodies import ChatBody, CompletionBody
-from maskwright.server.completions import Completions
-from maskwright.server.diagnosing import Clinic
+from maskwright.server.diagnosing import DiagnoseHandler
 from maskwright.server.errors import ApiError
+from maskwright.server.handler import GenerationHandler
 from maskwright.server.openapi import describe
 from maskwright.server.page import page
-from maskwright.server.reading import Wire
-from maskwright.server.responses.body import ResponsesBody
+from maskwright.server.protocols import responses
+from maskwright.server.protocols.body import ChatBody, CompletionBody
+from maskwright.server.protocols.responses.body import ResponsesBody
+from maskwright.server.reading import StrictModel
 from maskwright.server.tokenizing import DetokenizeBody, TokenizeBody, detokenize, tokenize
 from maskwright.server.transport import JsonResponse, unless_hung_up
 from maskwright.version import __version__
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from maskwright.runtime.runtime import Runtime
 
 _CLIENT_GONE = 499  # nginx's status for it; nobody is left to read the reply
-_BODIES: dict[str, tuple[type[Wire], ...]] = {
+_BODIES: dict[str, tuple[type[StrictModel], ...]] = {
     "/v1/chat/completions": (ChatBody,),
     "/v1/completions": (CompletionBody,),
     "/v1/responses": (ResponsesBody,),
@@ -46,10 +46,10 @@ def create_app(
 
     With `max_queued`, it turns requests away when the engine has so many sequences, or the compiler is busy.
     """
-    completions = Completions(runtime, model_names, defaults or GuidedOptions(), max_queued)
+    completions = GenerationHandler(runtime, model_names, defaults or GuidedOptions(), max_queued)
     if max_queued is not None:
         runtime.guides.shed_load()
-    clinic = Clinic(completions)
+    clinic = DiagnoseHandler(completions)
     metrics = runtime.metrics
     started = int(time.time())
     app = FastAPI(title="Maskwright", version=__version__, openapi_url=None)

@@ -8,11 +8,11 @@ from dataclasses import replace
 from maskwright.doctor import CannotDiagnose, Case, Diagnosis
 from maskwright.doctor.examination import examine
 from maskwright.runtime import GuidedOptions
-from maskwright.server.bodies import Body, ChatBody, CompletionBody
-from maskwright.server.completions import Completions
 from maskwright.server.errors import ApiError
+from maskwright.server.handler import GenerationHandler
+from maskwright.server.protocols.body import Body, ChatBody, CompletionBody
+from maskwright.server.protocols.chat.tool_fields import ToolFields
 from maskwright.server.reading import read_json, validate
-from maskwright.server.tool_fields import ToolFields
 from maskwright.server.transport import JsonResponse
 
 
@@ -34,13 +34,13 @@ def read_case(raw: bytes | str, defaults: GuidedOptions, is_foreign: bool = Fals
     return Case(data, replace(tasks[0], sampling=sampling), param)
 
 
-class Clinic:
+class DiagnoseHandler:
     """Diagnoses requests on this server's runtime, one at a time, on a thread of its own.
 
     A request chooses neither the server nor the reference, so it cannot make this one fetch or read anything.
     """
 
-    def __init__(self, completions: Completions) -> None:
+    def __init__(self, completions: GenerationHandler) -> None:
         self._completions = completions
         self._runtime = completions.runtime
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="maskwright-doctor")

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from maskwright.engine import Output, Request, RequestShare
-from maskwright.runtime import Job
+from maskwright.runtime import PreparedTask
 from maskwright.server.errors import ApiError
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ MAX_UNSENT = 500_000
 """Logprobs, and a stream's chunks, that wait for one request's client. Each takes some hundred bytes."""
 
 
-async def generate(runtime: "Runtime", jobs: Sequence[Job], stream: bool) -> AsyncGenerator[Output]:
+async def generate(runtime: "Runtime", jobs: Sequence[PreparedTask], stream: bool) -> AsyncGenerator[Output]:
     """The outputs of `jobs`, whose guides are ready, with choices numbered through all of them.
 
     Without `stream`, each choice comes once, joined. A choice that fails raises its error.
@@ -39,7 +39,7 @@ async def generate(runtime: "Runtime", jobs: Sequence[Job], stream: bool) -> Asy
             yield output
 
 
-async def _conclude(runtime: "Runtime", job: Job, whole: Output, account: RequestShare) -> Output:
+async def _conclude(runtime: "Runtime", job: PreparedTask, whole: Output, account: RequestShare) -> Output:
     """A whole choice after its final check, with its probabilities if they were asked for."""
     whole = await asyncio.to_thread(job.review, whole)
     if job.ballot is not None and (requests := job.scoring(whole)):

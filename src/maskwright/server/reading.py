@@ -26,7 +26,7 @@ def few_fields(data: Any) -> Any:
     return data
 
 
-class Wire(BaseModel):
+class StrictModel(BaseModel):
     """Part of a body. Types are strict, so that `"false"` or `true` never passes for another value."""
 
     model_config = ConfigDict(strict=True, extra="forbid")
@@ -34,7 +34,7 @@ class Wire(BaseModel):
     _few_fields = model_validator(mode="before")(few_fields)
 
 
-W = TypeVar("W", bound=Wire)
+W = TypeVar("W", bound=StrictModel)
 T = TypeVar("T")
 
 Items = Annotated[list[T], Field(fail_fast=True)]

@@ -2,14 +2,14 @@
 
 from pydantic import ConfigDict
 
-from maskwright.server.bodies import ChatBody, CompletionBody
-from maskwright.server.completions import Completions
 from maskwright.server.errors import ApiError
-from maskwright.server.reading import Items, Wire, read_body, read_json, validate
+from maskwright.server.handler import GenerationHandler
+from maskwright.server.protocols.body import ChatBody, CompletionBody
+from maskwright.server.reading import Items, StrictModel, read_body, read_json, validate
 from maskwright.server.transport import JsonResponse
 
 
-class _Body(Wire):
+class _Body(StrictModel):
     model_config = ConfigDict(extra="ignore")
 
     model: str | None = None
@@ -24,7 +24,7 @@ class DetokenizeBody(_Body):
     tokens: Items[int]
 
 
-def tokenize(completions: Completions, raw: bytes) -> JsonResponse:
+def tokenize(completions: GenerationHandler, raw: bytes) -> JsonResponse:
     """The very tokens that a completion of this body would show the model, even if they exceed its context."""
     data = read_json(raw)
     body = validate(data, TokenizeBody)
@@ -39,7 +39,7 @@ def tokenize(completions: Completions, raw: bytes) -> JsonResponse:
     return JsonResponse({"count": len(tokens), "max_model_len": limit, "tokens": tokens, "token_strs": names})
 
 
-def detokenize(completions: Completions, raw: bytes) -> JsonResponse:
+def detokenize(completions: GenerationHandler, raw: bytes) -> JsonResponse:
     body = read_body(raw, DetokenizeBody)
     completions.check_model(body.model)
     size = completions.runtime.vocabulary.size

@@ -4,20 +4,20 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from maskwright.templates.habits import Habits
+from maskwright.templates.capabilities import TemplateCapabilities
 from maskwright.templates.messages import Conversation
 
 
-def fit_calls(conversation: Conversation, habits: Habits) -> Conversation:
-    return list(_messages(conversation, habits))
+def fit_calls(conversation: Conversation, capabilities: TemplateCapabilities) -> Conversation:
+    return list(_messages(conversation, capabilities))
 
 
-def _messages(conversation: Conversation, habits: Habits) -> Iterator[dict[str, Any]]:
+def _messages(conversation: Conversation, capabilities: TemplateCapabilities) -> Iterator[dict[str, Any]]:
     def fitted(call_id: object) -> object:
         # Mistral's templates, the ones that show ids, want nine letters or digits.
-        return hashlib.sha256(ascii(call_id).encode()).hexdigest()[:9] if habits.shows_call_ids else call_id
+        return hashlib.sha256(ascii(call_id).encode()).hexdigest()[:9] if capabilities.shows_call_ids else call_id
 
-    takes_several = habits.calls is not None and habits.calls.between is not None
+    takes_several = capabilities.calls is not None and capabilities.calls.between is not None
     names: dict[str, str] = {}
     for message in conversation:
         if message["role"] == "tool":

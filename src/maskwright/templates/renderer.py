@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 
 from maskwright.templates import fallbacks
+from maskwright.templates.capabilities import MARK, probe_capabilities
 from maskwright.templates.errors import FarTooLong, PromptError
-from maskwright.templates.habits import MARK, find_habits
 from maskwright.templates.history import fit_calls
 from maskwright.templates.messages import Conversation, Message, alternating, normalize, with_instructions
 from maskwright.templates.tools import Tools
@@ -36,8 +36,8 @@ class PromptRenderer:
         )
         if chat_template is not None:
             self._check_template(chat_template)
-        self._habits = find_habits(self._render, tokenizer.get_added_vocab())
-        self.call_syntax = self._habits.calls or fallbacks.CALL_SYNTAX
+        self._capabilities = probe_capabilities(self._render, tokenizer.get_added_vocab())
+        self.call_syntax = self._capabilities.calls or fallbacks.CALL_SYNTAX
         """How the model is to write tool calls: as its template does, where that is with JSON."""
 
     def text(self, prompt: str, add_special_tokens: bool = True, context: int | None = None) -> list[int]:
@@ -98,23 +98,23 @@ class PromptRenderer:
         self, conversation: Conversation, tools: Tools | None, documents: Sequence[Mapping[str, str]]
     ) -> tuple[Conversation, dict[str, Any]]:
         """Hands the template what it has a place for, and writes the rest into the messages."""
-        habits, instructions = self._habits, []
+        capabilities, instructions = self._capabilities, []
         extras: dict[str, Any] = {}
-        if documents and habits.has_documents:
+        if documents and capabilities.has_documents:
             extras["documents"] = list(documents)
         elif documents:
             instructions.append(fallbacks.describe_documents(documents))
-        if tools and habits.calls:
+        if tools and capabilities.calls:
             extras["tools"] = [tool.definition() for tool in tools.offered]
         elif tools:
             instructions.append(fallbacks.describe_tools(tools))
             conversation = conversation if tools.must_call else fallbacks.ask_for_answer(conversation)
-        if habits.calls and (tools or not habits.calls_need_tools):
-            conversation = fit_calls(conversation, habits)
+        if capabilities.calls and (tools or not capabilities.calls_need_tools):
+            conversation = fit_calls(conversation, capabilities)
         else:
             conversation = fallbacks.spell_out_calls(conversation, self.call_syntax)
         conversation = with_instructions(conversation, instructions)
-        if not habits.has_system and any(message["role"] == "system" for message in conversation):
+        if not capabilities.has_system and any(message["role"] == "system" for message in conversation):
             conversation = alternating(conversation, keeps_system=False)
         return conversation, extras
 
@@ -124,7 +124,7 @@ class PromptRenderer:
             return self._render(conversation, **options)
         except Exception as error:  # a template is a program, and can raise anything
             with suppress(Exception):
-                return self._render(alternating(conversation, self._habits.has_system), **options)
+                return self._render(alternating(conversation, self._capabilities.has_system), **options)
             raise PromptError(f"the chat template rejected the messages: {error}", "messages") from error
 
     def _render(self, conversation: Conversation, **options: Any) -> str:

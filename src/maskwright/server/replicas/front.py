@@ -17,7 +17,7 @@ from maskwright.server.transport import EventStream, JsonResponse, unless_hung_u
 
 
 class Front:
-    """It reads a body whole, so it belongs behind a `Gate`, which limits the size."""
+    """It reads a body whole, so it belongs behind a `AdmissionMiddleware`, which limits the size."""
 
     def __init__(self, links: Sequence[Link]) -> None:
         self._links = links

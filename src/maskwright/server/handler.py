@@ -10,13 +10,13 @@ from fastapi import Response
 
 from maskwright.engine import Output, PromptTooLong
 from maskwright.guided import ConstraintError
-from maskwright.runtime import GuidedOptions, Job
-from maskwright.server.bodies import MAX_SEQUENCES, Body, ChatBody
+from maskwright.runtime import GuidedOptions, PreparedTask
 from maskwright.server.errors import ApiError
+from maskwright.server.executors import BodyExecutors, Lane
 from maskwright.server.generation import generate
-from maskwright.server.lanes import Lane, Lanes
+from maskwright.server.protocols.body import MAX_SEQUENCES, Body, ChatBody
+from maskwright.server.protocols.formatter import ChatFormatter, CompletionFormatter, Formatter, Json
 from maskwright.server.reading import read_json, validate
-from maskwright.server.replies import ChatReply, CompletionReply, Json, Reply
 from maskwright.server.transport import EventStream, JsonResponse
 
 if TYPE_CHECKING:
@@ -27,14 +27,14 @@ MAX_HELD_TOKENS = 1 << 25
 
 
 @dataclass(frozen=True)
-class Completions:
+class GenerationHandler:
     """Answers chat and text completions. Replies carry the first of `model_names`."""
 
     runtime: "Runtime"
     model_names: Sequence[str]
     defaults: GuidedOptions
     max_queued: int | None = None
-    lanes: Lanes = field(default_factory=Lanes)
+    lanes: BodyExecutors = field(default_factory=BodyExecutors)
 
     async def answer(self, raw: bytes, kind: type[Body]) -> Response:
         lane = self.lanes.of(raw)
@@ -54,7 +54,7 @@ class Completions:
         queued, wanted = self.runtime.engine.open_sequences, len(jobs) * body.n
         if self.max_queued is not None and queued and queued + wanted > self.max_queued:
             raise ApiError.busy(f"{queued} sequences are running or waiting")
-        shape = ChatReply if kind is ChatBody else CompletionReply
+        shape = ChatFormatter if kind is ChatBody else CompletionFormatter
         reply = shape(self.model_names[0], jobs, body, self.runtime.vocabulary)
         outputs = generate(self.runtime, jobs, body.stream)
         if body.stream:
@@ -68,7 +68,7 @@ class Completions:
             message = f"the model {name!r} is not served here; this server has: {', '.join(self.model_names)}"
             raise ApiError(message, "model", "model_not_found", 404)
 
-    def _prepare(self, data: Json, kind: type[Body]) -> tuple[Body, str, list[Job]]:
+    def _prepare(self, data: Json, kind: type[Body]) -> tuple[Body, str, list[PreparedTask]]:
         body = validate(data, kind)
         self.check_model(body.model)
         constraint_param, tasks = body.tasks(self.defaults)
@@ -80,7 +80,7 @@ class Completions:
         return body, constraint_param, jobs
 
 
-def _check_total(jobs: Sequence[Job], n: int) -> None:
+def _check_total(jobs: Sequence[PreparedTask], n: int) -> None:
     """Limits what a small body can ask for by multiplying."""
     copies = [n * (1 + len(job.ballot.spellings) if job.ballot else 1) for job in jobs]
     if sum(copies) > MAX_SEQUENCES:
@@ -91,7 +91,7 @@ def _check_total(jobs: Sequence[Job], n: int) -> None:
         raise ApiError(message, "n")
 
 
-async def _chunks(reply: Reply, outputs: AsyncGenerator[Output]) -> AsyncGenerator[Json]:
+async def _chunks(reply: Formatter, outputs: AsyncGenerator[Output]) -> AsyncGenerator[Json]:
     async with aclosing(outputs):
         async for output in outputs:
             for chunk in reply.chunks(output):

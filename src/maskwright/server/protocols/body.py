@@ -10,11 +10,11 @@ from maskwright.engine import SamplingParams
 from maskwright.engine.request import MAX_LOGPROBS
 from maskwright.runtime import Chat, GuidedOptions, Reasoning, Task, Text, Tools
 from maskwright.runtime.task import Effort
-from maskwright.server.constraint_fields import ConstraintFields
 from maskwright.server.errors import ApiError
-from maskwright.server.reading import Entries, Items, Wire
-from maskwright.server.tool_fields import ToolFields
-from maskwright.server.unsupported import refuse_unsupported
+from maskwright.server.protocols.chat.tool_fields import ToolFields
+from maskwright.server.protocols.constraint_fields import ConstraintFields
+from maskwright.server.protocols.unsupported import refuse_unsupported
+from maskwright.server.reading import Entries, Items, StrictModel
 from maskwright.templates.messages import MAX_MESSAGES
 
 MAX_SEQUENCES = 2048
@@ -26,7 +26,7 @@ _COMPLETION_TOKENS = 16  # OpenAI's default for a text completion
 _SAMPLING_FIELDS = {field.name for field in fields(SamplingParams)}
 
 
-class StreamOptions(Wire):
+class StreamOptions(StrictModel):
     model_config = ConfigDict(extra="ignore")
 
     include_usage: bool | None = None

@@ -10,8 +10,8 @@ from maskwright.guided.composites import Tagged
 from maskwright.guided.errors import BackendUnavailable
 from maskwright.runtime import GuidedOptions
 from maskwright.server.errors import ApiError
-from maskwright.server.reading import Items, Wire, few_fields
-from maskwright.server.structural_tags import read_structural_tag
+from maskwright.server.protocols.structural_tags import read_structural_tag
+from maskwright.server.reading import Items, StrictModel, few_fields
 
 _ANY_OBJECT = {"type": "object"}
 _TAG_FIELDS = ("structures", "triggers", "format")
@@ -25,7 +25,7 @@ class _Spelling(NamedTuple):
     value: Any
 
 
-class NamedSchema(Wire):
+class NamedSchema(StrictModel):
     """OpenAI's wrapper. A schema is always enforced, so `strict` changes nothing."""
 
     schema_: Any = Field(alias="schema")
@@ -34,7 +34,7 @@ class NamedSchema(Wire):
     strict: bool | None = None
 
 
-class ResponseFormat(Wire):
+class ResponseFormat(StrictModel):
     """OpenAI's field, with the bare `schema` of llama.cpp and SGLang, LMDeploy's `regex_schema`, and tags."""
 
     type: Literal["text", "json_object", "json_schema", "regex_schema", "structural_tag"]
@@ -65,7 +65,7 @@ class ResponseFormat(Wire):
         raise ApiError(f"the type {self.type!r} needs response_format.{self.type}", f"response_format.{self.type}")
 
 
-class StructuredOutputs(Wire):
+class StructuredOutputs(StrictModel):
     """vLLM's field."""
 
     json_: Any = Field(None, alias="json")
@@ -100,7 +100,7 @@ class StructuredOutputs(Wire):
         )
 
 
-class ConstraintFields(Wire):
+class ConstraintFields(StrictModel):
     """The top-level fields of a body that say what the reply must fit, and how."""
 
     model_config = ConfigDict(extra="allow")

@@ -16,7 +16,7 @@ _PARAM = "guided_options.probabilities"
 
 
 @dataclass(frozen=True)
-class Ballot:
+class ChoiceScorer:
     """Each option as the tokenizer spells it, followed by the end of the turn, so that none is a prefix of another."""
 
     spellings: Mapping[str, Sequence[int]]
@@ -24,7 +24,9 @@ class Ballot:
     context: int
 
     @classmethod
-    def of(cls, choice: object, request: Request, vocabulary: Vocabulary, end_of_turn: int, context: int) -> "Ballot":
+    def of(
+        cls, choice: object, request: Request, vocabulary: Vocabulary, end_of_turn: int, context: int
+    ) -> "ChoiceScorer":
         if not isinstance(choice, Choice):
             raise InvalidParameter(_PARAM, f"{_PARAM} needs a choice constraint, and no tools")
         if len(choice.options) * request.params.n > MAX_SCORED:

@@ -6,11 +6,11 @@ import uuid
 from collections.abc import Iterable, Iterator
 
 from maskwright.server.errors import ApiError
-from maskwright.server.replies import Json
-from maskwright.server.responses.items import Call, Event, Item, Message, Reasoning
+from maskwright.server.protocols.formatter import Json
+from maskwright.server.protocols.responses.items import Call, Event, Item, Message, Reasoning
 
 
-class ResponseReply:
+class ResponsesFormatter:
     """One request's response. `settings` are the fields of the request that it repeats."""
 
     def __init__(self, model: str, settings: Json) -> None:

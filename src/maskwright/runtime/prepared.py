@@ -10,25 +10,25 @@ from maskwright.guided.backends.judge import judge
 from maskwright.guided.composites import AnyConstraint
 from maskwright.guided.protocol import Guide
 from maskwright.guided.validation import InvalidText, Unchecked, check
-from maskwright.runtime.probabilities import Ballot
-from maskwright.runtime.splitter import Splitter
+from maskwright.runtime.choice_scorer import ChoiceScorer
+from maskwright.runtime.output_parser import OutputParser
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Job:
+class PreparedTask:
     """A task whose prompt is rendered and whose guide is ready or compiling."""
 
     unguided: Request
-    splitter: Callable[[], Splitter]
+    splitter: Callable[[], OutputParser]
     """Makes what takes one choice's outputs apart."""
     constraint: AnyConstraint | None = None
     backend: str | None = None
     guide: Future[Guide] | None = None
     warnings: tuple[ReplyWarning, ...] = ()
     """What is known before the first token."""
-    ballot: Ballot | None = None
+    ballot: ChoiceScorer | None = None
     """Set if the probabilities of a choice's options were asked for."""
 
     def request(self) -> Request:

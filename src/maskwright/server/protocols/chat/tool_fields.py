@@ -6,11 +6,11 @@ from pydantic import ConfigDict, Field
 
 from maskwright.runtime import Tool, Tools
 from maskwright.server.errors import ApiError
-from maskwright.server.reading import Items, Wire, validate
+from maskwright.server.reading import Items, StrictModel, validate
 from maskwright.templates.tools import MAX_TOOLS
 
 
-class _Function(Wire):
+class _Function(StrictModel):
     """Arguments are always constrained, so `strict` changes nothing."""
 
     name: str
@@ -19,32 +19,32 @@ class _Function(Wire):
     strict: bool | None = None
 
 
-class _Tool(Wire):
+class _Tool(StrictModel):
     model_config = ConfigDict(extra="ignore")  # such as cache_control
 
     type: Literal["function"] = "function"
     function: _Function
 
 
-class _Allowed(Wire):
+class _Allowed(StrictModel):
     mode: Literal["auto", "required"]
     tools: Items[_Tool] = Field(max_length=MAX_TOOLS)
 
 
-class _AllowedChoice(Wire):
+class _AllowedChoice(StrictModel):
     type: Literal["allowed_tools"]
     allowed_tools: _Allowed
 
 
-class _NamedField(Wire):
+class _NamedField(StrictModel):
     tool_choice: _Tool
 
 
-class _AllowedField(Wire):
+class _AllowedField(StrictModel):
     tool_choice: _AllowedChoice
 
 
-class ToolFields(Wire):
+class ToolFields(StrictModel):
     tools: Items[_Tool] | None = Field(None, max_length=MAX_TOOLS)
     tool_choice: Any = "auto"
     parallel_tool_calls: bool = True

@@ -7,16 +7,16 @@ from pydantic import Field
 from maskwright.guided.composites import MAX_TAGS, Tag, Tagged
 from maskwright.runtime import GuidedOptions
 from maskwright.server.errors import ApiError
-from maskwright.server.reading import Items, Wire, read_json, validate
+from maskwright.server.reading import Items, StrictModel, read_json, validate
 
 
-class _Structure(Wire):
+class _Structure(StrictModel):
     begin: str
     schema_: Any = Field(alias="schema")
     end: str
 
 
-class _StructuralTag(Wire):
+class _StructuralTag(StrictModel):
     type: Literal["structural_tag"] = "structural_tag"
     structures: Items[_Structure] = Field(max_length=MAX_TAGS)
     triggers: Items[str] = Field(max_length=MAX_TAGS)

@@ -10,22 +10,22 @@ from typing import Any, ClassVar
 
 from maskwright.engine import Logprob, Output
 from maskwright.guided import Vocabulary
-from maskwright.runtime import Job, Parts, ToolCall
-from maskwright.server.bodies import Body, StreamOptions
+from maskwright.runtime import Parts, PreparedTask, ToolCall
+from maskwright.server.protocols.body import Body, StreamOptions
 
 Json = dict[str, Any]
 
 _LOWEST_LOGPROB = -9999.0  # what OpenAI sends for an impossible token, since JSON has no infinity
 
 
-class Reply:
+class Formatter:
     """One request's reply. Its jobs differ only in their prompts."""
 
     id_prefix: ClassVar[str]
     whole_object: ClassVar[str]
     chunk_object: ClassVar[str]
 
-    def __init__(self, model: str, jobs: Sequence[Job], body: Body, vocabulary: Vocabulary) -> None:
+    def __init__(self, model: str, jobs: Sequence[PreparedTask], body: Body, vocabulary: Vocabulary) -> None:
         self._head = {"id": f"{self.id_prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
         self._body = body
         self._options = body.stream_options or StreamOptions()
@@ -129,7 +129,7 @@ class Reply:
         raise NotImplementedError
 
 
-class ChatReply(Reply):
+class ChatFormatter(Formatter):
     id_prefix = "chatcmpl"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
@@ -160,7 +160,7 @@ class ChatReply(Reply):
         return {"content": content, "refusal": None}
 
 
-class CompletionReply(Reply):
+class CompletionFormatter(Formatter):
     id_prefix = "cmpl"
     whole_object = chunk_object = "text_completion"
 

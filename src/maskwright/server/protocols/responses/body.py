@@ -7,9 +7,9 @@ from pydantic import ConfigDict, Field
 
 from maskwright.runtime.task import Effort
 from maskwright.server.errors import ApiError
-from maskwright.server.reading import Entries, Items, Wire, place_of, validate
-from maskwright.server.replies import Json
-from maskwright.server.responses.conversation import messages_of
+from maskwright.server.protocols.formatter import Json
+from maskwright.server.protocols.responses.conversation import messages_of
+from maskwright.server.reading import Entries, Items, StrictModel, place_of, validate
 from maskwright.templates.tools import MAX_TOOLS
 
 _STATELESS = "this server stores nothing, so send the whole conversation as input"
@@ -39,7 +39,7 @@ _OWN_NAMES = {
 }
 
 
-class Format(Wire):
+class Format(StrictModel):
     type: Literal["text", "json_object", "json_schema"]
     schema_: Any = Field(None, alias="schema")
     name: str = "response"
@@ -55,12 +55,12 @@ class Format(Wire):
         return self.model_dump(by_alias=True, include=None if self.type == "json_schema" else {"type"})
 
 
-class TextOptions(Wire):
+class TextOptions(StrictModel):
     format: Format | None = None
     verbosity: Literal["low", "medium", "high"] | None = None
 
 
-class ReasoningOptions(Wire):
+class ReasoningOptions(StrictModel):
     """The reasoning is returned whole, so a wish for a summary changes nothing."""
 
     model_config = ConfigDict(extra="ignore")
@@ -68,7 +68,7 @@ class ReasoningOptions(Wire):
     effort: Effort | None = None
 
 
-class Function(Wire):
+class Function(StrictModel):
     """Its arguments are always constrained, so `strict` changes nothing."""
 
     model_config = ConfigDict(extra="ignore")
@@ -89,13 +89,13 @@ class Function(Wire):
         return {"type": "function", "function": self.model_dump(exclude={"type", "strict"}, exclude_none=True)}
 
 
-class AllowedTools(Wire):
+class AllowedTools(StrictModel):
     type: Literal["allowed_tools"]
     mode: Literal["auto", "required"]
     tools: Items[Json] = Field(max_length=MAX_TOOLS)
 
 
-class ResponsesBody(Wire):
+class ResponsesBody(StrictModel):
     """The fields that it does not declare go to the chat as they are: sampling, `guided_*` and the like."""
 
     model_config = ConfigDict(extra="allow")

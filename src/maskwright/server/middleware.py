@@ -17,7 +17,7 @@ _BODIES_AT_ONCE = 32
 """The open requests may together hold so many bodies of the largest size."""
 
 
-class Gate:
+class AdmissionMiddleware:
     """Wraps an app. Only a GET outside `/v1`, which does no work, passes unchecked."""
 
     def __init__(self, app: ASGIApp, admission: Admission) -> None:

@@ -5,21 +5,21 @@ from contextlib import aclosing
 
 from fastapi import Response
 
-from maskwright.server.bodies import ChatBody
-from maskwright.server.completions import Completions
 from maskwright.server.errors import ApiError
+from maskwright.server.handler import GenerationHandler
+from maskwright.server.protocols.body import ChatBody
+from maskwright.server.protocols.formatter import Json
+from maskwright.server.protocols.responses.body import ResponsesBody, in_own_terms
+from maskwright.server.protocols.responses.formatter import ResponsesFormatter
 from maskwright.server.reading import read_body
-from maskwright.server.replies import Json
-from maskwright.server.responses.body import ResponsesBody, in_own_terms
-from maskwright.server.responses.reply import ResponseReply
 from maskwright.server.transport import EventStream, JsonResponse
 
 
-async def answer(completions: Completions, raw: bytes) -> Response:
+async def answer(completions: GenerationHandler, raw: bytes) -> Response:
     lane = completions.lanes.of(raw)
     body = await lane.run(read_body, raw, ResponsesBody)
     request = await lane.run(body.as_chat)
-    reply = ResponseReply(completions.model_names[0], await lane.run(body.settings))
+    reply = ResponsesFormatter(completions.model_names[0], await lane.run(body.settings))
     try:
         chat = await completions.complete(request, ChatBody, lane)
     except Exception as error:
@@ -29,7 +29,7 @@ async def answer(completions: Completions, raw: bytes) -> Response:
     return EventStream(_events(reply, chat), named=True)
 
 
-async def _events(reply: ResponseReply, chunks: AsyncGenerator[Json]) -> AsyncGenerator[Json]:
+async def _events(reply: ResponsesFormatter, chunks: AsyncGenerator[Json]) -> AsyncGenerator[Json]:
     async with aclosing(chunks):
         for event in reply.start():
             yield event

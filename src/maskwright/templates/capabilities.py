@@ -24,7 +24,7 @@ _TAG = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
 
 
 @dataclass(frozen=True)
-class Habits:
+class TemplateCapabilities:
     has_system: bool = False
     has_documents: bool = False
     calls: CallSyntax | None = None
@@ -34,7 +34,7 @@ class Habits:
     shows_call_ids: bool = False
 
 
-def find_habits(render: Callable[..., str], added_tokens: Collection[str]) -> Habits:
+def probe_capabilities(render: Callable[..., str], added_tokens: Collection[str]) -> TemplateCapabilities:
     """`render` takes a conversation and the keywords of `apply_chat_template`."""
 
     def sample(conversation: Conversation, **options: Any) -> str:
@@ -47,7 +47,7 @@ def find_habits(render: Callable[..., str], added_tokens: Collection[str]) -> Ha
     history = [_QUESTION, _calling(1), result]
     with_tools, without = sample(history, tools=_TOOLS), sample(history)
     knows_tools = MARK in with_tools and "Maskwright0purpose" in with_tools
-    return Habits(
+    return TemplateCapabilities(
         has_system=MARK in sample([{"role": "system", "content": MARK}, _QUESTION]),
         has_documents=MARK in sample([_QUESTION], documents=[{"title": "A", "text": MARK}]),
         calls=_call_syntax(sample, added_tokens) if knows_tools else None,

@@ -5,14 +5,14 @@ from typing import Any, Literal
 from pydantic import ConfigDict
 
 from maskwright.server.errors import ApiError
-from maskwright.server.reading import Wire, validate
-from maskwright.server.replies import Json
+from maskwright.server.protocols.formatter import Json
+from maskwright.server.reading import StrictModel, validate
 from maskwright.templates.messages import MAX_MESSAGES
 
 _TEXT_PARTS = ("input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text")
 
 
-class _Item(Wire):
+class _Item(StrictModel):
     """Clients send our own output back, with its ids and statuses and with fields that their SDK added."""
 
     model_config = ConfigDict(extra="ignore")

@@ -20,7 +20,7 @@ class Lane:
         return await asyncio.get_running_loop().run_in_executor(self.executor, work, *arguments)
 
 
-class Lanes:
+class BodyExecutors:
     """Large bodies take turns on one thread: each may need seconds and a hundred times its size in memory."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from maskwright.runtime.calling import Target
 from maskwright.runtime.parts import Parts, ToolCall
 
 
-class Splitter:
+class OutputParser:
     """Feed it a choice's outputs in order, or all joined as one: the parts add up to the same."""
 
     def __init__(

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator
 from typing import ClassVar
 
-from maskwright.server.replies import Json
+from maskwright.server.protocols.formatter import Json
 
 Event = tuple[str, Json]
 """A type without its `response.`, and the other fields."""
