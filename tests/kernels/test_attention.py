@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from maskwright.engine.cuda.attention import KernelPass
-from maskwright.engine.cuda.layout import PreparedTask, Tiling
+from maskwright.engine.cuda.layout import Job, Tiling
 from maskwright.engine.kernels.attention import SPLIT_JOBS
 from maskwright.engine.models.attention import KVCache, PagedPass
 from maskwright.engine.scheduling.batch import CacheState, Chunk
@@ -124,7 +124,7 @@ def test_any_pass_fits_its_shape_with_the_split_jobs_first():
         ]
         size = sum(ends) - sum(starts) + rng.choice([0, 1, 20])
         array, shape = tiling.lay_out(chunks, tiling.shape_for(size, len(chunks)))
-        jobs = [PreparedTask(*job) for job in shape.split(torch.from_numpy(array)).jobs.tolist()]
+        jobs = [Job(*job) for job in shape.split(torch.from_numpy(array)).jobs.tolist()]
         covered = [job.first_token + offset for job in jobs if job.part == 0 for offset in range(job.count)]
         assert sorted(covered) == list(range(size))
         assert all(job.parts <= 1 for job in jobs[SPLIT_JOBS:])

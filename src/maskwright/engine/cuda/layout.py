@@ -15,7 +15,7 @@ _PART_KEYS = 128
 """The fewest keys that are worth a job of their own."""
 
 
-class PreparedTask(NamedTuple):
+class Job(NamedTuple):
     """`count` queries of one sequence, against one of `parts` equal parts of the keys that they see."""
 
     first_token: int
@@ -51,7 +51,7 @@ class Shape(NamedTuple):
 
     @property
     def sections(self) -> list[int]:
-        return [self.tokens, self.tokens, self.tokens, self.rows, self.jobs * len(PreparedTask._fields)]
+        return [self.tokens, self.tokens, self.tokens, self.rows, self.jobs * len(Job._fields)]
 
     def split(self, array: torch.Tensor) -> Inputs:
         inputs = Inputs(*array.split([*self.sections, len(array) - sum(self.sections)]))
@@ -76,7 +76,7 @@ class Tiling(NamedTuple):
         slots: list[int] = []
         rows: list[int] = []
         pages: list[int] = []
-        tiles: list[PreparedTask] = []
+        tiles: list[Job] = []
         size = self.page_size
         for chunk in chunks:
             own, fed = chunk.cache_state.pages, range(chunk.start, chunk.end)
@@ -99,14 +99,12 @@ class Tiling(NamedTuple):
             section[: len(content)] = content
         return array, shape
 
-    def _tiles(self, first_token: int, positions: range, table: int) -> Iterator[PreparedTask]:
+    def _tiles(self, first_token: int, positions: range, table: int) -> Iterator[Job]:
         for offset in range(0, len(positions), self.tile_tokens):
-            yield PreparedTask(
-                first_token + offset, min(self.tile_tokens, len(positions) - offset), positions[offset], table
-            )
+            yield Job(first_token + offset, min(self.tile_tokens, len(positions) - offset), positions[offset], table)
 
 
-def _split(tiles: list[PreparedTask]) -> Iterator[PreparedTask]:
+def _split(tiles: list[Job]) -> Iterator[Job]:
     """Shares `SPLIT_JOBS` jobs among the tiles by their keys, so that a few long sequences still fill the device.
 
     The longest come first: the kernels expect the split ones there, and the device then ends on short jobs.
