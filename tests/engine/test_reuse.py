@@ -118,6 +118,23 @@ def test_replies_are_the_same_without_drafts_and_the_prefix_cache(start, vocabul
         assert bool(measure(engine, "num_preemptions")) == bool(config)
 
 
+@pytest.mark.parametrize("penalty", [{"repetition_penalty": 1.3}, {"presence_penalty": 1}, {"frequency_penalty": 0.4}])
+def test_a_reply_with_a_penalty_is_drafted_and_stays_the_same(start, vocabulary, monkeypatch, penalty):
+    """The table's forced keys put tokens into a draft that the penalty has not seen yet."""
+    favourites = dict.fromkeys(vocabulary.encode("name one two fox"), 4.0)
+    requests = [
+        Request(PROMPT, SamplingParams(max_tokens=80, seed=seed, logit_bias=favourites, **penalty), guide)
+        for seed in range(12)
+        for guide in (None, compile_guide(TABLE, vocabulary))
+    ]
+    with start(drafts=False) as engine:
+        expected = [output.token_ids for [output] in engine.generate(requests)]
+    monkeypatch.setitem(drafts._PASS_COST, "cpu", 1e4)
+    with start() as engine:
+        assert [output.token_ids for [output] in engine.generate(requests)] == expected
+        assert measure(engine, "spec_decode_num_accepted_tokens") > 20
+
+
 def test_drafts_stop_while_they_fail_and_come_back_when_they_would_hold(start, vocabulary):
     digits = vocabulary.encode("0123456789")
     noise = SamplingParams(max_tokens=300, seed=0, temperature=3, logit_bias=dict.fromkeys(digits, 100.0))

@@ -152,8 +152,9 @@ class EngineCore:
         wanting = [rows for rows in layout if rows.sequence.state.penalties.any]
         biased = logits.to(torch.float32, copy=True) if wanting else logits
         for rows in wanting:
-            for row in range(rows.first_sample, rows.end):
-                rows.sequence.state.penalties.apply(biased[row])
+            if (draft := rows.sequence.draft) is not None:
+                for row, offset in enumerate(draft.sample_offsets, rows.first_sample):
+                    rows.sequence.state.penalties.apply(biased[row], draft.tokens[:offset])
         return biased
 
 

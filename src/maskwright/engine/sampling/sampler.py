@@ -53,10 +53,8 @@ class Penalties:
     """One choice's `logit_bias` and penalties. They change few logits, and leave all finite."""
 
     def __init__(self, params: SamplingParams, prompt: Sequence[int]) -> None:
-        self.depend_on_reply = bool(
-            params.repetition_penalty != 1 or params.presence_penalty or params.frequency_penalty
-        )
-        self.any = self.depend_on_reply or bool(params.logit_bias)
+        self._counts_tokens = bool(params.presence_penalty or params.frequency_penalty)
+        self.any = self._counts_tokens or params.repetition_penalty != 1 or bool(params.logit_bias)
         self._params = params
         self._seen = set(prompt) if params.repetition_penalty != 1 else set()
         self._counts: Counter[int] = Counter()
@@ -65,21 +63,22 @@ class Penalties:
         """Notes a token of the reply."""
         if self._params.repetition_penalty != 1:
             self._seen.add(token)
-        if self._params.presence_penalty or self._params.frequency_penalty:
+        if self._counts_tokens:
             self._counts[token] += 1
 
-    def apply(self, logits: torch.Tensor) -> None:
+    def apply(self, logits: torch.Tensor, drafted: Sequence[int] = ()) -> None:
+        """Changes one row of logits in place. The `drafted` tokens before that row count as generated."""
         params, device = self._params, logits.device
         if params.logit_bias:
             biases = upload(list(params.logit_bias.values()), device, logits.dtype)
             logits[upload(list(params.logit_bias), device, torch.int64)] += biases
         if self._seen:
-            tokens = upload(list(self._seen), device, torch.int64)
+            tokens = upload([*self._seen, *(set(drafted) - self._seen)], device, torch.int64)
             seen = logits[tokens]
             logits[tokens] = torch.where(seen > 0, seen / params.repetition_penalty, seen * params.repetition_penalty)
-        if self._counts:
-            counts = upload(list(self._counts.values()), device, logits.dtype)
-            logits[upload(list(self._counts), device)] -= params.presence_penalty + params.frequency_penalty * counts
+        if self._counts_tokens and (counts := self._counts + Counter(drafted) if drafted else self._counts):
+            times = upload(list(counts.values()), device, logits.dtype)
+            logits[upload(list(counts), device)] -= params.presence_penalty + params.frequency_penalty * times
 
 
 def derive_seed(*numbers: int) -> int:

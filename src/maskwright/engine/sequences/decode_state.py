@@ -79,11 +79,12 @@ class DecodeState:
 
     @property
     def can_draft(self) -> bool:
-        """Whether all that a choice depends on can be known before the tokens ahead of it are committed."""
-        plain = self.params.logprobs is None and not self.penalties.depend_on_reply
+        """Whether drafts are allowed: no logprobs, and a matcher that rolls back."""
+        if self.params.logprobs is not None:
+            return False
         if not self._reasoning.is_over:
-            return plain and self._reasoning.is_open
-        return plain and (self._guide_state is None or self._guide_state.rolls_back)
+            return self._reasoning.is_open
+        return self._guide_state is None or self._guide_state.rolls_back
 
     def guess(self, drafted: Sequence[int]) -> Guess | None:
         """While `looking_ahead` by the `drafted` tokens, what may come next."""
