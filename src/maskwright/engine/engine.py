@@ -1,10 +1,10 @@
-"""The engine's thread, and its door for all the others."""
+"""Runs `EngineCore` in a busy loop on its own thread, and takes requests from other threads."""
 
 import atexit
 import logging
 import random
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
@@ -13,10 +13,10 @@ from typing import Any, Self
 import torch
 from transformers import PreTrainedModel
 
-from maskwright.engine.checks import is_integer
+from maskwright.engine.client import EngineInfo
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.core import EngineCore
-from maskwright.engine.errors import EngineStopped, InvalidParameter, PromptTooLong
+from maskwright.engine.errors import EngineStopped
 from maskwright.engine.models.checkpoint import logits_width
 from maskwright.engine.models.tensor_parallel import WorkerGroup
 from maskwright.engine.request import Output, Request
@@ -40,7 +40,7 @@ class Engine:
 
     The model is the engine's alone until `shutdown`, and its weights may stay packed after that.
     `vocabulary.size` is `logits_width(model)`. `tokenizer` tells the engine the names of special
-    tokens, and how free text starts. The other ranks of a split model end with the engine.
+    tokens, and how free text starts. The other tensor parallel ranks end with the engine.
     """
 
     def __init__(
@@ -57,6 +57,7 @@ class Engine:
             raise ValueError(f"the vocabulary has {vocabulary.size} tokens, but the model has {width} logits")
         self.config, self.dtype, self.ranks = config, model.dtype, ranks
         self.metrics = metrics or Metrics()
+        self._unreported_metrics = Metrics()
         self._tables = TokenTables(vocabulary, tokenizer)
         self._seeds = random.Random(config.seed)
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -64,6 +65,7 @@ class Engine:
         # Under the lock, a sequence joins `_open` only while `_stopped` is None, so none is left unanswered.
         self._open: set[Sequence] = set()
         self._stopped: str | None = None
+        self._has_aborted = False
         ready: Future[EngineCore] = Future()
         build = partial(EngineCore, model, vocabulary, config, ranks, self.metrics)
         self._thread = threading.Thread(target=self._run, args=(build, ready), name="maskwright-engine", daemon=True)
@@ -74,7 +76,8 @@ class Engine:
             ranks.lost.add_done_callback(lambda lost: self._stop(f"the engine died: {lost.result()}"))
         self.max_model_len = self._core.limits.max_model_len
         self.description = self._core.description
-        """One line for the log: device, dtype, paged or plain path, context and KV size."""
+        dtype = str(self.dtype).removeprefix("torch.")
+        self.info = EngineInfo(config, dtype, self.max_model_len, vocabulary.size, self.description)
 
     @property
     def healthy(self) -> bool:
@@ -83,24 +86,38 @@ class Engine:
 
     @property
     def open_sequences(self) -> int:
-        """Choices that are running or waiting."""
+        """The number of sequences that are running or waiting."""
         return len(self._open)
 
     def check(self, request: Request) -> None:
         """Raises what `submit` would: `InvalidParameter`, such as `PromptTooLong`, or `EngineStopped`."""
-        self._check_running()
-        if len(request.prompt) >= self.max_model_len:
-            raise PromptTooLong(len(request.prompt), self.max_model_len)
-        self._check_tokens("prompt", request.prompt)
-        self._check_tokens("logit_bias", request.params.logit_bias)
-        self._check_tokens("stop_token_ids", request.params.stop_token_ids)
+        self.check_health()
+        self.info.check(request)
+
+    def check_health(self) -> None:
+        """Raises `EngineStopped` unless it takes requests."""
+        if self._stopped is not None:
+            raise EngineStopped(self._stopped)
 
     def submit(self, request: Request, callback: Callback, account: RequestShare | None = None) -> Abort:
         """Starts `request`. `callback` gets its outputs on the engine's thread, so it must not block.
 
-        Requests with one `account` count as one when the engine is shared out.
+        The scheduler's fairness treats requests with the same `account` as one.
         """
-        return self._submit([(request, callback)], account or RequestShare())
+        [abort] = self.submit_all([(request, callback, account or RequestShare())])
+        return abort
+
+    def submit_all(self, entries: list[tuple[Request, Callback, RequestShare]]) -> list[Abort]:
+        """As `submit` for each entry, but all reach the scheduler before the same step, or none does."""
+        for request, _, _ in entries:
+            self.check(request)
+        groups = [self._sequences(*entry) for entry in entries]
+        sequences = [sequence for group in groups for sequence in group]
+        with self._lock:
+            self.check_health()
+            self._open.update(sequences)
+        self._inbox.put(partial(self._add, sequences))
+        return [partial(self._inbox.put, partial(self._abort, group)) for group in groups]
 
     def generate(self, requests: Iterable[Request]) -> list[list[Output]]:
         """Runs `requests` together and waits. Returns each one's choices, joined; a failed one has `error` set."""
@@ -113,13 +130,15 @@ class Engine:
             if output.finished:
                 finished.release()
 
-        callbacks = [partial(collect, choices) for choices in parts]
-        abort = self._submit(list(zip(requests, callbacks, strict=True)), RequestShare())
+        share = RequestShare()
+        entries = zip(requests, parts, strict=True)
+        aborts = self.submit_all([(request, partial(collect, choices), share) for request, choices in entries])
         try:
             for _ in range(sum(map(len, parts))):
                 finished.acquire()
         except BaseException:
-            abort()
+            for abort in aborts:
+                abort()
             raise
         return [[Output.join(outputs) for outputs in choices] for choices in parts]
 
@@ -143,28 +162,7 @@ class Engine:
             self._stopped = self._stopped or reason
         self._inbox.put(lambda: None)
 
-    def _check_running(self) -> None:
-        if self._stopped is not None:
-            raise EngineStopped(self._stopped)
-
-    def _check_tokens(self, name: str, tokens: Collection[int]) -> None:
-        size = self._tables.vocabulary.size
-        for token in tokens:
-            if not (is_integer(token) and 0 <= token < size):
-                raise InvalidParameter(name, f"{name} holds {token!r}, but token ids run from 0 to {size - 1}")
-
-    def _submit(self, entries: list[tuple[Request, Callback]], account: RequestShare) -> Abort:
-        """Starts all the requests in one step, or none."""
-        for request, _ in entries:
-            self.check(request)
-        sequences = [sequence for entry in entries for sequence in self._sequences(*entry, account)]
-        with self._lock:
-            self._check_running()
-            self._open.update(sequences)
-        self._inbox.put(partial(self._add, sequences))
-        return partial(self._inbox.put, partial(self._abort, sequences))
-
-    def _sequences(self, request: Request, callback: Callback, account: RequestShare) -> list[Sequence]:
+    def _sequences(self, request: Request, callback: Callback, share: RequestShare) -> list[Sequence]:
         sequences: list[Sequence] = []
 
         def send(output: Output) -> None:
@@ -174,13 +172,14 @@ class Engine:
                 callback(output)
             except Exception as error:
                 log_failure(logger, "a request is aborted, since its callback failed", error)
-                self._drop(sequences)
+                self._abort(sequences)
 
         seed = self._seeds.getrandbits(63) if request.params.seed is None else int(request.params.seed)
         room = self.max_model_len - len(request.prompt)
+        metrics = self.metrics if request.record_stats else self._unreported_metrics
         for index in range(request.params.n):
             own_seed = derive_seed(seed, index)
-            sequences.append(Sequence(request, account, index, own_seed, self._tables, room, send, self.metrics))
+            sequences.append(Sequence(request, share, index, own_seed, self._tables, room, send, metrics))
         return sequences
 
     # The rest runs on the engine's thread.
@@ -208,6 +207,9 @@ class Engine:
             # Only the messages that are there now, so that a flood of them cannot hold up the step.
             for _ in range(self._inbox.qsize() if core.scheduler.has_work else 1):
                 self._inbox.get()()
+            if self._has_aborted:  # once for all of them, since it visits every running sequence
+                self._has_aborted = False
+                core.scheduler.retire()
             if core.scheduler.has_work:
                 core.step()
 
@@ -216,10 +218,7 @@ class Engine:
             self._core.scheduler.add(sequence)
 
     def _abort(self, sequences: list[Sequence]) -> None:
-        self._drop(sequences)
-        self._core.scheduler.retire()
-
-    def _drop(self, sequences: list[Sequence]) -> None:
+        self._has_aborted = True
         for sequence in sequences:
             sequence.done = True
             self._open.discard(sequence)

@@ -23,7 +23,7 @@ GENERATION_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_pen
 
 @dataclass(frozen=True)
 class SamplingParams:
-    """How tokens are picked and when a reply ends. A bad value raises `InvalidParameter`."""
+    """How tokens are sampled and when a reply ends. A bad value raises `InvalidParameter`."""
 
     n: int = 1
     max_tokens: int | None = None
@@ -81,7 +81,7 @@ class SamplingParams:
 
 @dataclass(frozen=True)
 class Thinking:
-    """Lets a reply begin with free text between the tokens `start` and `end`, which is no part of its own text."""
+    """Allows free reasoning between the tokens `start` and `end`, before the answer. `Output.text` omits it."""
 
     start: int
     end: int
@@ -99,18 +99,20 @@ class Request:
     params: SamplingParams = field(default_factory=SamplingParams)
     guide: Guide | None = None
     on_length: OnLength = "close"
-    """What a guided reply does as its budget runs out, where the matcher can close."""
+    """Whether a guided reply is steered to a valid end as `max_tokens` nears, if its matcher supports that."""
     force_tokens: bool = True
-    """Whether text that the guide forces is written, where the matcher can name it."""
+    """Whether to use jump-forward decoding, if the matcher supports it."""
     continues_prompt: bool = False
     """True for a text completion: free text then keeps a first space that SentencePiece would drop."""
     cache_salt: str | None = None
-    """Only requests with the same salt share pages of the KV store."""
+    """Only requests with the same salt share pages of the prefix cache."""
     thinking: Thinking | None = None
     dictated: Sequence[int] = ()
     """An older name for `tokens_to_score`."""
     tokens_to_score: Sequence[int] = ()
     """If given, these are the whole output: nothing is sampled, and the engine only computes their logprobs."""
+    record_stats: bool = True
+    """Whether it counts in the metrics of requests, tokens and latency. Internal requests do not."""
 
     def __post_init__(self) -> None:
         check_option("on_length", self.on_length, get_args(OnLength))
@@ -148,7 +150,7 @@ class Output:
     token_ids: tuple[int, ...] = ()
     """These count as usage. A stop token that the model chose is among them."""
     forced: tuple[bool, ...] = ()
-    """For each token, whether the guide wrote it."""
+    """For each token, whether the guide forced it, so that it was not sampled."""
     logprobs: tuple[Logprob, ...] = ()
     """One for each token, if they were asked for."""
     finish_reason: FinishReason | None = None
@@ -162,7 +164,7 @@ class Output:
     """How many of the prompt's tokens came from the prefix cache."""
     warnings: tuple[ReplyWarning, ...] = ()
     probabilities: Mapping[str, float] | None = None
-    """Of a choice constraint's options. The engine leaves them to its caller."""
+    """Always None from the engine: the runtime scores a choice constraint's options."""
     error: EngineError | None = None
     """Set in place of `finish_reason`."""
 
