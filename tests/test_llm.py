@@ -1,6 +1,7 @@
 import gc
 import math
 import threading
+from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -8,7 +9,7 @@ from support.chat_models import family_tokenizer
 from support.models import MockModel, prefers, says, tiny_model
 
 import maskwright as mw
-from maskwright.runtime.runtime import Runtime
+from maskwright.runtime import Runtime
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -29,7 +30,7 @@ def model(tokenizer, vocabulary):
 
 @pytest.fixture
 def llm(monkeypatch, model, tokenizer):
-    monkeypatch.setattr(Runtime, "load", lambda config, **settings: Runtime(model, tokenizer, config, **settings))
+    monkeypatch.setattr(Runtime, "load", partial(Runtime.from_model, model, tokenizer))
     with mw.LLM("mock") as llm:
         yield llm
 
@@ -123,7 +124,7 @@ def test_a_choice_comes_with_probabilities_on_request(llm, model, vocabulary):
 def test_reasoning_is_apart_from_the_text(monkeypatch, settings, reasoning):
     tokenizer = family_tokenizer("qwen")
     model = MockModel(len(tokenizer), says(mw.Vocabulary.from_tokenizer(tokenizer), "<think>Hm</think>yes"))
-    monkeypatch.setattr(Runtime, "load", lambda config, **_: Runtime(model, tokenizer, config, **settings))
+    monkeypatch.setattr(Runtime, "load", lambda config, **_: Runtime.from_model(model, tokenizer, config, **settings))
     with mw.LLM("mock") as llm:
         result = llm.chat(HI, temperature=0)
     assert (result.reasoning, result.text) == (reasoning, "yes" if reasoning else "<think>Hm</think>yes")

@@ -6,21 +6,20 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from maskwright.doctor import CannotDiagnose, Case, Diagnosis
 from maskwright.doctor.examination import Progress, examine
 from maskwright.doctor.experiments import Subject
+from maskwright.doctor.local import LocalServer
 from maskwright.doctor.remote import TIMEOUT_S, RemoteServer
 from maskwright.engine import EngineConfig, InvalidParameter
 from maskwright.guided import ConstraintError
-from maskwright.runtime import GuidedOptions
+from maskwright.runtime import GuidedOptions, Runtime
 from maskwright.server.diagnosing import read_case
 from maskwright.server.errors import ApiError
 from maskwright.templates import PromptError
-
-if TYPE_CHECKING:
-    from maskwright.runtime.runtime import Runtime
 
 
 def diagnose(
@@ -46,12 +45,7 @@ def diagnose(
         raise TypeError(f"request is a chat or completions body as a dict, not {type(request).__name__}")
     case = open_case(json.dumps(dict(request)), GuidedOptions(), url)
     config = None if model is None else EngineConfig(model=os.fspath(model), **settings)
-
-    def load(config: EngineConfig) -> "Runtime":
-        from maskwright.runtime.runtime import Runtime
-
-        return Runtime.load(config, chat_template=chat_template, backend=guided_decoding_backend)
-
+    load = partial(Runtime.load, chat_template=chat_template, backend=guided_decoding_backend)
     return diagnose_case(case, config, load, url, api_key, timeout, tolerance, progress)
 
 
@@ -65,7 +59,7 @@ def open_case(text: str, defaults: GuidedOptions, url: str | None) -> Case:
 def diagnose_case(
     case: Case,
     config: EngineConfig | None,
-    load: Callable[[EngineConfig], "Runtime"],
+    load: Callable[[EngineConfig], Runtime],
     url: str | None,
     api_key: str | None,
     timeout_s: float,
@@ -81,8 +75,6 @@ def diagnose_case(
         if url is not None:
             subject = cleanup.enter_context(closing(RemoteServer(url, case, api_key, timeout_s)))
         elif config is not None:
-            from maskwright.doctor.local import LocalServer
-
             progress(f"loading {config.model}")
             # An engine that would fail its self-check is just what the doctor is for.
             subject = LocalServer(cleanup.enter_context(closing(load(replace(config, skip_self_check=True)))))

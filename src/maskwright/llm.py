@@ -1,4 +1,4 @@
-"""The library's way in: a model in this process, with no server."""
+"""Offline inference: a model in this process, with no server."""
 
 import os
 import weakref
@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self, overload
 
-from maskwright.engine import EngineConfig, OnLength, Output, ReplyWarning
+from maskwright.engine import EngineConfig, OnLength, ReplyWarning
 from maskwright.guided import Constraint
 from maskwright.guided.backends.settings import CompileSettings
-from maskwright.runtime import Chat, GuidedOptions, PreparedTask, Reasoning, Task, Text
-from maskwright.runtime.runtime import Runtime
+from maskwright.runtime import Chat, Delta, GuidedOptions, Reasoning, Runtime, Task, Text
 from maskwright.templates.messages import Message
 
 Constraints = Constraint | Sequence[Constraint | None] | None
@@ -131,12 +130,11 @@ class LLM:
         options = GuidedOptions(on_length=on_length, force_tokens=force_tokens, hint=hint, probabilities=probabilities)
         reasoning = Reasoning(budget=thinking_token_budget)
         constraints = _one_each(constraint, len(prompts))
-        jobs = [
-            self._runtime.prepare(Task(prompt, each, sampling, options, reasoning=reasoning))
+        tasks = [
+            Task(prompt, each, sampling, options, reasoning=reasoning)
             for prompt, each in zip(prompts, constraints, strict=True)
         ]
-        outputs = [output for [output] in self._runtime.run_jobs(jobs)]
-        return list(map(_result, jobs, outputs, constraints))
+        return list(map(_result, self._runtime.run(tasks), constraints))
 
 
 def _one_each(constraint: Any, prompts: int) -> list[Constraint | None]:
@@ -148,17 +146,19 @@ def _one_each(constraint: Any, prompts: int) -> list[Constraint | None]:
     return constraints
 
 
-def _result(job: PreparedTask, output: Output, constraint: Constraint | None) -> Result:
-    if output.error is not None:
-        raise output.error
-    assert output.finish_reason is not None
+def _result(choice: Delta, constraint: Constraint | None) -> Result:
+    finish = choice.finish
+    assert finish is not None
+    if finish.error is not None:
+        raise finish.error
+    assert finish.reason is not None
     return Result(
-        output.text,
-        output.finish_reason,
-        output.closed_early,
-        output.warnings,
-        job.splitter().feed(output).reasoning or None,
-        output.probabilities,
-        output.token_ids,
-        constraint if output.complete else None,
+        choice.text,
+        finish.reason,
+        finish.closed_early,
+        finish.warnings,
+        choice.reasoning or None,
+        finish.probabilities,
+        tuple(token.id for token in choice.tokens),
+        constraint if finish.complete else None,
     )

@@ -1,4 +1,4 @@
-"""What a running model counts, for Prometheus. Measures that vLLM has keep its names, so its dashboards work."""
+"""Prometheus metrics. Those that vLLM has keep its names, so its dashboards work."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ _TOKENS = [scale * 10**power for power in range(6) for scale in (1, 2, 5)]
 
 
 class Metrics:
-    """One engine's measures, in a registry of their own. No label holds a client's text."""
+    """One engine's metrics, in a registry of their own. No label holds a client's text."""
 
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
@@ -24,35 +24,33 @@ class Metrics:
         def histogram(name: str, text: str, buckets: list[float] | list[int], *labels: str) -> Histogram:
             return Histogram(name, text, labels, registry=registry, buckets=buckets)
 
-        self.running = gauge("vllm:num_requests_running", "Sequences that hold pages.")
-        self.waiting = gauge("vllm:num_requests_waiting", "Sequences that wait for their turn.")
-        self.kv_usage = gauge("vllm:kv_cache_usage_perc", "The share of the KV store that sequences hold, from 0 to 1.")
+        self.running = gauge("vllm:num_requests_running", "Sequences in the running batch.")
+        self.waiting = gauge("vllm:num_requests_waiting", "Sequences that wait to be scheduled.")
+        self.kv_usage = gauge("vllm:kv_cache_usage_perc", "The share of the KV cache in use, from 0 to 1.")
         self.kv_config = gauge(
-            "vllm:cache_config_info", "The KV store.", "block_size", "num_gpu_blocks", "enable_prefix_caching"
+            "vllm:cache_config_info", "The KV cache.", "block_size", "num_gpu_blocks", "enable_prefix_caching"
         )
         self.prompt_tokens = counter("vllm:prompt_tokens", "Tokens of prompts, once for each request.")
         self.reply_tokens = counter("vllm:generation_tokens", "Tokens of replies, the forced ones included.")
-        self.preemptions = counter("vllm:num_preemptions", "Sequences that gave up their pages.")
+        self.preemptions = counter("vllm:num_preemptions", "Sequences preempted.")
         self.finished = counter("vllm:request_success", "Replies that ended without an error.", "finished_reason")
         self.prefix_queries = counter("vllm:prefix_cache_queries", "Tokens of prompts looked up in the prefix cache.")
         self.prefix_hits = counter("vllm:prefix_cache_hits", "Tokens of prompts found in the prefix cache.")
         self.drafted = counter("vllm:spec_decode_num_draft_tokens", "Tokens drafted.")
-        self.accepted = counter("vllm:spec_decode_num_accepted_tokens", "Drafted tokens that held.")
+        self.accepted = counter("vllm:spec_decode_num_accepted_tokens", "Drafted tokens accepted.")
 
-        self.first_token = histogram(
-            "vllm:time_to_first_token_seconds", "From arrival to the first pass's tokens.", _SECONDS
-        )
+        self.first_token = histogram("vllm:time_to_first_token_seconds", "From arrival to the first token.", _SECONDS)
         self.between_tokens = histogram("vllm:inter_token_latency_seconds", "From one output to the next.", _SECONDS)
         self.whole_time = histogram(
             "vllm:e2e_request_latency_seconds", "From arrival in the engine to the end.", _SECONDS
         )
-        self.queue_time = histogram("vllm:request_queue_time_seconds", "From arrival to the first pass.", _SECONDS)
+        self.queue_time = histogram("vllm:request_queue_time_seconds", "From arrival to being scheduled.", _SECONDS)
         self.prefill_time = histogram(
-            "vllm:request_prefill_time_seconds", "From the first pass to its tokens.", _SECONDS
+            "vllm:request_prefill_time_seconds", "From being scheduled to the first token.", _SECONDS
         )
-        self.decode_time = histogram("vllm:request_decode_time_seconds", "From the first tokens to the end.", _SECONDS)
+        self.decode_time = histogram("vllm:request_decode_time_seconds", "From the first token to the end.", _SECONDS)
         self.inference_time = histogram(
-            "vllm:request_inference_time_seconds", "From the first pass to the end.", _SECONDS
+            "vllm:request_inference_time_seconds", "From being scheduled to the end.", _SECONDS
         )
         self.prompt_length = histogram("vllm:request_prompt_tokens", "Tokens in a prompt.", _TOKENS)
         self.reply_length = histogram("vllm:request_generation_tokens", "Tokens in a reply.", _TOKENS)
@@ -64,9 +62,9 @@ class Metrics:
         self.guide_hits = counter("maskwright:guide_cache_hits", "Constraints found compiled, or being compiled.")
         self.guide_bytes = gauge("maskwright:guide_cache_bytes", "Memory that the guide cache holds.")
         self.mask_time = histogram("maskwright:mask_seconds", "Finding the masks of one step.", _SHORT_SECONDS)
-        self.forced_tokens = counter("maskwright:forced_tokens", "Tokens that a guide wrote.")
+        self.forced_tokens = counter("maskwright:forced_tokens", "Tokens forced by a guide (jump-forward).")
         self.warnings = counter("maskwright:warnings", "Warnings on replies.", "code")
-        self.errors = counter("maskwright:errors", "Errors that routes answered with, before any stream.", "code")
+        self.errors = counter("maskwright:errors", "Requests that were refused, and replies that failed.", "code")
 
     def text(self, model_name: str) -> bytes:
         """In Prometheus' text format, with the label `model_name` on every sample."""

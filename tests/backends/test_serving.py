@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from support.models import MockModel, says
@@ -11,8 +12,7 @@ import maskwright as mw
 from maskwright import guided
 from maskwright.engine import InvalidParameter
 from maskwright.guided.backends import BACKENDS, installed_backends
-from maskwright.runtime import GuidedOptions, Task, Text
-from maskwright.runtime.runtime import Runtime
+from maskwright.runtime import GuidedOptions, Runtime, Task, Text
 from maskwright.server.protocols.constraint_fields import ConstraintFields
 
 SCHEMA = {
@@ -49,7 +49,7 @@ native = acme_guides:Faulty
 
 @pytest.fixture(scope="module")
 def runtime(tokenizer, vocabulary):
-    with closing(Runtime(MockModel(len(tokenizer), says(vocabulary, REPLY)), tokenizer)) as runtime:
+    with closing(Runtime.from_model(MockModel(len(tokenizer), says(vocabulary, REPLY)), tokenizer)) as runtime:
         yield runtime
 
 
@@ -69,18 +69,30 @@ def task(backend, constraint=None, options=None):
     return Task(Text([1]), constraint or mw.JsonSchema(SCHEMA), sampling, options or GuidedOptions(), backend)
 
 
+def run(runtime, tasks):
+    """Each task's choices, flattened to what the tests look at."""
+    return [
+        [SimpleNamespace(text=choice.text, forced=[token.forced for token in choice.tokens], **ending(choice.finish))]
+        for choice in runtime.run(tasks)
+    ]
+
+
+def ending(finish):
+    return {"finish_reason": finish.reason, "error": finish.error}
+
+
 def reply(runtime, *arguments):
-    [[output]] = runtime.run([task(*arguments)])
+    [[output]] = run(runtime, [task(*arguments)])
     return output
 
 
 def test_all_five_share_a_batch(runtime):
-    replies = runtime.run([task(name, None, GuidedOptions(force_tokens=False)) for name in BACKENDS])
+    replies = run(runtime, [task(name, None, GuidedOptions(force_tokens=False)) for name in BACKENDS])
     assert [(output.text, output.finish_reason) for [output] in replies] == [(REPLY, "stop")] * 5
 
 
 def test_forced_text_is_written_where_the_backend_can_name_it(runtime):
-    replies = runtime.run([task(name, mw.Choice(['{"name": "Ada"}'])) for name in BACKENDS])
+    replies = run(runtime, [task(name, mw.Choice(['{"name": "Ada"}'])) for name in BACKENDS])
     assert {output.text for [output] in replies} == {'{"name": "Ada"}'}
     forcing = [name for name, [output] in zip(BACKENDS, replies, strict=True) if any(output.forced)]
     assert forcing == ["native", "xgrammar", "guidance"]

@@ -2,7 +2,7 @@ import pytest
 from support.models import MockModel, says
 
 from maskwright.cli import main
-from maskwright.runtime.runtime import Runtime
+from maskwright.runtime import Runtime
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def model(monkeypatch, tokenizer, vocabulary):
 
     def load(config, **settings):
         model.loads.append((config, settings))
-        return Runtime(model, tokenizer, config, **settings)
+        return Runtime.from_model(model, tokenizer, config, **settings)
 
     monkeypatch.setattr(Runtime, "load", load)
     return model

@@ -9,7 +9,7 @@ from support.models import tiny_model
 import maskwright as mw
 from maskwright.cli import main
 from maskwright.doctor.reference import Reference
-from maskwright.runtime.runtime import Runtime
+from maskwright.runtime import Runtime
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def run(capsys, tmp_path, monkeypatch):
 def mock(monkeypatch, tokenizer, vocabulary):
     """A mock is loaded whichever model is named."""
     monkeypatch.setattr(
-        Runtime, "load", lambda config, **rest: Runtime(sane_model(vocabulary), tokenizer, config, **rest)
+        Runtime, "load", lambda config, **rest: Runtime.from_model(sane_model(vocabulary), tokenizer, config, **rest)
     )
     monkeypatch.setattr(Reference, "load", lambda config: Reference(sane_model(vocabulary), tokenizer))
 

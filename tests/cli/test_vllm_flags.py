@@ -15,7 +15,8 @@ def start(run, model, monkeypatch):
         status, _, errors = run(*shlex.split(line), "--port", "0")
         assert status == 0, errors
         (config, settings), (runtime, names, options) = model.loads[-1], apps[-1][:3]
-        return vars(config) | settings | options.given() | {"names": names, "sampling": runtime.sampling_defaults}
+        sampling = runtime.inputs.sampling_defaults
+        return vars(config) | settings | options.given() | {"names": names, "sampling": sampling}
 
     return start
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from support.engines import engine_of
 
 from maskwright.doctor.examination import examine
 from maskwright.doctor.local import LocalServer
@@ -30,7 +31,7 @@ def without_generation_prompt(tokenizer):
 
 
 def wrap_forward(monkeypatch, runtime, wrapper):
-    runner = runtime.engine._core.runner
+    runner = engine_of(runtime)._core.runner
     forward = runner.forward
     monkeypatch.setattr(runner, "forward", lambda chunks: wrapper(forward, chunks))
 

@@ -48,7 +48,7 @@ def test_faults_of_the_request(server, reference, request_, verdict, fix):
     diagnosis = diagnose(server.runtime, request_, reference)
     assert diagnosis.verdict == verdict
     assert diagnosis.fix is None if fix is None else diagnosis.fix.startswith(fix)
-    wait_until(lambda: server.runtime.engine.open_sequences == 0)
+    wait_until(lambda: server.engine.open_sequences == 0)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 from maskwright.doctor.reference import Reference
 from maskwright.engine import EngineConfig
-from maskwright.runtime.runtime import Runtime
+from maskwright.runtime import Runtime
 from maskwright.templates import PromptRenderer
 
 pytestmark = pytest.mark.model
@@ -122,7 +122,7 @@ def spoiled(request, weights, real_tokenizer):
     model = copy.deepcopy(weights)
     request.param(model)
     twin = Reference(copy.deepcopy(model), real_tokenizer) if request.param in (faults.poison, scramble) else None
-    with closing(Runtime(model, real_tokenizer, CONFIG)) as runtime:
+    with closing(Runtime.from_model(model, real_tokenizer, CONFIG)) as runtime:
         yield runtime, twin
 
 
@@ -177,7 +177,7 @@ def test_an_engine_that_writes_noise(expect, server, monkeypatch, quirks):
     ids=["capital", "spain", "streamed from outside", "text only"],
 )
 def test_vicuna_template(expect, server, monkeypatch, real_tokenizer, body, quirks):
-    monkeypatch.setattr(server.runtime, "renderer", PromptRenderer(real_tokenizer, VICUNA))
+    monkeypatch.setattr(server.runtime.inputs, "renderer", PromptRenderer(real_tokenizer, VICUNA))
     expect("template", body, quirks=quirks)
 
 
@@ -186,15 +186,15 @@ def test_vicuna_template(expect, server, monkeypatch, real_tokenizer, body, quir
 )
 def test_no_generation_prompt(expect, server, monkeypatch, real_tokenizer, body, quirks):
     template = faults.without_generation_prompt(real_tokenizer)
-    monkeypatch.setattr(server.runtime, "renderer", PromptRenderer(real_tokenizer, template))
+    monkeypatch.setattr(server.runtime.inputs, "renderer", PromptRenderer(real_tokenizer, template))
     expect("template", body, quirks=quirks)
 
 
 @pytest.fixture(scope="module")
 def unstoppable(weights, real_tokenizer):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("maskwright.runtime.runtime.find_stop_ids", lambda *configs: [0])
-        runtime = Runtime(copy.deepcopy(weights), real_tokenizer, CONFIG)
+        patch.setattr("maskwright.runtime.input_processor.find_stop_ids", lambda *configs: [0])
+        runtime = Runtime.from_model(copy.deepcopy(weights), real_tokenizer, CONFIG)
     with closing(runtime):
         yield runtime
 

@@ -46,7 +46,7 @@ def test_a_healthy_server(server, reference, gaps, fields):
 
 @with_each_gap
 def test_a_wrong_template_that_loops_for_ever(server, reference, tokenizer, monkeypatch, gaps):
-    monkeypatch.setattr(server.runtime, "renderer", PromptRenderer(tokenizer, VICUNA))
+    monkeypatch.setattr(server.runtime.inputs, "renderer", PromptRenderer(tokenizer, VICUNA))
     with foreign(server.client, *gaps) as front:
         diagnosis = front.diagnose(HI | {"stream": True}, reference)
         assert diagnosis.verdict == "template" and diagnosis.summary.startswith("The reply loops.")
@@ -72,7 +72,7 @@ def test_token_ids_that_are_misread_are_not_held_against_the_engine(server, refe
 def test_without_a_completions_route(server, reference, tokenizer, monkeypatch):
     with foreign(server.client, quirks.no_completions) as front:
         assert front.diagnose(HI, reference).verdict == "healthy"
-        monkeypatch.setattr(server.runtime, "renderer", PromptRenderer(tokenizer, VICUNA))
+        monkeypatch.setattr(server.runtime.inputs, "renderer", PromptRenderer(tokenizer, VICUNA))
         diagnosis = front.diagnose(HI, reference)
     assert diagnosis.verdict == "inconclusive" and "completions route" in diagnosis.summary
 

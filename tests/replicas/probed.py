@@ -14,15 +14,16 @@ from maskwright.server import replicas
 @contextmanager
 def open_probed(open_app):
     with open_app() as (runtime, app):
+        from support.engines import engine_of
         from torch.nn.modules.module import register_module_forward_pre_hook
 
         register_module_forward_pre_hook(_dawdle)
 
         async def probed(scope, receive, send):
             if scope["path"] == "/stop-engine":
-                runtime.engine.shutdown()
+                engine_of(runtime).shutdown()
             if scope["path"] in ("/stop-engine", "/probe"):
-                facts = {"pid": os.getpid(), "sequences": runtime.engine.open_sequences, "home": os.environ["HOME"]}
+                facts = {"pid": os.getpid(), "sequences": engine_of(runtime).open_sequences, "home": os.environ["HOME"]}
                 return await JSONResponse(facts)(scope, receive, send)
 
             async def signed(message):

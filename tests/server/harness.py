@@ -7,9 +7,10 @@ import time
 from contextlib import closing, contextmanager
 
 import httpx
+from support.engines import engine_of
 from support.models import prefers, says
 
-from maskwright.runtime.runtime import Runtime
+from maskwright.runtime import Runtime
 from maskwright.server.admission import Admission
 from maskwright.server.app import create_app
 from maskwright.server.connection import http_server
@@ -23,6 +24,7 @@ HI = [{"role": "user", "content": "Hi"}]
 class Server:
     def __init__(self, model, runtime, client):
         self.model, self.runtime, self.client = model, runtime, client
+        self.engine = engine_of(runtime)
         self.api_url = str(client.base_url.join("/v1"))
 
     def says(self, text, *, after=None, chatty=False):
@@ -110,7 +112,7 @@ def wait_until(condition):
 
 @contextmanager
 def serving(model, tokenizer, defaults=None, admission=None, max_queued=None, **settings):
-    with closing(Runtime(model, tokenizer, **settings)) as runtime:
+    with closing(Runtime.from_model(model, tokenizer, **settings)) as runtime:
         listener = socket.socket(proto=socket.IPPROTO_TCP)
         listener.bind(("127.0.0.1", 0))
         listener.listen()

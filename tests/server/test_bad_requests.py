@@ -6,7 +6,8 @@ import logging
 import pytest
 from server.harness import CHAT, HI, TEXT, error_of
 
-from maskwright.server.protocols.body import ChatBody, CompletionBody
+from maskwright.server.protocols.chat.body import ChatBody
+from maskwright.server.protocols.completions.body import CompletionBody
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 

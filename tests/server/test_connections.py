@@ -7,7 +7,7 @@ import pytest
 from server.harness import CHAT, HI, wait_until
 
 from maskwright.cli import listening
-from maskwright.server import connection, generation, middleware
+from maskwright.server import connection, middleware
 
 HEALTH = b"GET /health HTTP/1.1\r\nHost: test\r\n\r\n"
 LARGE = {"messages": HI, "n": 8, "max_tokens": 200, "logprobs": True, "top_logprobs": 20}
@@ -53,26 +53,26 @@ def test_a_client_that_does_not_read_holds_nobody_up(server):
     server.prefers("a")
     before = server.model.passes
     with stalled_stream(server):
-        wait_until(lambda: server.model.passes >= before + 1600 and server.runtime.engine.open_sequences == 0)
+        wait_until(lambda: server.model.passes >= before + 1600 and server.engine.open_sequences == 0)
         assert server.text(max_tokens=2) == "aa"
 
 
 def test_a_stream_that_is_not_read_is_ended_before_it_piles_up(server, monkeypatch):
-    monkeypatch.setattr(generation, "MAX_UNSENT", 2000)
+    monkeypatch.setattr(server.runtime.limiter, "max_unread", 2000)
     server.prefers("a")
     before = server.model.passes
     with stalled_stream(server) as client:
-        wait_until(lambda: server.model.passes > before and server.runtime.engine.open_sequences == 0)
+        wait_until(lambda: server.model.passes > before and server.engine.open_sequences == 0)
         assert server.model.passes < before + 1600
         assert b'"reader_too_slow"' in read_to_the_end(client)
 
 
 def test_a_reply_that_is_too_large_to_hold_is_refused_with_advice(server, monkeypatch):
-    monkeypatch.setattr(generation, "MAX_UNSENT", 2000)
+    monkeypatch.setattr(server.runtime.limiter, "max_unread", 2000)
     server.prefers("a")
     error = server.error(**LARGE)
     assert (error["code"], error["param"]) == ("reply_too_large", "logprobs") and "stream it" in error["message"]
-    wait_until(lambda: server.runtime.engine.open_sequences == 0)
+    wait_until(lambda: server.engine.open_sequences == 0)
     assert len(server.text(max_tokens=90, logprobs=True, top_logprobs=20)) == 90
 
 

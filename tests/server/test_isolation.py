@@ -23,7 +23,7 @@ def gate(server):
     server.model.script = lambda tokens: {a: 50.0 * gate.acquire()}
     yield gate
     gate.release(100_000)
-    wait_until(lambda: server.runtime.engine.open_sequences == 0)
+    wait_until(lambda: server.engine.open_sequences == 0)
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def send(server, **fields):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_client_that_hangs_up_frees_its_sequences(server, gate, stream):
-    engine, before = server.runtime.engine, server.model.passes
+    engine, before = server.engine, server.model.passes
     with send(server, stream=stream, n=2):
         wait_until(lambda: engine.open_sequences == 2)
     # Each look lets one token out and takes a turn of the server's loop, so the hang-up has long been seen by 500.
@@ -58,12 +58,12 @@ def test_a_client_that_hangs_up_frees_its_sequences(server, gate, stream):
 def test_bad_requests_and_a_hang_up_do_not_harm_a_stream(server, gate):
     with ThreadPoolExecutor() as threads:
         stream = threads.submit(server.events, guided_regex="[ab]{30}")
-        wait_until(lambda: server.runtime.engine.open_sequences == 1)
+        wait_until(lambda: server.engine.open_sequences == 1)
         try:
             for schema in ({"type": "strnig"}, {"$ref": "#/missing"}, {"type": "string", "pattern": "(a"}):
                 server.error(guided_json=schema)
             with send(server, guided_regex="[ac]{900}"):
-                wait_until(lambda: server.runtime.engine.open_sequences == 2)
+                wait_until(lambda: server.engine.open_sequences == 2)
         finally:
             gate.release(100_000)
         assert "".join(text_of(event["choices"][0]) for event in stream.result()) == "a" * 30
@@ -72,7 +72,7 @@ def test_bad_requests_and_a_hang_up_do_not_harm_a_stream(server, gate):
 def test_ten_requests_keep_to_their_constraints_while_another_hangs_up(server, gate):
     sizes = range(8, 16)
     guided = [{"guided_json": record(**{f"k{size}": {"type": "string", "maxLength": size}})} for size in sizes]
-    engine = server.runtime.engine
+    engine = server.engine
     with ThreadPoolExecutor(10) as threads:
         try:
             with send(server, guided_regex="[ac]{900}"):
@@ -165,5 +165,5 @@ def test_the_cache_counts_what_a_guide_grew_to_during_its_request(server, compil
 def test_a_stopped_engine_is_a_503(tokenizer):
     with serving(MockModel(len(tokenizer)), tokenizer) as server:
         assert server.client.get("/health").status_code == 200
-        server.runtime.engine.shutdown()
+        server.engine.shutdown()
         assert error_of(server.client.get("/health"), 503)["code"] == server.error(503)["code"] == "engine_stopped"

@@ -14,7 +14,7 @@ from server.harness import CHAT, HI, TEXT, error_of, wait_until
 
 from maskwright.server import handler
 from maskwright.server.executors import LARGE_BODY_BYTES
-from maskwright.server.protocols.body import ChatBody
+from maskwright.server.protocols.chat.body import ChatBody
 from maskwright.server.reading import read_json
 
 RESPONSES = "/v1/responses"
@@ -47,13 +47,13 @@ def test_a_limit_is_named(server, route, body, param, limit):
 
 
 def test_the_copies_of_a_prompt_are_limited(server, monkeypatch):
-    monkeypatch.setattr(handler, "MAX_HELD_TOKENS", 100)
+    monkeypatch.setattr(server.runtime.limiter, "max_request_prompt_tokens", 100)
     assert len(server.reply(prompt=[[50] * 10] * 2, n=5, max_tokens=1)["choices"]) == 10
     assert server.error(prompt=[[50] * 10] * 2, n=6)["param"] == "n"
 
 
 def test_a_prompt_far_beyond_the_context_is_not_tokenized_whole(server, monkeypatch):
-    tokenizer, lengths = server.runtime.tokenizer, []
+    tokenizer, lengths = server.runtime.inputs.tokenizer, []
     encode = tokenizer.encode
     monkeypatch.setattr(tokenizer, "encode", lambda text, **how: lengths.append(len(text)) or encode(text, **how))
     text = "a b " * 25_000

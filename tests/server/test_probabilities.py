@@ -45,8 +45,8 @@ def test_each_prompt_of_a_text_completion_has_its_own(server):
 
 def test_the_options_share_the_prompts_pages(server):
     job = server.runtime.prepare(Task(Text("a b " * 100), Choice(OPTIONS), options=GuidedOptions(probabilities=True)))
-    [[output]] = server.runtime.engine.generate([job.request()])
-    scored = server.runtime.engine.generate(job.scoring(output))
+    server.engine.generate([job.request()])
+    scored = server.engine.generate(job.scorer.requests([]))
     assert len(scored) == len(OPTIONS) and all(each.cached_tokens > 0.8 * len(job.unguided.prompt) for [each] in scored)
 
 

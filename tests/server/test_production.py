@@ -65,7 +65,7 @@ def test_a_full_server_says_when_to_come_back(tokenizer, limit):
         server.model.script = lambda tokens: {50: 50.0 * may_go_on.wait()}
         first = threads.submit(server.reply, n=3, max_tokens=2)
         try:
-            wait_until(lambda: server.runtime.engine.open_sequences == 3)
+            wait_until(lambda: server.engine.open_sequences == 3)
             response = server.post(stream=True)
             assert server.client.get("/health").status_code == 200
         finally:

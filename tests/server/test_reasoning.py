@@ -33,7 +33,7 @@ def test_reasoning_is_apart_whoever_opens_the_block(served, family, fields):
 
 def test_the_tags_may_be_special_tokens(served):
     server = served("magistral")
-    server.prefers(server.runtime.tokenizer.convert_tokens_to_ids("[THINK]"), "t")
+    server.prefers(server.runtime.inputs.tokenizer.convert_tokens_to_ids("[THINK]"), "t")
     assert answer(server, guided_json=SCHEMA, thinking_token_budget=2) == ("", OK, [], "stop")
     assert server.reply(guided_json=SCHEMA, thinking_token_budget=2)["usage"]["completion_tokens_details"] == {
         "reasoning_tokens": 4

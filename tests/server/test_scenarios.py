@@ -48,7 +48,7 @@ def test_zeros_do_not_run_on(server, kind, start):
 
 def test_no_end_of_turn_leaks_into_the_text_of_a_grammar(server):
     text = '{"done": true}'
-    server.prefers(server.runtime.tokenizer.eos_token_id)
+    server.prefers(server.runtime.inputs.tokenizer.eos_token_id)
     fields = {"guided_grammar": f"root ::= {json.dumps(text)}", "guided_options": {"force_tokens": False}}
     assert answer(server, **fields) == ("", text, [], "stop")
 

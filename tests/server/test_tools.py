@@ -54,7 +54,7 @@ def test_a_marker_that_is_a_special_token_is_written_as_that_token(served):
     server = served("devstral")
     server.says("Hello world")
     tokens = server.choice(tools=TOOLS, tool_choice=named("now"), return_token_ids=True)["token_ids"]
-    names = server.runtime.tokenizer.convert_ids_to_tokens(tokens)
+    names = server.runtime.inputs.tokenizer.convert_ids_to_tokens(tokens)
     assert names[0] == "[TOOL_CALLS]" and "[ARGS]" in names
 
 

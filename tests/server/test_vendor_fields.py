@@ -43,7 +43,7 @@ def test_a_backends_suffixes(server):
 
 
 def test_token_ids_are_returned_on_request(server):
-    prompt, decode = server.prompt_for(), server.runtime.tokenizer.decode
+    prompt, decode = server.prompt_for(), server.runtime.inputs.tokenizer.decode
     server.says("Hello é")
     reply = server.reply(return_token_ids=True)
     assert reply["prompt_token_ids"] == prompt and decode(reply["choices"][0]["token_ids"]) == "Hello é<|im_end|>"

@@ -88,3 +88,8 @@ class _BareMatcher:
     @property
     def is_complete(self) -> bool:
         return self._matcher.is_complete
+
+
+def engine_of(runtime):
+    """The engine behind a runtime's client."""
+    return runtime._engine._engine

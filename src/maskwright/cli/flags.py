@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 from typer import Option
@@ -16,11 +16,8 @@ from maskwright.cli.files import read_template
 from maskwright.engine import EngineConfig, InvalidParameter
 from maskwright.guided import backend_name
 from maskwright.reporting import first_line
-from maskwright.runtime import GuidedOptions
+from maskwright.runtime import GuidedOptions, Runtime
 from maskwright.templates import PromptError
-
-if TYPE_CHECKING:
-    from maskwright.runtime.runtime import Runtime
 
 T = TypeVar("T")
 
@@ -124,7 +121,7 @@ class ModelFlags:
             raise bad_flag(error) from None
 
     def settings(self) -> dict[str, Any]:
-        """The keywords of `Runtime`."""
+        """The keywords of `Runtime.load`."""
         template = self.chat_template if self.template_file is None else read_template(self.template_file)
         if self.compile_timeout is not None and not 0 < self.compile_timeout < 1e6:
             raise CommandError(f"--compile-timeout takes seconds above 0, not {self.compile_timeout}")
@@ -141,10 +138,8 @@ class ModelFlags:
         }
         return {name: value for name, value in settings.items() if value is not None}
 
-    def load(self) -> "Runtime":
+    def load(self) -> Runtime:
         config, settings = self.config(), self.settings()
-        from maskwright.runtime.runtime import Runtime
-
         try:
             return Runtime.load(config, **settings)
         except InvalidParameter as error:

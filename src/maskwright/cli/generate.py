@@ -52,8 +52,8 @@ def generate(
         else:
             constraint = Choice(choice) if choice else None if regex is None else Regex(regex)
         with closing(flags.load()) as runtime:
-            is_chat = system is not None or (runtime.renderer.has_template and not raw)
-            [[reply]] = runtime.run([Task(Chat(messages) if is_chat else Text(prompt), constraint, sampling, options)])
+            is_chat = system is not None or (runtime.inputs.renderer.has_template and not raw)
+            [reply] = runtime.run([Task(Chat(messages) if is_chat else Text(prompt), constraint, sampling, options)])
     except ConstraintError as error:
         if file is not None:
             raise file.refusal(error) from None
@@ -62,13 +62,15 @@ def generate(
         raise bad_flag(error) from None
     except PromptError as error:
         raise CommandError(str(error)) from None
-    if reply.error is not None:
-        raise CommandError(f"{reply.error.code}: {reply.error}", status=1)
+    finish = reply.finish
+    assert finish is not None
+    if finish.error is not None:
+        raise CommandError(f"{finish.error.code}: {finish.error}", status=1)
     sys.stdout.buffer.write(f"{reply.text}\n".encode())  # UTF-8 in any locale, since a reply may hold any character
     sys.stdout.flush()
-    for warning in reply.warnings:
+    for warning in finish.warnings:
         complain("warning", f"{warning.code}: {warning.message}")
-    if reply.closed_early or reply.finish_reason == "length":
-        complain("warning", f"the reply was {'closed early' if reply.closed_early else 'cut'} at its token limit")
-    if constraint is not None and not reply.complete:
+    if finish.closed_early or finish.reason == "length":
+        complain("warning", f"the reply was {'closed early' if finish.closed_early else 'cut'} at its token limit")
+    if constraint is not None and not finish.complete:
         raise CommandError("the reply is incomplete, so it does not fit the constraint", status=1)

@@ -16,12 +16,11 @@ from maskwright.cli.interpreter import tuned_for_serving
 from maskwright.cli.listening import bind, listen, run
 from maskwright.cli.server_flags import ServerFlags
 from maskwright.cli.terminal import start_logging
+from maskwright.runtime import Runtime
 from maskwright.server.admission import MAX_QUEUED_SEQUENCES, Admission
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
-
-    from maskwright.runtime.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +72,7 @@ def serve(
         open_app, lost = partial(_open_app, flags, max_queued_seqs), Future[str]()
         if replicas is None:
             runtime, app = cleanup.enter_context(open_app())
-            lost = runtime.engine.ranks.lost if runtime.engine.ranks else lost
+            lost = runtime.engine_lost
         else:
             app = cleanup.enter_context(_replicated(open_app, flags, replicas, ray_address))
         listen(listener, host, port)
@@ -81,11 +80,11 @@ def serve(
 
 
 @contextmanager
-def _open_app(flags: ServerFlags, max_queued: int) -> Iterator[tuple["Runtime", "ASGIApp"]]:
+def _open_app(flags: ServerFlags, max_queued: int) -> Iterator[tuple[Runtime, "ASGIApp"]]:
     start_logging()  # a replica is a process of its own
     with closing(flags.load()) as runtime, tuned_for_serving():
-        logger.info("%s: %s", flags.model_name, runtime.engine.description)
-        if not runtime.renderer.has_template:
+        logger.info("%s: %s", flags.model_name, runtime.info.description)
+        if not runtime.inputs.renderer.has_template:
             logger.warning("the model has no chat template: only /v1/completions works, unless you give one")
         yield runtime, flags.app(runtime, max_queued)
 

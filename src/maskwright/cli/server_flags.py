@@ -19,11 +19,10 @@ from maskwright.cli.flags import ModelFlags, flag, read_json_flag, switch
 from maskwright.engine import InvalidParameter, SamplingParams
 from maskwright.engine.config import DTYPES
 from maskwright.engine.request import GENERATION_DEFAULTS
+from maskwright.runtime import Runtime
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
-
-    from maskwright.runtime.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
@@ -114,14 +113,14 @@ class ServerFlags(ModelFlags):
             )
         return settings
 
-    def load(self) -> "Runtime":
+    def load(self) -> Runtime:
         sampling = self._sampling_defaults()
         runtime = super().load()
         if sampling is not None:
-            runtime.sampling_defaults = sampling
+            runtime.inputs.sampling_defaults = sampling
         return runtime
 
-    def app(self, runtime: "Runtime", max_queued: int | None = None) -> "FastAPI":
+    def app(self, runtime: Runtime, max_queued: int | None = None) -> "FastAPI":
         from maskwright.server.app import create_app
 
         return create_app(runtime, self.served_model_name or [self.model_name], self.options(), max_queued)

@@ -1,46 +1,41 @@
-"""Experiments on an engine in this process."""
+"""Runs the doctor's experiments on a `Runtime` in this process."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from queue import SimpleQueue
 from typing import Any
-
-import torch
 
 from maskwright.doctor.experiments import MEASUREMENTS, Candidate, Ending, Experiment, Kind, Observation
 from maskwright.doctor.symptoms import seen_enough
-from maskwright.engine import InvalidParameter, Logprob, Output
+from maskwright.engine import InvalidParameter, Logprob
 from maskwright.engine.request import MAX_LOGPROBS
 from maskwright.guided import ConstraintError
 from maskwright.guided.backends import installed_backends
 from maskwright.guided.protocol import Guide
-from maskwright.runtime import PreparedTask, Task
-from maskwright.runtime.runtime import Runtime
+from maskwright.runtime import Delta, Runtime, Task
+from maskwright.runtime.prepared import PreparedTask
 from maskwright.templates import PromptError
 
 _TRACED = (Kind.REPLAY, Kind.BACKEND, Kind.BACKEND_ALONE, *MEASUREMENTS)
 
 
 class LocalServer:
-    """A runtime, which may be serving others meanwhile."""
+    """The runtime may be serving others. Experiments obey its queue limit, and stay out of its request metrics."""
 
     is_remote = False
 
     def __init__(self, runtime: Runtime) -> None:
         self.backends: Sequence[str] = installed_backends()
         self.default_backend: str | None = runtime.backend
-        self.context: int | None = runtime.engine.max_model_len
+        self.context: int | None = runtime.info.max_model_len
         self.stop_ids: frozenset[int] | None = frozenset(runtime.vocabulary.stop_ids)
         # On SmolLM2, rounding gives under 1e-7 in float32 and 0.001 in bfloat16; a position off by one gives 0.001.
-        self.tolerance = 1e-4 if runtime.engine.dtype == torch.float32 else 1e-2
-        if runtime.engine.config.quantization:
+        self.tolerance = 1e-4 if runtime.info.dtype == "float32" else 1e-2
+        if runtime.info.config.quantization:
             self.tolerance = 0.05
         self._runtime = runtime
 
     def sampling(self, task: Task) -> Mapping[str, Any]:
-        return {**self._runtime.sampling_defaults, **task.sampling}
+        return self._runtime.inputs.sampling(task)
 
     def guide(self, task: Task) -> Guide | None:
         try:
@@ -50,67 +45,64 @@ class LocalServer:
 
     def run(self, experiments: Sequence[Experiment]) -> list[Observation]:
         """Raises `InvalidParameter` or `PromptError` if the request itself is malformed."""
-        prepared = [self._prepare(experiment) for experiment in experiments]  # so that all compile at once
-        jobs = {index: job for index, job in enumerate(prepared) if isinstance(job, PreparedTask)}
-        replies = {index: reply for index, reply in enumerate(prepared) if isinstance(reply, Observation)}
-        for index, job in list(jobs.items()):
-            if job.guide is not None and (error := job.guide.exception()):
-                replies[index] = _reply(job, Output(0), "refused", str(error))
-                del jobs[index]
-        replies |= self._generate(jobs, [experiment.patience for experiment in experiments])
-        return [replies[index] for index in range(len(experiments))]
+        experiments = [_with_logprobs(experiment) for experiment in experiments]
+        # One refusal would stop a whole generation, so those are found first. All guides compile at once.
+        prepared = [self._prepare(experiment) for experiment in experiments]
+        observations = {at: refusal for at, each in enumerate(prepared) if (refusal := _refusal(each))}
+        accepted = [at for at in range(len(experiments)) if at not in observations]
+        for reply in self._generate([experiments[at] for at in accepted]):
+            task = prepared[accepted[reply.index]]
+            assert isinstance(task, PreparedTask)
+            observations[accepted[reply.index]] = _observation(task, reply, *_ending(reply))
+        return [observations[at] for at in range(len(experiments))]
 
     def _prepare(self, experiment: Experiment) -> PreparedTask | Observation:
-        task = experiment.task
-        logprobs = MAX_LOGPROBS if experiment.kind in _TRACED else None
         try:
-            return self._runtime.prepare(replace(task, sampling={**task.sampling, "logprobs": logprobs}))
+            return self._runtime.prepare(experiment.task)
         except (ConstraintError, InvalidParameter, PromptError) as error:
             if experiment.kind == Kind.REPLAY:
                 raise
             return Observation("refused", error=str(error))
 
-    def _generate(self, jobs: Mapping[int, PreparedTask], patience: Sequence[int]) -> dict[int, Observation]:
-        arrivals: SimpleQueue[tuple[int, Output]] = SimpleQueue()
-        so_far = dict.fromkeys(jobs, Output(0))
-        replies: dict[int, Observation] = {}
-        splitters = {index: job.splitter() for index, job in jobs.items()}
-        answered = dict.fromkeys(jobs, 0)  # the engine bounds the reasoning, so only the answer tries our patience
-
-        def send(index: int, output: Output) -> None:
-            arrivals.put((index, output))
-
-        with ExitStack() as cleanup:
-            aborts = {}
-            for index, job in jobs.items():
-                cleanup.callback(self._runtime.release, job)
-                aborts[index] = self._runtime.engine.submit(job.request(), partial(send, index))
-                cleanup.callback(aborts[index])
-            while len(replies) < len(jobs):
-                index, news = arrivals.get()
-                if index in replies:
-                    continue
-                output = so_far[index] = Output.join([so_far[index], news])
-                answered[index] += len(news.token_ids) - splitters[index].feed(news).reasoning_tokens
-                if output.finished:
-                    replies[index] = _finished(jobs[index], jobs[index].review(output))
-                elif seen_enough(output.text, answered[index], patience[index]):
-                    aborts[index]()
-                    replies[index] = _reply(jobs[index], output, "abandoned")
-        return replies
+    def _generate(self, experiments: Sequence[Experiment]) -> Iterator[Delta]:
+        """Each one's whole reply. A reply that is cut short, since it shows enough, has no `finish`."""
+        replies = [Delta(index) for index in range(len(experiments))]
+        with self._runtime.start([each.task for each in experiments], record_stats=False) as generation:
+            for delta in generation:
+                reply = replies[delta.index] = Delta.join([replies[delta.index], delta])
+                # The engine bounds the reasoning, so only the answer's tokens count against the patience.
+                answered = sum(not token.is_reasoning for token in reply.tokens)
+                if reply.finish or seen_enough(reply.text, answered, experiments[reply.index].patience):
+                    generation.abort(reply.index)
+                    yield reply
 
 
-def _finished(job: PreparedTask, output: Output) -> Observation:
-    if output.error is not None:
-        return _reply(job, output, "error", f"{output.error.code}: {output.error}")
-    return _reply(job, output, "stop" if output.finish_reason == "stop" and not output.closed_early else "length")
+def _with_logprobs(experiment: Experiment) -> Experiment:
+    sampling = {**experiment.task.sampling, "logprobs": MAX_LOGPROBS if experiment.kind in _TRACED else None}
+    return replace(experiment, task=replace(experiment.task, sampling=sampling))
 
 
-def _reply(job: PreparedTask, output: Output, ending: Ending, error: str = "") -> Observation:
-    prompt = tuple(job.unguided.prompt)
-    tokens = tuple(map(_candidate, output.logprobs, output.forced))
-    thought = job.splitter().feed(output).reasoning_tokens
-    return Observation(ending, output.text, tokens, error, job.backend, prompt, len(prompt), thought)
+def _refusal(task: PreparedTask | Observation) -> Observation | None:
+    """Waits for the task's guide."""
+    if isinstance(task, Observation):
+        return task
+    error = task.guide.exception() if task.guide else None
+    return None if error is None else _observation(task, Delta(0), "refused", str(error))
+
+
+def _ending(reply: Delta) -> tuple[Ending, str]:
+    if reply.finish is None:
+        return "abandoned", ""
+    if error := reply.finish.error:
+        return "error", f"{error.code}: {error}"
+    return "length" if reply.finish.reason == "length" or reply.finish.closed_early else "stop", ""
+
+
+def _observation(task: PreparedTask, reply: Delta, ending: Ending, error: str) -> Observation:
+    prompt = tuple(task.unguided.prompt)
+    tokens = tuple(_candidate(token.logprob, token.forced) for token in reply.tokens if token.logprob)
+    reasoning_tokens = sum(token.is_reasoning for token in reply.tokens)
+    return Observation(ending, reply.text, tokens, error, task.backend, prompt, len(prompt), reasoning_tokens)
 
 
 def _candidate(token: Logprob, forced: bool = False) -> Candidate:

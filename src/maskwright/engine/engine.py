@@ -4,7 +4,7 @@ import atexit
 import logging
 import random
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
@@ -107,7 +107,7 @@ class Engine:
         [abort] = self.submit_all([(request, callback, account or RequestShare())])
         return abort
 
-    def submit_all(self, entries: list[tuple[Request, Callback, RequestShare]]) -> list[Abort]:
+    def submit_all(self, entries: Collection[tuple[Request, Callback, RequestShare]]) -> list[Abort]:
         """As `submit` for each entry, but all reach the scheduler before the same step, or none does."""
         for request, _, _ in entries:
             self.check(request)

@@ -1,12 +1,28 @@
-"""What the server, the library and the command line share: from a task to a checked reply.
+"""The one way from a request to its reply, for the server, the library, the commands and the doctor.
 
-The names here import no torch. `Runtime` is in `runtime.runtime`.
+`Runtime.start` takes `Task`s and gives a `Generation`, which yields `Delta`s. Importing it loads no torch.
 """
 
+from maskwright.runtime.delta import Delta, Finish, Token, ToolCall, Usage
+from maskwright.runtime.generation import Generation
 from maskwright.runtime.options import GuidedOptions
-from maskwright.runtime.parts import Parts, ToolCall
-from maskwright.runtime.prepared import PreparedTask
+from maskwright.runtime.runtime import Runtime
 from maskwright.runtime.task import Chat, Reasoning, Task, Text
 from maskwright.templates.tools import Tool, Tools
 
-__all__ = ["Chat", "GuidedOptions", "Parts", "PreparedTask", "Reasoning", "Task", "Text", "Tool", "ToolCall", "Tools"]
+__all__ = [
+    "Chat",
+    "Delta",
+    "Finish",
+    "Generation",
+    "GuidedOptions",
+    "Reasoning",
+    "Runtime",
+    "Task",
+    "Text",
+    "Token",
+    "Tool",
+    "ToolCall",
+    "Tools",
+    "Usage",
+]

@@ -1,9 +1,9 @@
-"""Takes one choice's outputs apart into reasoning, content and tool calls."""
+"""Parses one choice's engine outputs into deltas: reasoning, content and tool calls."""
 
 import codecs
 import uuid
-from collections.abc import Iterable, Sequence
-from itertools import groupby, takewhile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile, zip_longest
 
 from maskwright.engine import Output
 from maskwright.engine.request import Thinking
@@ -12,56 +12,75 @@ from maskwright.guided import Vocabulary
 from maskwright.guided.calls import Piece
 from maskwright.guided.composites import Calls
 from maskwright.runtime.calling import Target
-from maskwright.runtime.parts import Parts, ToolCall
+from maskwright.runtime.delta import Delta, Finish, Token, ToolCall
 
 
 class OutputParser:
-    """Feed it a choice's outputs in order, or all joined as one: the parts add up to the same."""
+    """Feed it a choice's outputs in order, or all joined as one: the deltas add up to the same."""
 
     def __init__(
-        self, target: Target, thinking: Thinking | None, vocabulary: Vocabulary, shows_reasoning: bool
+        self, target: Target, thinking: Thinking | None, vocabulary: Vocabulary, shows_reasoning: bool, index: int
     ) -> None:
-        self._reader = target.constraint.reader() if isinstance(target.constraint, Calls) else None
+        self._index = index
+        self._call_reader = target.constraint.reader() if isinstance(target.constraint, Calls) else None
         self._tool = target.tool
-        self._thought = ReasoningState(thinking, vocabulary)
+        self._reasoning_state = ReasoningState(thinking, vocabulary)
         self._vocabulary = vocabulary
         self._shows_reasoning = shows_reasoning
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._blanks: str | None = None  # held back at the end of the reasoning so far; None before its first word
+        self._trailing_whitespace: str | None = None  # held back until more reasoning follows; None before any
         self._has_called = False
 
-    def feed(self, output: Output) -> Parts:
-        thought = list(takewhile(self._thought.take, output.token_ids))
+    def feed(self, output: Output) -> Delta:
+        reasoning_ids = list(takewhile(self._reasoning_state.take, output.token_ids))
         pieces = list(self._pieces(output))
-        content = "".join(piece.text for piece in pieces if piece.call is None)
-        calls = tuple(_calls(pieces))
+        calls = ToolCall.join(_calls(pieces))
         self._has_called |= bool(calls)
-        reasoning = self._reasoning(thought) if self._shows_reasoning else ""
-        is_call = self._has_called and output.finish_reason == "stop"
-        return Parts(reasoning, content, calls, len(thought), "tool_calls" if is_call else output.finish_reason)
+        return Delta(
+            self._index,
+            output.text,
+            self._reasoning(reasoning_ids) if self._shows_reasoning else "",
+            "".join(piece.text for piece in pieces if piece.call is None),
+            calls,
+            tuple(self._tokens(output, len(reasoning_ids))),
+            self._finish(output) if output.finished else None,
+        )
 
     def _pieces(self, output: Output) -> Iterable[Piece]:
-        if self._reader is not None:
-            return self._reader.read(output.text, output.finished)
+        if self._call_reader is not None:
+            return self._call_reader.read(output.text, output.finished)
         if self._tool is not None and output.text:
             return [Piece(output.text, 0, None if self._has_called else self._tool)]
         return [Piece(output.text)]
 
-    def _reasoning(self, tokens: Sequence[int]) -> str:
-        """Their text, without the tags and without the blanks around the whole."""
-        text = self._decoder.decode(
-            self._vocabulary.decode(token for token in tokens if token not in self._thought.tags)
-        )
-        text = text.lstrip() if self._blanks is None else self._blanks + text
+    def _reasoning(self, token_ids: Sequence[int]) -> str:
+        """Their text without the think tags, so that the whole reasoning comes out stripped of whitespace."""
+        tags = self._reasoning_state.tags
+        text = self._decoder.decode(self._vocabulary.decode(token for token in token_ids if token not in tags))
+        text = text.lstrip() if self._trailing_whitespace is None else self._trailing_whitespace + text
         shown = text.rstrip()
         if text:
-            self._blanks = text[len(shown) :]
+            self._trailing_whitespace = text[len(shown) :]
         return shown
 
+    def _tokens(self, output: Output, num_reasoning: int) -> Iterator[Token]:
+        pieces = self._vocabulary.tokens
+        for position, (token, logprob) in enumerate(zip_longest(output.token_ids, output.logprobs)):
+            yield Token(token, pieces[token] or b"", output.forced[position], position < num_reasoning, logprob)
 
-def _calls(pieces: Sequence[Piece]) -> Iterable[ToolCall]:
-    for index, group in groupby(pieces, lambda piece: piece.call):
-        if index is not None:
-            own = list(group)
-            name, arguments = own[0].name, "".join(piece.text for piece in own)
-            yield ToolCall(index, name and f"call_{uuid.uuid4().hex[:24]}", name, arguments)
+    def _finish(self, output: Output) -> Finish:
+        return Finish(
+            "tool_calls" if self._has_called and output.finish_reason == "stop" else output.finish_reason,
+            output.error,
+            output.stop_reason,
+            output.complete,
+            output.closed_early,
+            warnings=output.warnings,
+            cached_tokens=output.cached_tokens,
+        )
+
+
+def _calls(pieces: Sequence[Piece]) -> Iterator[ToolCall]:
+    for piece in pieces:
+        if piece.call is not None:
+            yield ToolCall(piece.call, piece.name and f"call_{uuid.uuid4().hex[:24]}", piece.name, piece.text)

@@ -1,1 +1,1 @@
-"""The OpenAI-compatible HTTP API. `app.create_app` makes it, and `gate.Gate` guards it."""
+"""The OpenAI-compatible HTTP API. `app.create_app` makes it, and `middleware.AdmissionMiddleware` guards it."""

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from math import inf
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
@@ -11,24 +12,29 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from maskwright.engine import EngineStopped
-from maskwright.runtime import GuidedOptions
+from maskwright.runtime import GuidedOptions, Runtime
+from maskwright.runtime.limiter import Limiter
 from maskwright.server.diagnosing import DiagnoseHandler
 from maskwright.server.errors import ApiError
+from maskwright.server.executors import run_in
 from maskwright.server.handler import GenerationHandler
 from maskwright.server.openapi import describe
 from maskwright.server.page import page
-from maskwright.server.protocols import responses
-from maskwright.server.protocols.body import ChatBody, CompletionBody
+from maskwright.server.protocols.body import MAX_SEQUENCES
+from maskwright.server.protocols.chat.body import ChatBody
+from maskwright.server.protocols.chat.formatter import ChatFormatter
+from maskwright.server.protocols.completions.body import CompletionBody
+from maskwright.server.protocols.completions.formatter import CompletionFormatter
 from maskwright.server.protocols.responses.body import ResponsesBody
+from maskwright.server.protocols.responses.formatter import ResponsesFormatter
 from maskwright.server.reading import StrictModel
 from maskwright.server.tokenizing import DetokenizeBody, TokenizeBody, detokenize, tokenize
-from maskwright.server.transport import JsonResponse, unless_hung_up
+from maskwright.server.transport import JsonResponse, error_response, unless_hung_up
 from maskwright.version import __version__
 
-if TYPE_CHECKING:
-    from maskwright.runtime.runtime import Runtime
-
 _CLIENT_GONE = 499  # nginx's status for it; nobody is left to read the reply
+_MAX_REQUEST_PROMPT_TOKENS = 1 << 25
+_MAX_UNREAD = 500_000  # each logprob or chunk takes some hundred bytes
 _BODIES: dict[str, tuple[type[StrictModel], ...]] = {
     "/v1/chat/completions": (ChatBody,),
     "/v1/completions": (CompletionBody,),
@@ -40,16 +46,17 @@ _BODIES: dict[str, tuple[type[StrictModel], ...]] = {
 
 
 def create_app(
-    runtime: "Runtime", model_names: Sequence[str], defaults: GuidedOptions | None = None, max_queued: int | None = None
+    runtime: Runtime, model_names: Sequence[str], defaults: GuidedOptions | None = None, max_queued: int | None = None
 ) -> FastAPI:
     """The API over `runtime`, which the caller closes. `defaults` fill in what `guided_options` leave out.
 
-    With `max_queued`, it turns requests away when the engine has so many sequences, or the compiler is busy.
+    With `max_queued`, a request gets a 429 if it would make more sequences than that, or the compiler is busy.
     """
-    completions = GenerationHandler(runtime, model_names, defaults or GuidedOptions(), max_queued)
+    runtime.limiter = Limiter(max_queued or inf, MAX_SEQUENCES, _MAX_REQUEST_PROMPT_TOKENS, _MAX_UNREAD)
     if max_queued is not None:
         runtime.guides.shed_load()
-    clinic = DiagnoseHandler(completions)
+    handler = GenerationHandler(runtime, model_names, defaults or GuidedOptions())
+    doctor = DiagnoseHandler(handler)
     metrics = runtime.metrics
     started = int(time.time())
     app = FastAPI(title="Maskwright", version=__version__, openapi_url=None)
@@ -59,16 +66,16 @@ def create_app(
             response = await unless_hung_up(request.receive, answer(await request.body()))
         except ClientDisconnect:
             response = None
-        except Exception as error:
+        except Exception as error:  # a refusal; `Generation` counts the errors that come later
             metrics.errors.labels((refusal := ApiError.of(error)).code).inc()
-            return _error_response(refusal)
+            return error_response(refusal)
         return response or Response(status_code=_CLIENT_GONE)
 
     def card(name: str) -> dict[str, Any]:
         openai = {"id": name, "object": "model", "created": started, "owned_by": "maskwright"}
         # The root is not the checkpoint: that may be a path, which --served-model-name is there to hide.
         lineage = {"root": model_names[0], "parent": None}
-        return {**openai, **lineage, "max_model_len": runtime.engine.max_model_len, "permission": []}
+        return {**openai, **lineage, "max_model_len": runtime.info.max_model_len, "permission": []}
 
     @app.get("/", response_class=HTMLResponse)
     def home() -> Response:
@@ -76,27 +83,27 @@ def create_app(
 
     @app.post("/v1/chat/completions")
     async def chat_completion(request: Request) -> Response:
-        return await respond(request, partial(completions.answer, kind=ChatBody))
+        return await respond(request, partial(handler.answer, ChatBody, ChatFormatter))
 
     @app.post("/v1/completions")
     async def text_completion(request: Request) -> Response:
-        return await respond(request, partial(completions.answer, kind=CompletionBody))
+        return await respond(request, partial(handler.answer, CompletionBody, CompletionFormatter))
 
     @app.post("/v1/responses")
     async def response(request: Request) -> Response:
-        return await respond(request, partial(responses.answer, completions))
+        return await respond(request, partial(handler.answer, ResponsesBody, ResponsesFormatter))
 
     @app.post("/tokenize")
     async def to_tokens(request: Request) -> Response:
-        return await respond(request, lambda raw: completions.lanes.of(raw).run(tokenize, completions, raw))
+        return await respond(request, lambda raw: run_in(handler.executors.of(raw), tokenize, handler, raw))
 
     @app.post("/detokenize")
     async def to_text(request: Request) -> Response:
-        return await respond(request, lambda raw: completions.lanes.of(raw).run(detokenize, completions, raw))
+        return await respond(request, lambda raw: run_in(handler.executors.of(raw), detokenize, handler, raw))
 
     @app.post("/v1/diagnose")
     async def diagnose(request: Request) -> Response:
-        return await respond(request, clinic.answer)
+        return await respond(request, doctor.answer)
 
     @app.get("/v1/models")
     async def models() -> Response:
@@ -104,12 +111,12 @@ def create_app(
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:
-        completions.check_model(name)
+        handler.check_model(name)
         return JsonResponse(card(name)) if name else await models()
 
     @app.get("/health")
     async def health() -> Response:
-        return Response() if runtime.engine.healthy else _error_response(EngineStopped("the engine has stopped"))
+        return Response() if runtime.healthy else error_response(EngineStopped("the engine has stopped"))
 
     @app.get("/version")
     async def version() -> Response:
@@ -126,7 +133,7 @@ def create_app(
 
     @app.exception_handler(ApiError)
     async def refused(_: Request, error: ApiError) -> Response:
-        return _error_response(error)
+        return error_response(error)
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
@@ -135,8 +142,3 @@ def create_app(
         return JsonResponse(body, error.status_code, error.headers)
 
     return app
-
-
-def _error_response(error: Exception) -> Response:
-    refusal = ApiError.of(error)
-    return JsonResponse(refusal.body(), refusal.status, refusal.headers)

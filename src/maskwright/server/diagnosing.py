@@ -1,4 +1,4 @@
-"""The doctor's door: reads a request body for it, and runs it on this server."""
+"""`/v1/diagnose`: reads a request body for the doctor, and runs the doctor on this server."""
 
 import asyncio
 import threading
@@ -7,11 +7,15 @@ from dataclasses import replace
 
 from maskwright.doctor import CannotDiagnose, Case, Diagnosis
 from maskwright.doctor.examination import examine
+from maskwright.doctor.local import LocalServer
 from maskwright.runtime import GuidedOptions
 from maskwright.server.errors import ApiError
+from maskwright.server.executors import run_in
 from maskwright.server.handler import GenerationHandler
-from maskwright.server.protocols.body import Body, ChatBody, CompletionBody
+from maskwright.server.protocols.body import Body
+from maskwright.server.protocols.chat.body import ChatBody
 from maskwright.server.protocols.chat.tool_fields import ToolFields
+from maskwright.server.protocols.completions.body import CompletionBody
 from maskwright.server.reading import read_json, validate
 from maskwright.server.transport import JsonResponse
 
@@ -22,7 +26,7 @@ def read_case(raw: bytes | str, defaults: GuidedOptions, is_foreign: bool = Fals
     if (data.get("messages") is None) == (data.get("prompt") is None):
         raise ApiError("the request needs either messages or prompt, as a chat or completions body has", "messages")
     kind: type[Body] = ChatBody if data.get("prompt") is None else CompletionBody
-    # What another server makes of tools is its own affair: they go out as they came.
+    # Tools go to another server as they came, unchecked.
     read = kind.model_fields.keys() - ToolFields.model_fields.keys()
     known = {name: value for name, value in data.items() if name in read or not is_foreign}
     param, tasks = validate(known, kind).tasks(defaults)
@@ -40,17 +44,18 @@ class DiagnoseHandler:
     A request chooses neither the server nor the reference, so it cannot make this one fetch or read anything.
     """
 
-    def __init__(self, completions: GenerationHandler) -> None:
-        self._completions = completions
-        self._runtime = completions.runtime
+    def __init__(self, handler: GenerationHandler) -> None:
+        self._handler = handler
+        self._runtime = handler.runtime
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="maskwright-doctor")
 
     async def answer(self, raw: bytes) -> JsonResponse:
         """If it is cancelled, the examination ends after its present round."""
-        lane = self._completions.lanes.of(raw)
-        case = await lane.run(read_case, raw, self._completions.defaults)
-        self._completions.check_model(case.body.get("model"))
-        await lane.run(self._runtime.prepare, case.task)  # a bad request need not wait for its turn
+        executor = self._handler.executors.of(raw)
+        case = await run_in(executor, read_case, raw, self._handler.defaults)
+        self._handler.check_model(case.body.get("model"))
+        await run_in(executor, self._runtime.prepare, case.task)  # a bad request need not wait for its turn
+        self._runtime.limiter.check_queue(1)  # and a full server need not load the reference
         gone = threading.Event()
         try:
             diagnosis = await asyncio.wrap_future(self._thread.submit(self._diagnose, case, gone))
@@ -59,7 +64,6 @@ class DiagnoseHandler:
         return JsonResponse(diagnosis.to_dict())
 
     def _diagnose(self, case: Case, gone: threading.Event) -> Diagnosis:
-        from maskwright.doctor.local import LocalServer
         from maskwright.doctor.reference import Reference
 
         def go_on(_: str) -> None:
@@ -67,7 +71,7 @@ class DiagnoseHandler:
                 raise CancelledError
 
         # The reference is loaded for each diagnosis, so that a server holds its weights only once in between.
-        config = self._runtime.engine.config
+        config = self._runtime.info.config
         reference, notes = None, []
         try:
             reference = Reference.load(config) if config.model else None

@@ -1,12 +1,16 @@
-"""Every fault as one shape of error body."""
+"""Maps every exception to an HTTP status and OpenAI's error body."""
 
 import logging
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from maskwright.engine import EngineError, EngineStopped, InvalidParameter
 from maskwright.guided import ConstraintError
 from maskwright.guided.backends.offload import CompilerBusy
 from maskwright.reporting import log_failure
+from maskwright.runtime.collector import ReaderTooSlow
+from maskwright.runtime.limiter import QueueFull
 from maskwright.templates import PromptError
 
 logger = logging.getLogger(__name__)
@@ -30,8 +34,10 @@ class ApiError(Exception):
             return error
         if isinstance(error, InvalidParameter | PromptError):
             return cls(str(error), error.param, error.code)
-        if isinstance(error, CompilerBusy):
+        if isinstance(error, CompilerBusy | QueueFull):
             return cls.busy(str(error))
+        if isinstance(error, ReaderTooSlow):
+            return cls(str(error), code=error.code)
         if isinstance(error, EngineError):
             return cls(str(error), code=error.code, status=503 if isinstance(error, EngineStopped) else 500)
         log_failure(logger, "a request failed unexpectedly", error)
@@ -48,6 +54,13 @@ class ApiError(Exception):
     @classmethod
     def busy(cls, reason: str) -> "ApiError":
         return cls(f"the server is busy: {reason}; try again soon", code="server_busy", status=429)
+
+    def renamed(self, names: Mapping[str, str]) -> "ApiError":
+        """The same error, with `names[field]` in place of a field at fault, or of a path into that field."""
+        if self.param is None or (name := names.get(re.split(r"\W", self.param)[0])) is None:
+            return self
+        message = name + str(self).removeprefix(self.param) if str(self).startswith(self.param) else str(self)
+        return ApiError(message, name, self.code, self.status)
 
     @property
     def headers(self) -> dict[str, str]:

@@ -1,66 +1,52 @@
-"""The path of one completion request: read, prepare, compile, generate, reply."""
+"""One generation request in any protocol: body to `Task`s, `Runtime.start`, and `Delta`s to JSON."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 from fastapi import Response
 
-from maskwright.engine import Output, PromptTooLong
 from maskwright.guided import ConstraintError
-from maskwright.runtime import GuidedOptions, PreparedTask
+from maskwright.runtime import Delta, Generation, GuidedOptions, Runtime, Task, Usage
 from maskwright.server.errors import ApiError
-from maskwright.server.executors import BodyExecutors, Lane
-from maskwright.server.generation import generate
-from maskwright.server.protocols.body import MAX_SEQUENCES, Body, ChatBody
-from maskwright.server.protocols.formatter import ChatFormatter, CompletionFormatter, Formatter, Json
+from maskwright.server.executors import BodyExecutors, run_in
+from maskwright.server.protocols.body import Body
+from maskwright.server.protocols.formatter import Formatter, Json
 from maskwright.server.reading import read_json, validate
-from maskwright.server.transport import EventStream, JsonResponse
+from maskwright.server.transport import EventStream, JsonResponse, error_response
 
-if TYPE_CHECKING:
-    from maskwright.runtime.runtime import Runtime
+B = TypeVar("B", bound=Body)
 
-MAX_HELD_TOKENS = 1 << 25
-"""In one request. Each of its sequences has a copy of its prompt."""
+NewFormatter = Callable[[str, B, Sequence[Sequence[int]], Usage], Formatter]
+"""Takes the model's name, the body, each task's prompt tokens, and the running usage."""
 
 
 @dataclass(frozen=True)
 class GenerationHandler:
-    """Answers chat and text completions. Replies carry the first of `model_names`."""
+    """Replies carry the first of `model_names`. `defaults` fill in what `guided_options` leave out."""
 
-    runtime: "Runtime"
+    runtime: Runtime
     model_names: Sequence[str]
     defaults: GuidedOptions
-    max_queued: int | None = None
-    lanes: BodyExecutors = field(default_factory=BodyExecutors)
+    executors: BodyExecutors = field(default_factory=BodyExecutors)
 
-    async def answer(self, raw: bytes, kind: type[Body]) -> Response:
-        lane = self.lanes.of(raw)
-        reply = await self.complete(await lane.run(read_json, raw), kind, lane)
-        return JsonResponse(reply) if isinstance(reply, dict) else EventStream(reply)
-
-    async def complete(self, data: Json, kind: type[Body], lane: Lane) -> Json | AsyncGenerator[Json]:
-        """The whole reply, or its chunks. What can be refused is refused before they start, to get its status code."""
-        body, constraint_param, jobs = await lane.run(self._prepare, data, kind)
-        try:
-            for job in jobs:
-                if job.guide is not None:
-                    await asyncio.wrap_future(job.guide)
-        except ConstraintError as error:
-            raise ApiError.bad_constraint(error, constraint_param) from None
-        # An idle engine takes any request, so that none is too large ever to get in.
-        queued, wanted = self.runtime.engine.open_sequences, len(jobs) * body.n
-        if self.max_queued is not None and queued and queued + wanted > self.max_queued:
-            raise ApiError.busy(f"{queued} sequences are running or waiting")
-        shape = ChatFormatter if kind is ChatBody else CompletionFormatter
-        reply = shape(self.model_names[0], jobs, body, self.runtime.vocabulary)
-        outputs = generate(self.runtime, jobs, body.stream)
-        if body.stream:
-            return _chunks(reply, outputs)
-        choices = [output async for output in outputs]
-        return reply.whole(sorted(choices, key=lambda choice: choice.index))
+    async def answer(self, kind: type[B], new_formatter: NewFormatter[B], raw: bytes) -> Response:
+        """A refusal is raised, before the first byte of any stream. A later failure is part of the response."""
+        executor = self.executors.of(raw)
+        body, constraint_param, tasks = await run_in(executor, self._read, raw, kind)
+        generation = self.runtime.start(tasks, stream=body.stream, executor=executor)
+        async with AsyncExitStack() as cleanup:
+            try:
+                await cleanup.enter_async_context(generation)
+            except ConstraintError as error:
+                raise ApiError.bad_constraint(error, constraint_param) from None
+            except Exception as error:
+                raise ApiError.of(error).renamed(kind.wire_names) from None
+            formatter = new_formatter(self.model_names[0], body, generation.prompts, generation.usage)
+            if body.stream:
+                return EventStream(_events(generation, formatter), formatter.names_events, cleanup.pop_all())
+            return await _whole(generation, formatter)
 
     def check_model(self, name: str | None) -> None:
         """A request may leave the model out."""
@@ -68,33 +54,37 @@ class GenerationHandler:
             message = f"the model {name!r} is not served here; this server has: {', '.join(self.model_names)}"
             raise ApiError(message, "model", "model_not_found", 404)
 
-    def _prepare(self, data: Json, kind: type[Body]) -> tuple[Body, str, list[PreparedTask]]:
-        body = validate(data, kind)
+    def _read(self, raw: bytes, kind: type[B]) -> tuple[B, str, list[Task]]:
+        body = validate(read_json(raw), kind)
         self.check_model(body.model)
-        constraint_param, tasks = body.tasks(self.defaults)
-        try:
-            jobs = [self.runtime.prepare(task) for task in tasks]
-        except PromptTooLong as error:
-            raise ApiError(str(error), "messages" if kind is ChatBody else "prompt", error.code) from None
-        _check_total(jobs, body.n)
-        return body, constraint_param, jobs
+        return body, *body.tasks(self.defaults)
 
 
-def _check_total(jobs: Sequence[PreparedTask], n: int) -> None:
-    """Limits what a small body can ask for by multiplying."""
-    copies = [n * (1 + len(job.ballot.spellings) if job.ballot else 1) for job in jobs]
-    if sum(copies) > MAX_SEQUENCES:
-        message = f"with probabilities, prompts times n times one more than the options must be at most {MAX_SEQUENCES}"
-        raise ApiError(message, "prompt")
-    if sum(count * len(job.unguided.prompt) for job, count in zip(jobs, copies, strict=True)) > MAX_HELD_TOKENS:
-        message = f"the request's sequences would hold over {MAX_HELD_TOKENS:,} prompt tokens: lower n, or split it"
-        raise ApiError(message, "n")
+async def _whole(generation: Generation, formatter: Formatter) -> Response:
+    try:
+        choices = [_unless_failed(choice) async for choice in generation]
+    except Exception as error:
+        return error_response(error)
+    return JsonResponse(formatter.whole(sorted(choices, key=lambda choice: choice.index)))
 
 
-async def _chunks(reply: Formatter, outputs: AsyncGenerator[Output]) -> AsyncGenerator[Json]:
-    async with aclosing(outputs):
-        async for output in outputs:
-            for chunk in reply.chunks(output):
-                yield chunk
-    for chunk in reply.last_chunks():
-        yield chunk
+async def _events(generation: Generation, formatter: Formatter) -> AsyncGenerator[Json]:
+    for event in formatter.start():
+        yield event
+    try:
+        async for delta in generation:
+            for event in formatter.feed(_unless_failed(delta)):
+                yield event
+        ending = formatter.finish()
+    except Exception as error:
+        generation.close()  # now, since the client may be slow to take the error
+        ending = formatter.fail(ApiError.of(error))
+    for event in ending:
+        yield event
+
+
+def _unless_failed(delta: Delta) -> Delta:
+    """No protocol can show a failed choice, so one fails its whole request."""
+    if delta.finish is not None and delta.finish.error is not None:
+        raise delta.finish.error
+    return delta

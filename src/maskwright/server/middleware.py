@@ -1,4 +1,4 @@
-"""What a request must pass before the server spends anything on it: a key, a size, and room."""
+"""Checks the API key, the body's size and the number of open requests, before any work on a request."""
 
 import asyncio
 import hashlib
@@ -10,11 +10,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from maskwright.server.admission import Admission
 from maskwright.server.errors import ApiError
-from maskwright.server.transport import JsonResponse
+from maskwright.server.transport import error_response
 
 _BODY_TIMEOUT_S = 60.0
 _BODIES_AT_ONCE = 32
-"""The open requests may together hold so many bodies of the largest size."""
+"""All open requests together may hold this many times `max_body_bytes`."""
 
 
 class AdmissionMiddleware:
@@ -37,7 +37,7 @@ class AdmissionMiddleware:
             await self._read(receive, body)
             await self._app(scope, _replaying(bytes(body), receive), send)
         except ApiError as refusal:
-            await JsonResponse(refusal.body(), refusal.status, refusal.headers)(scope, receive, send)
+            await error_response(refusal)(scope, receive, send)
         except ClientDisconnect:
             pass
         finally:
@@ -78,7 +78,7 @@ class AdmissionMiddleware:
 
 
 def _digest(key: bytes) -> bytes:
-    """Digests are of one length, so comparing them does not even tell the key's."""
+    """Digests have one length, so the time to compare them does not leak the key's length."""
     return hashlib.sha256(key).digest()
 
 

@@ -1,9 +1,9 @@
-"""JSON and server-sent events on the wire, and noticing that the client has gone."""
+"""JSON and server-sent events on the wire, and noticing a client's disconnect."""
 
 import asyncio
 import json
 from collections.abc import AsyncGenerator, Awaitable
-from contextlib import aclosing
+from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
 from fastapi.responses import JSONResponse, StreamingResponse
@@ -24,37 +24,37 @@ class JsonResponse(JSONResponse):
         return _encode(content)
 
 
-class EventStream(StreamingResponse):
-    """Sends each of `chunks` as an event, an error event if they raise, and then `[DONE]`.
+def error_response(error: Exception) -> JsonResponse:
+    refusal = ApiError.of(error)
+    return JsonResponse(refusal.body(), refusal.status, refusal.headers)
 
-    Chunks that are `named` give their events their `type` as a name, and tell of errors and the end themselves.
+
+class EventStream(StreamingResponse):
+    """Sends `events` as server-sent events: each under its `type` if they are `named`, or else followed by `[DONE]`.
+
+    It runs `cleanup` however the response ends. A generator that never started would run no `finally`.
     """
 
-    def __init__(self, chunks: AsyncGenerator[Any], named: bool = False) -> None:
-        self._events = _named_events(chunks) if named else _events(chunks)
+    def __init__(self, events: AsyncGenerator[Any], named: bool, cleanup: AsyncExitStack | None = None) -> None:
+        frames = _frames(events, named)
+        self._cleanup = cleanup or AsyncExitStack()
+        self._cleanup.push_async_callback(events.aclose)
+        self._cleanup.push_async_callback(frames.aclose)
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        super().__init__(self._events, media_type="text/event-stream", headers=headers)
+        super().__init__(frames, media_type="text/event-stream", headers=headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # Starlette may notice a hang-up only at the next write, and leaves the generator to the garbage collector.
-        async with aclosing(self._events):
+        # Starlette may notice a disconnect only at the next write, and leaves generators to the garbage collector.
+        async with self._cleanup:
             await unless_hung_up(receive, self.stream_response(send))
 
 
-async def _events(chunks: AsyncGenerator[Any]) -> AsyncGenerator[bytes]:
-    async with aclosing(chunks):
-        try:
-            async for chunk in chunks:
-                yield b"data: %b\n\n" % _encode(chunk)
-        except Exception as error:
-            yield b"data: %b\n\n" % _encode(ApiError.of(error).body())
-    yield b"data: [DONE]\n\n"
-
-
-async def _named_events(chunks: AsyncGenerator[Any]) -> AsyncGenerator[bytes]:
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            yield b"event: %b\ndata: %b\n\n" % (chunk["type"].encode(), _encode(chunk))
+async def _frames(events: AsyncGenerator[Any], named: bool) -> AsyncGenerator[bytes]:
+    async for event in events:
+        name = b"event: %b\n" % event["type"].encode() if named else b""
+        yield b"%bdata: %b\n\n" % (name, _encode(event))
+    if not named:
+        yield b"data: [DONE]\n\n"
 
 
 async def unless_hung_up(receive: Receive, work: Awaitable[T]) -> T | None:

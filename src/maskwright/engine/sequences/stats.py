@@ -1,4 +1,4 @@
-"""Reports one choice's times and sizes to the metrics."""
+"""Reports one sequence's latencies and token counts to the metrics. The runtime counts its outcome."""
 
 from time import monotonic
 
@@ -30,14 +30,13 @@ class SequenceStats:
         metrics.forced_tokens.inc(sum(output.forced))
         if self._first is not None:
             metrics.between_tokens.observe(now - self._last)
-        elif self._started is not None or output.finished:  # text that is forced before any pass says nothing of speed
+        elif self._started is not None or output.finished:  # jump-forward before the prefill is no first token
             self._first = now
             metrics.first_token.observe(now - self._arrived)
             metrics.prompt_tokens.inc(self._prompt_tokens if output.index == 0 else 0)
         self._last = now
         if output.finish_reason is not None:
             started, first = self._started or now, self._first or now
-            metrics.finished.labels(output.finish_reason).inc()
             metrics.whole_time.observe(now - self._arrived)
             metrics.prefill_time.observe(first - started)
             metrics.decode_time.observe(now - first)

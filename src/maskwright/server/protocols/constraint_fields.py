@@ -1,6 +1,6 @@
-"""Every spelling of a constraint that clients use, brought to one `Constraint`."""
+"""Reads a `Constraint` from any of the fields in which OpenAI, vLLM, SGLang and llama.cpp take one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, ConfigDict, Field
@@ -13,11 +13,11 @@ from maskwright.server.errors import ApiError
 from maskwright.server.protocols.structural_tags import read_structural_tag
 from maskwright.server.reading import Items, StrictModel, few_fields
 
-_ANY_OBJECT = {"type": "object"}
+ANY_OBJECT = {"type": "object"}
 _TAG_FIELDS = ("structures", "triggers", "format")
 
 
-class _Spelling(NamedTuple):
+class Spelling(NamedTuple):
     """A field that can hold a constraint. Its value is None if it was left out."""
 
     param: str
@@ -45,15 +45,15 @@ class ResponseFormat(StrictModel):
     triggers: Any = None
     format: Any = None
 
-    def spellings(self) -> list[_Spelling]:
+    def spellings(self) -> list[Spelling]:
         if self.type == "structural_tag":
-            return [_Spelling("response_format", "tag", self.model_dump(by_alias=True, exclude_unset=True))]
+            return [Spelling("response_format", "tag", self.model_dump(by_alias=True, exclude_unset=True))]
         wrapped = self.json_schema.schema_ if self.json_schema else None
         given = _given(
-            _Spelling("response_format.json_schema.schema", "json", wrapped),
-            _Spelling("response_format.schema", "json", self.schema_),
-            _Spelling("response_format.regex_schema", "regex", self.regex_schema),
-            *(_Spelling(f"response_format.{name}", "tag", getattr(self, name)) for name in _TAG_FIELDS),
+            Spelling("response_format.json_schema.schema", "json", wrapped),
+            Spelling("response_format.schema", "json", self.schema_),
+            Spelling("response_format.regex_schema", "regex", self.regex_schema),
+            *(Spelling(f"response_format.{name}", "tag", getattr(self, name)) for name in _TAG_FIELDS),
         )
         for spelling in given:
             if not self.type.startswith(spelling.kind):
@@ -61,7 +61,7 @@ class ResponseFormat(StrictModel):
         if given or self.type == "text":
             return given
         if self.type == "json_object":
-            return [_Spelling("response_format", "json", _ANY_OBJECT)]
+            return [Spelling("response_format", "json", ANY_OBJECT)]
         raise ApiError(f"the type {self.type!r} needs response_format.{self.type}", f"response_format.{self.type}")
 
 
@@ -78,14 +78,14 @@ class StructuredOutputs(StrictModel):
     whitespace_pattern: str | None = None
     structural_tag: Any = None
 
-    def spellings(self) -> list[_Spelling]:
+    def spellings(self) -> list[Spelling]:
         given = _given(
-            _Spelling("structured_outputs.json", "json", self.json_),
-            _Spelling("structured_outputs.json_object", "json", self.json_object and _ANY_OBJECT),
-            _Spelling("structured_outputs.regex", "regex", self.regex),
-            _Spelling("structured_outputs.choice", "choice", self.choice),
-            _Spelling("structured_outputs.grammar", "grammar", self.grammar),
-            _Spelling("structured_outputs.structural_tag", "tag", self.structural_tag),
+            Spelling("structured_outputs.json", "json", self.json_),
+            Spelling("structured_outputs.json_object", "json", self.json_object and ANY_OBJECT),
+            Spelling("structured_outputs.regex", "regex", self.regex),
+            Spelling("structured_outputs.choice", "choice", self.choice),
+            Spelling("structured_outputs.grammar", "grammar", self.grammar),
+            Spelling("structured_outputs.structural_tag", "tag", self.structural_tag),
         )
         if not given and not self.options().given():  # options alone may be meant for response_format or tools
             message = "structured_outputs needs one of json, json_object, regex, choice, grammar and structural_tag"
@@ -105,7 +105,6 @@ class ConstraintFields(StrictModel):
 
     model_config = ConfigDict(extra="allow")
 
-    response_format: ResponseFormat | None = None
     structured_outputs: StructuredOutputs | None = None
     guided_json: Any = None
     guided_regex: str | None = None
@@ -151,22 +150,26 @@ class ConstraintFields(StrictModel):
             raise ApiError(message, params[1], "conflicting_constraints")
         return next(iter(found.values()), ("", None))
 
-    def _spellings(self) -> Iterator[_Spelling]:
-        for nested in (self.response_format, self.structured_outputs):
-            if nested is not None:
-                yield from nested.spellings()
+    def _format_spellings(self) -> Iterable[Spelling]:
+        """Those of the protocol's own field, such as `response_format`."""
+        return ()
+
+    def _spellings(self) -> Iterator[Spelling]:
+        yield from self._format_spellings()
+        if self.structured_outputs is not None:
+            yield from self.structured_outputs.spellings()
         yield from _given(
-            _Spelling("guided_json", "json", self.guided_json),
-            _Spelling("guided_regex", "regex", self.guided_regex),
-            _Spelling("guided_choice", "choice", self.guided_choice),
-            _Spelling("guided_grammar", "grammar", self.guided_grammar),
-            _Spelling("json_schema", "json", self.json_schema),
-            _Spelling("grammar", "grammar", self.grammar),
-            _Spelling("regex", "regex", self.regex),
-            _Spelling("ebnf", "grammar", self.ebnf),
-            _Spelling("structural_tag", "tag", self.structural_tag),
+            Spelling("guided_json", "json", self.guided_json),
+            Spelling("guided_regex", "regex", self.guided_regex),
+            Spelling("guided_choice", "choice", self.guided_choice),
+            Spelling("guided_grammar", "grammar", self.guided_grammar),
+            Spelling("json_schema", "json", self.json_schema),
+            Spelling("grammar", "grammar", self.grammar),
+            Spelling("regex", "regex", self.regex),
+            Spelling("ebnf", "grammar", self.ebnf),
+            Spelling("structural_tag", "tag", self.structural_tag),
         )
 
 
-def _given(*spellings: _Spelling) -> list[_Spelling]:
+def _given(*spellings: Spelling) -> list[Spelling]:
     return [spelling for spelling in spellings if spelling.value is not None]

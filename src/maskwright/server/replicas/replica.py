@@ -5,19 +5,16 @@ import logging
 import os
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from typing import TYPE_CHECKING
 
 from starlette.types import ASGIApp, Message, Scope
 
 from maskwright.engine import EngineStopped
 from maskwright.reporting import log_failure
-
-if TYPE_CHECKING:
-    from maskwright.runtime.runtime import Runtime
+from maskwright.runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
-OpenApp = Callable[[], AbstractContextManager[tuple["Runtime", ASGIApp]]]
+OpenApp = Callable[[], AbstractContextManager[tuple[Runtime, ASGIApp]]]
 """Loads a model, and gives its runtime and the app over it."""
 
 _WATCH_PERIOD_S = 0.1
@@ -40,12 +37,12 @@ class Replica:
         self._cleanup.close()
 
     async def check_health(self) -> None:
-        if self._is_spent or (self._load_error is None and not self._runtime.engine.healthy):
+        if self._is_spent or (self._load_error is None and not self._runtime.healthy):
             raise EngineStopped(str(await self.fault()))
 
     async def fault(self) -> Exception | None:
         """Why it cannot serve. Once that has been told, Serve may replace it."""
-        if self._load_error is None and self._runtime.engine.healthy:
+        if self._load_error is None and self._runtime.healthy:
             return None
         self._is_spent = True
         return self._load_error or EngineStopped("its engine has stopped")

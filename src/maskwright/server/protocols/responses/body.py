@@ -1,14 +1,21 @@
-"""The body of a request for a response, and the chat that it stands for."""
+"""The body of a request for a response."""
 
-import re
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Literal
 
 from pydantic import ConfigDict, Field
 
+from maskwright.engine.request import MAX_LOGPROBS
+from maskwright.runtime import Chat, Tool, Tools
 from maskwright.runtime.task import Effort
 from maskwright.server.errors import ApiError
+from maskwright.server.protocols.body import Body, TemplateFields
+from maskwright.server.protocols.constraint_fields import ANY_OBJECT, Spelling
 from maskwright.server.protocols.formatter import Json
 from maskwright.server.protocols.responses.conversation import messages_of
+from maskwright.server.protocols.tool_choice import by_mode, by_name, only
+from maskwright.server.protocols.unsupported import refuse_unsupported
 from maskwright.server.reading import Entries, Items, StrictModel, place_of, validate
 from maskwright.templates.tools import MAX_TOOLS
 
@@ -31,11 +38,9 @@ _REFUSED = {
     "return_token_ids": "use /v1/chat/completions",
     "return_token_pieces": "use /v1/chat/completions",
 }
-_OWN_NAMES = {
-    r"messages(\[\S*)?": "input",
-    r"response_format\.json_schema\.schema": "text.format.schema",
-    r"response_format": "text.format",
-    r"max_(completion_)?tokens": "max_output_tokens",
+_ECHOED = {
+    *("instructions", "tool_choice", "parallel_tool_calls", "reasoning", "max_output_tokens", "metadata"),
+    *("truncation", "temperature", "top_p", "top_logprobs"),
 }
 
 
@@ -46,10 +51,13 @@ class Format(StrictModel):
     description: str | None = None
     strict: bool | None = None
 
-    def as_chat(self) -> Json:
+    def spellings(self) -> Iterator[Spelling]:
         if (self.type == "json_schema") != (self.schema_ is not None):
             raise ApiError("text.format.schema and the type 'json_schema' need each other", "text.format.schema")
-        return {"type": self.type} | ({} if self.schema_ is None else {"json_schema": {"schema": self.schema_}})
+        if self.type == "json_schema":
+            yield Spelling("text.format.schema", "json", self.schema_)
+        elif self.type == "json_object":
+            yield Spelling("text.format", "json", ANY_OBJECT)
 
     def shown(self) -> Json:
         return self.model_dump(by_alias=True, include=None if self.type == "json_schema" else {"type"})
@@ -85,9 +93,6 @@ class Function(StrictModel):
             raise ApiError.unsupported(place_of(path), f"only functions are, not the type {tool['type']!r}")
         return validate(tool, cls, path)
 
-    def as_chat(self) -> Json:
-        return {"type": "function", "function": self.model_dump(exclude={"type", "strict"}, exclude_none=True)}
-
 
 class AllowedTools(StrictModel):
     type: Literal["allowed_tools"]
@@ -95,10 +100,9 @@ class AllowedTools(StrictModel):
     tools: Items[Json] = Field(max_length=MAX_TOOLS)
 
 
-class ResponsesBody(StrictModel):
-    """The fields that it does not declare go to the chat as they are: sampling, `guided_*` and the like."""
-
+class ResponsesBody(Body, TemplateFields):
     model_config = ConfigDict(extra="allow")
+    wire_names: ClassVar[Mapping[str, str]] = {"prompt": "input", "messages": "input"}
 
     input: Any
     instructions: str | None = None
@@ -109,70 +113,63 @@ class ResponsesBody(StrictModel):
     reasoning: ReasoningOptions = ReasoningOptions()
     max_output_tokens: int | None = Field(None, ge=1)
     include: Items[str] = Field(default_factory=list)
+    top_logprobs: int | None = Field(None, ge=0, le=MAX_LOGPROBS)
     metadata: Entries[str] = Field(default_factory=dict)
     truncation: Literal["auto", "disabled"] = "disabled"
-    stream: bool = False
 
-    def as_chat(self) -> Json:
-        self._refuse_unsupported()
-        instructions = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        return {
-            **(self.model_extra or {}),
-            **self._tool_fields(),
-            "messages": instructions + messages_of(self.input),
-            "response_format": self.text.format and self.text.format.as_chat(),
-            "reasoning_effort": self.reasoning.effort,
-            "max_completion_tokens": self.max_output_tokens,
-            "logprobs": self._wants_logprobs(),
-            "return_token_pieces": self._wants_logprobs(),  # they tell the answer's tokens from the reasoning's
-            "stream": self.stream,
-            "stream_options": {"include_usage": True} if self.stream else None,
-        }
+    @property
+    def wants_logprobs(self) -> bool:
+        return "message.output_text.logprobs" in self.include or bool(self.top_logprobs)
 
-    def settings(self) -> Json:
-        """What a response repeats of its request."""
+    def echoed(self) -> Json:
+        """The fields that a response repeats of its request."""
         return {
-            **self.model_dump(exclude={"input", "include", "stream", "text", *(self.model_extra or ())}),
-            **{name: (self.model_extra or {}).get(name) for name in ("temperature", "top_p", "top_logprobs")},
+            **self.model_dump(include=_ECHOED),
             "text": {"format": self.text.format.shown() if self.text.format else {"type": "text"}},
-            "tools": [function.model_dump() for function in self._functions()],
+            "tools": [function.model_dump() for function in self._functions],
             "store": False,
         }
 
+    @cached_property
+    def _functions(self) -> list[Function]:
+        return [Function.read(tool, "tools", index) for index, tool in enumerate(self.tools)]
+
     def _refuse_unsupported(self) -> None:
-        for name, value in (self.model_extra or {}).items():
-            if name in _REFUSED and value and (name, value) != ("n", 1):
+        unknown = self.model_extra or {}
+        for name, value in unknown.items():
+            if name in _REFUSED and (value != 1 if name == "n" else value):
                 raise ApiError.unsupported(name, _REFUSED[name])
         if self.truncation != "disabled":
             raise ApiError.unsupported("truncation", "an input that is too long is refused, never cut")
         if self.text.verbosity not in (None, "medium"):
             raise ApiError.unsupported("text.verbosity", "say in the instructions how long the answer should be")
-        if self.tools and self._wants_logprobs():
+        if self.tools and self.wants_logprobs:
             raise ApiError.unsupported("include", "for logprobs beside tools, use /v1/chat/completions")
+        refuse_unsupported({name: value for name, value in unknown.items() if name not in _REFUSED})
 
-    def _wants_logprobs(self) -> bool:
-        return "message.output_text.logprobs" in self.include or bool((self.model_extra or {}).get("top_logprobs"))
+    def _prompts(self) -> list[Chat]:
+        instructions = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        return [self.chat(instructions + messages_of(self.input))]
 
-    def _functions(self) -> list[Function]:
-        return [Function.read(tool, "tools", index) for index, tool in enumerate(self.tools)]
+    def _format_spellings(self) -> Iterable[Spelling]:
+        return self.text.format.spellings() if self.text.format else ()
 
-    def _tool_fields(self) -> Json:
-        functions, choice = self._functions(), self.tool_choice
-        if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-            allowed = validate(choice, AllowedTools, ("tool_choice",))
-            names = {Function.read(tool, "tool_choice", "tools", at).name for at, tool in enumerate(allowed.tools)}
-            if not names or not names <= {function.name for function in functions}:
-                raise ApiError("tool_choice.tools must name one or more of the tools", "tool_choice.tools")
-            functions, choice = [function for function in functions if function.name in names], allowed.mode
-        elif isinstance(choice, dict):
-            choice = {"type": "function", "function": {"name": Function.read(choice, "tool_choice").name}}
-        tools = [function.as_chat() for function in functions]
-        return {"tools": tools, "tool_choice": choice, "parallel_tool_calls": self.parallel_tool_calls}
+    def _reasoning_effort(self) -> Effort | None:
+        return self.reasoning.effort
 
+    def _sampling(self, is_guided: bool) -> dict[str, Any]:
+        logprobs = (self.top_logprobs or 0) if self.wants_logprobs else None
+        return super()._sampling(is_guided) | {"max_tokens": self.max_output_tokens, "logprobs": logprobs}
 
-def in_own_terms(error: ApiError) -> ApiError:
-    """The chat's `error`, with its fields named as the client wrote them."""
-    message, param = str(error), error.param
-    for theirs, ours in _OWN_NAMES.items():
-        message, param = re.sub(f"^{theirs}", ours, message), param and re.sub(f"^{theirs}", ours, param)
-    return ApiError(message, param, error.code, error.status)
+    def _tools(self) -> Tools | None:
+        tools = [Tool(each.name, each.description, each.parameters) for each in self._functions]
+        choice, parallel = self.tool_choice, self.parallel_tool_calls
+        if not isinstance(choice, dict):
+            return by_mode(tools, choice, parallel)
+        if choice.get("type") != "allowed_tools":
+            return by_name(tools, Function.read(choice, "tool_choice").name, parallel)
+        allowed = validate(choice, AllowedTools, ("tool_choice",))
+        names = {Function.read(tool, "tool_choice", "tools", at).name for at, tool in enumerate(allowed.tools)}
+        if not names or not names <= {tool.name for tool in tools}:
+            raise ApiError("tool_choice.tools must name one or more of the tools", "tool_choice.tools")
+        return by_mode(only(tools, names), allowed.mode, parallel)

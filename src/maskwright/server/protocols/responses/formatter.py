@@ -1,44 +1,49 @@
-"""A chat's reply as a response, whole or as the events of a stream."""
+"""`Delta`s as a response, whole or as the events of a stream."""
 
 import itertools
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import ClassVar
 
+from maskwright.runtime import Delta, Usage
 from maskwright.server.errors import ApiError
-from maskwright.server.protocols.formatter import Json
+from maskwright.server.protocols.formatter import Json, finish_fields, logprob_entry
+from maskwright.server.protocols.responses.body import ResponsesBody
 from maskwright.server.protocols.responses.items import Call, Event, Item, Message, Reasoning
 
 
 class ResponsesFormatter:
-    """One request's response. `settings` are the fields of the request that it repeats."""
+    """A response has one choice, and never shows its `prompts`."""
 
-    def __init__(self, model: str, settings: Json) -> None:
+    names_events: ClassVar[bool] = True
+
+    def __init__(self, model: str, body: ResponsesBody, prompts: Sequence[Sequence[int]], usage: Usage) -> None:
         head = {"id": f"resp_{uuid.uuid4().hex}", "object": "response", "created_at": int(time.time()), "model": model}
         state = {"status": "in_progress", "error": None, "incomplete_details": None, "usage": None}
-        self._fields = head | state | settings
+        self._fields = head | state | body.echoed()
+        self._usage = usage
         self._items: list[Item] = []
         self._logprobs: list[Json] = []
         self._is_cut = False
         self._numbers = itertools.count()
 
-    def whole(self, completion: Json) -> Json:
-        """A reply that is not streamed reads as a stream of one chunk, so the two cannot differ."""
-        self.feed(completion)
+    def whole(self, choices: Sequence[Delta]) -> Json:
+        """It is built as a stream of one delta, so the two cannot differ."""
+        [choice] = choices
+        self.feed(choice)
         return self.finish()[-1]["response"]
 
     def start(self) -> list[Json]:
         return self._numbered((kind, {"response": self._shown()}) for kind in ("created", "in_progress"))
 
-    def feed(self, chunk: Json) -> list[Json]:
-        if chunk.get("usage"):
-            self._fields["usage"] = _usage(chunk["usage"])
-        return self._numbered(event for choice in chunk["choices"] for event in self._read(choice))
+    def feed(self, delta: Delta) -> list[Json]:
+        return self._numbered(self._events(delta))
 
     def finish(self) -> list[Json]:
         status = "incomplete" if self._is_cut else "completed"
         events = list(self._items[-1].close(status))
-        self._fields["status"] = status
+        self._fields |= {"status": status, "usage": _counts(self._usage)}
         if self._is_cut:
             self._fields["incomplete_details"] = {"reason": "max_output_tokens"}
         else:
@@ -52,26 +57,24 @@ class ResponsesFormatter:
         self._fields |= {"status": "failed", "error": {"code": "server_error", "message": event["message"]}}
         return [event, *self._numbered([("failed", {"response": self._shown()})])]
 
-    def _read(self, choice: Json) -> Iterator[Event]:
-        delta = choice.get("message") or choice["delta"]
-        if choice["logprobs"]:
-            tokens = zip(choice["logprobs"]["content"], choice["token_pieces"], strict=True)
-            self._logprobs += (logprob for logprob, piece in tokens if not piece["reasoning"])
-        if delta.get("reasoning"):
+    def _events(self, delta: Delta) -> Iterator[Event]:
+        answer = (token for token in delta.tokens if not token.is_reasoning)
+        self._logprobs += (logprob_entry(token.logprob) for token in answer if token.logprob)
+        if delta.reasoning:
             if not self._items:
                 yield from self._open(Reasoning(0))
-            yield from self._items[-1].grow(delta["reasoning"])
-        if delta.get("content"):
-            yield from self._say(delta["content"])
-        for call in delta.get("tool_calls") or ():
-            if call.get("id"):
-                yield from self._open(Call(len(self._items), call["id"], call["function"]["name"]))
-            yield from self._items[-1].grow(call["function"]["arguments"])
-        if choice["finish_reason"]:
+            yield from self._items[-1].grow(delta.reasoning)
+        if delta.content:
+            yield from self._say(delta.content)
+        for call in delta.tool_calls:
+            if call.id and call.name:
+                yield from self._open(Call(len(self._items), call.id, call.name))
+            yield from self._items[-1].grow(call.arguments)
+        if delta.finish is not None:
             if all(isinstance(item, Reasoning) for item in self._items):
-                yield from self._say("")  # clients look for an answer, be it empty
-            self._is_cut = choice["finish_reason"] == "length"
-            self._fields |= {name: choice[name] for name in ("diagnostics", "probabilities") if name in choice}
+                yield from self._say("")  # clients look for a message, even an empty one
+            self._is_cut = delta.finish.reason == "length"
+            self._fields |= finish_fields(delta.finish)
 
     def _say(self, text: str) -> Iterator[Event]:
         if not (self._items and isinstance(self._items[-1], Message)):
@@ -91,11 +94,11 @@ class ResponsesFormatter:
         return [{"type": f"response.{kind}", "sequence_number": next(self._numbers), **rest} for kind, rest in events]
 
 
-def _usage(chat: Json) -> Json:
+def _counts(usage: Usage) -> Json:
     return {
-        "input_tokens": chat["prompt_tokens"],
-        "input_tokens_details": {"cache_write_tokens": 0, **chat["prompt_tokens_details"]},
-        "output_tokens": chat["completion_tokens"],
-        "output_tokens_details": {"reasoning_tokens": 0, **chat.get("completion_tokens_details", {})},
-        "total_tokens": chat["total_tokens"],
+        "input_tokens": usage.prompt_tokens,
+        "input_tokens_details": {"cache_write_tokens": 0, "cached_tokens": usage.cached_tokens},
+        "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
+        "total_tokens": usage.total_tokens,
     }

@@ -1,0 +1,86 @@
+"""Carries one request's outputs from the engine's thread to their reader, as vLLM's `RequestOutputCollector` does."""
+
+import threading
+from collections import defaultdict, deque
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from maskwright.engine import EngineError, InvalidParameter, Output
+
+
+class ReaderTooSlow(EngineError):
+    code = "reader_too_slow"
+
+
+class ReplyTooLarge(InvalidParameter):
+    code = "reply_too_large"
+
+
+class Source(NamedTuple):
+    """The sequence that an output comes from."""
+
+    choice: int
+    option: int | None = None
+    """Set if it scores this option for the choice."""
+
+
+class OutputCollector:
+    """A queue with one reader. It fails once more than `max_unread` logprobs and stream outputs wait in it.
+
+    Only a stream's own choices come piece by piece. Other sequences come joined, at their end.
+    Logprobs that are not streamed stay in the reply, so they count as unread to the end.
+    """
+
+    def __init__(self, stream: bool, max_unread: float) -> None:
+        self._stream = stream
+        self._max_unread = max_unread
+        self._lock = threading.Lock()
+        self._ready: deque[tuple[Source, Output]] = deque()
+        self._unfinished: defaultdict[Source, list[Output]] = defaultdict(list)
+        self._unread = 0
+        self._wakeup: Future[None] | None = None
+
+    @property
+    def has_overflowed(self) -> bool:
+        return self._unread > self._max_unread
+
+    def put(self, source: Source, output: Output) -> None:
+        with self._lock:
+            self._unread += self._weight(source, output)
+            if self.has_overflowed:
+                self._ready.clear()
+                self._unfinished.clear()
+            elif self._stream and source.option is None:
+                self._ready.append((source, output))
+            elif output.finished:
+                self._ready.append((source, Output.join([*self._unfinished.pop(source, ()), output])))
+            else:
+                self._unfinished[source].append(output)
+                return  # waking the reader for every token would take the GIL from the engine for nothing
+            wakeup, self._wakeup = self._wakeup, None
+        if wakeup is not None:
+            wakeup.set_result(None)
+
+    def get(self) -> tuple[Source, Output] | Future[None]:
+        """The next output, or else a future that is done when there is one."""
+        with self._lock:
+            if self.has_overflowed:
+                raise self._overflow_error()
+            if not self._ready:
+                self._wakeup = Future()
+                self._wakeup.set_running_or_notify_cancel()  # so that a reader that is cancelled cannot cancel it
+                return self._wakeup
+            arrival = self._ready.popleft()
+            self._unread -= self._weight(*arrival) if self._stream else 0
+            return arrival
+
+    def _weight(self, source: Source, output: Output) -> int:
+        if source.option is not None:
+            return 0
+        return self._stream + sum(1 + len(logprob.top) for logprob in output.logprobs)
+
+    def _overflow_error(self) -> EngineError:
+        if self._stream:
+            return ReaderTooSlow(f"over {self._max_unread:,} chunks and logprobs were waiting to be read")
+        advice = "stream it, or lower n, max_tokens or the number of alternatives"
+        return ReplyTooLarge("logprobs", f"the reply would hold over {self._max_unread:,} logprobs: {advice}")

@@ -1,0 +1,77 @@
+"""From a `Task` to the engine's `Request`, less its guide: the chat template, tokenization and sampling defaults."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from maskwright.engine import Request, SamplingParams
+from maskwright.engine.client import EngineInfo
+from maskwright.engine.request import GENERATION_DEFAULTS
+from maskwright.guided import Vocabulary
+from maskwright.runtime.prompts import prompt_ids, template_variables
+from maskwright.runtime.reasoning import thinking_for
+from maskwright.runtime.task import Chat, Task
+from maskwright.templates import PromptRenderer, find_stop_ids
+from maskwright.templates.think_tags import find_think_tags
+
+logger = logging.getLogger(__name__)
+
+
+class InputProcessor:
+    """All that the runtime needs of a model but its weights. `vocab_size` is the width of its logits.
+
+    `model_configs` and `generation_config` are searched for EOS tokens. A reasoning model is known by its
+    tokenizer, so the only `reasoning_parser` that changes anything is `"none"`.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        vocab_size: int,
+        model_configs: Sequence[Any] = (),
+        generation_config: Any = None,
+        *,
+        chat_template: str | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        reasoning_parser: str | None = None,
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.renderer = PromptRenderer(tokenizer, chat_template)
+        self.sampling_defaults = {
+            name: value for name in GENERATION_DEFAULTS if (value := getattr(generation_config, name, None)) is not None
+        }
+        stops = find_stop_ids(self.renderer, *model_configs, generation_config, tokenizer)
+        # A config may keep a default id that its own vocabulary does not reach.
+        stops = [token for token in stops if 0 <= token < vocab_size]
+        self.vocabulary = Vocabulary.from_tokenizer(tokenizer, vocab_size, stops, self.renderer.call_markers())
+        self._template_defaults = chat_template_kwargs or {}
+        self._end_of_text = tokenizer.eos_token_id if tokenizer.eos_token_id in stops else stops[0]
+        self._end_of_turn = turn if (turn := self.renderer.end_of_turn()) in stops else self._end_of_text
+        self._think_tags = None if reasoning_parser == "none" else find_think_tags(tokenizer, vocab_size)
+        if self._think_tags is None and reasoning_parser not in (None, "", "auto", "none"):
+            logger.warning("the reasoning parser %s has no effect: the tokenizer has no think tags", reasoning_parser)
+
+    def request(self, task: Task, engine: EngineInfo) -> Request:
+        """Raises `PromptError` or `InvalidParameter` if `engine` cannot run `task`."""
+        request = Request(
+            self.prompt_ids(task, engine.max_model_len),
+            SamplingParams(**self.sampling(task)),
+            continues_prompt=task.continues_prompt,
+            cache_salt=task.cache_salt,
+            **task.options.given("on_length", "force_tokens"),
+        )
+        engine.check(request)
+        variables = template_variables(task, self._template_defaults)
+        thinking = thinking_for(task, request.prompt, variables, self._think_tags, self.vocabulary)
+        return replace(request, thinking=thinking)
+
+    def prompt_ids(self, task: Task, max_model_len: int | None = None) -> list[int]:
+        return prompt_ids(task, self.renderer, self._template_defaults, max_model_len)
+
+    def sampling(self, task: Task) -> dict[str, Any]:
+        return {**self.sampling_defaults, **task.sampling}
+
+    def eos_token(self, task: Task) -> int:
+        """The token with which the model would end its reply to `task`."""
+        return self._end_of_turn if isinstance(task.prompt, Chat) else self._end_of_text

@@ -1,0 +1,39 @@
+"""`Delta`s as a chat completion."""
+
+from maskwright.runtime import Delta, ToolCall
+from maskwright.server.protocols.choices.formatter import ChoicesFormatter, reasoning_fields
+from maskwright.server.protocols.formatter import Json, logprob_entry
+
+
+class ChatFormatter(ChoicesFormatter):
+    id_prefix = "chatcmpl"
+    whole_object = "chat.completion"
+    chunk_object = "chat.completion.chunk"
+
+    def _prompt_holder(self, reply: Json, choice: Json) -> Json:
+        return reply
+
+    def _whole_content(self, choice: Delta) -> Json:
+        message: Json = {"role": "assistant", "content": choice.content, "refusal": None, **reasoning_fields(choice)}
+        if choice.tool_calls:
+            message |= {"content": choice.content or None, "tool_calls": list(map(_call, choice.tool_calls))}
+        return {"message": message}
+
+    def _chunk_content(self, delta: Delta, is_first: bool) -> Json:
+        # Clients need the role in a choice's first delta, and would concatenate it if it came again.
+        shown: Json = ({"role": "assistant"} if is_first else {}) | reasoning_fields(delta)
+        ends_calls = delta.finish is not None and delta.finish.reason == "tool_calls"
+        if delta.content or not (delta.reasoning or delta.tool_calls or ends_calls):
+            shown["content"] = delta.content
+        if delta.tool_calls:
+            shown["tool_calls"] = [{"index": call.index, **_call(call)} for call in delta.tool_calls]
+        return {"delta": shown}
+
+    def _logprobs(self, delta: Delta) -> Json:
+        return {"content": [logprob_entry(token.logprob) for token in delta.tokens if token.logprob], "refusal": None}
+
+
+def _call(call: ToolCall) -> Json:
+    if call.name is None:  # clients would concatenate a name that came again
+        return {"function": {"arguments": call.arguments}}
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
