@@ -48,9 +48,9 @@ def clock(monkeypatch):
     """Time moves only when a test moves it, and by `greedy_mask_s` for each of the greedy request's masks."""
     clock, mask_rows = SimpleNamespace(now=0.0, greedy_mask_s=0.0), DecodeState.mask_rows
 
-    def timed(reply, *arguments):
-        clock.now += clock.greedy_mask_s * (reply.tokens[0] == GREEDY)
-        return mask_rows(reply, *arguments)
+    def timed(state, *arguments):
+        clock.now += clock.greedy_mask_s * (state.tokens[0] == GREEDY)
+        return mask_rows(state, *arguments)
 
     monkeypatch.setattr(DecodeState, "mask_rows", timed)
     monkeypatch.setattr(fairness, "monotonic", lambda: clock.now)
@@ -58,14 +58,14 @@ def clock(monkeypatch):
     return clock
 
 
-@pytest.mark.parametrize("scarce", ["seats", "pages"])
+@pytest.mark.parametrize("scarce", ["sequences", "pages"])
 def test_a_newcomer_waits_for_none_of_a_greedy_requests_replies(tokenizer, vocabulary, clock, scarce):
     model = tiny_model(vocab_size=vocabulary.size)
     greedy, modest = free([GREEDY] * 3, 40, n=12), free([MODEST] * 30, 3)
     with Engine(model, vocabulary, tokenizer) as engine:
         alone = [choice.token_ids for choice in engine.generate([greedy])[0]]
-        store = 96 * engine._core.runner.token_bytes
-    room = {"max_num_seqs": 4} if scarce == "seats" else {"kv_cache_memory_bytes": store}
+        kv_bytes = 96 * engine._core.runner.token_bytes
+    room = {"max_num_seqs": 4} if scarce == "sequences" else {"kv_cache_memory_bytes": kv_bytes}
     with Engine(model, vocabulary, tokenizer, EngineConfig(block_size=4, **room)) as engine:
         (first, _), *rest = contend(engine, greedy, modest)
     assert first == MODEST and measure(engine, "num_preemptions") > 0

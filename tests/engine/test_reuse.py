@@ -84,7 +84,7 @@ def test_the_end_of_the_least_recently_used_text_is_evicted_first():
             pages.publish(page, key)
         pages.release(taken)
     pages.take(1)
-    assert [len(pages.share(pages.known(keys))) for keys in ([b"a", b"ab"], [b"x", b"xy"])] == [1, 2]
+    assert [len(pages.share(pages.lookup(keys))) for keys in ([b"a", b"ab"], [b"x", b"xy"])] == [1, 2]
     assert pages.free == 0
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
 
-_HEAVY_SHARE = 8
+_HEAVY_DIVISOR = 8
 """Among others, a request that has had a whole pass's tokens gets only this part of each further pass."""
-_GUIDE_S_A_STEP = 0.25
+_MAX_GUIDE_S_PER_STEP = 0.25
 """A request brings no more sequences to a step than its guide can serve in this time."""
-_COSTLY_S = 0.01
+_SLOW_GUIDE_S = 0.01
 """For one sequence and step. A mask that is looked up takes microseconds."""
 
 
@@ -35,33 +35,33 @@ class TokenBudget:
     def __init__(self, pass_tokens: int) -> None:
         self.left = self._pass_tokens = self._heavy_tokens = pass_tokens
         """Tokens that the pass still has room for."""
-        self.is_resting = False
+        self.is_throttling = False
         """Whether costly guides sit this pass out."""
-        self._rest_until = 0.0
+        self._throttle_until = 0.0
         self._tokens: Counter[RequestShare] = Counter()
         self._sequences: Counter[RequestShare] = Counter()
 
     def begin_pass(self, requests: int) -> None:
         """Settles the last step, and starts to divide the next between so many accounts."""
-        costly_s = 0.0
+        slow_s = 0.0
         for share, sequences in self._sequences.items():
             share.tokens += self._tokens[share]
             share.usual_s = share.guide_s / sequences
-            costly_s += share.guide_s if share.usual_s > _COSTLY_S else 0
+            slow_s += share.guide_s if share.usual_s > _SLOW_GUIDE_S else 0
             share.guide_s = 0.0
         self._tokens.clear()
         self._sequences.clear()
         now = monotonic()
-        self._rest_until = max(self._rest_until, now + costly_s)
-        self.is_resting = now < self._rest_until
+        self._throttle_until = max(self._throttle_until, now + slow_s)
+        self.is_throttling = now < self._throttle_until
         self.left = self._pass_tokens
-        self._heavy_tokens = max(1, self.left // _HEAVY_SHARE) if requests > 1 else self.left
+        self._heavy_tokens = max(1, self.left // _HEAVY_DIVISOR) if requests > 1 else self.left
 
-    def of(self, share: RequestShare) -> int:
+    def available(self, share: RequestShare) -> int:
         """The tokens that one more sequence of `share` may have in this pass."""
         sequences = self._sequences[share]
-        is_out_of_time = sequences and share.guide_s + (sequences + 1) * share.usual_s > _GUIDE_S_A_STEP
-        if is_out_of_time or (self.is_resting and share.usual_s > _COSTLY_S):
+        is_out_of_time = sequences and share.guide_s + (sequences + 1) * share.usual_s > _MAX_GUIDE_S_PER_STEP
+        if is_out_of_time or (self.is_throttling and share.usual_s > _SLOW_GUIDE_S):
             return 0
         if share.tokens < self._pass_tokens:
             return self.left

@@ -9,7 +9,7 @@ from maskwright.engine.errors import InvalidParameter
 from maskwright.engine.scheduling.batch import CacheState, Chunk, Runner
 
 _CPU_KV_BYTES = 4 << 30
-_UNSTATED_CONTEXT = 2048
+_DEFAULT_CONTEXT = 2048
 """For a model whose config names no limit, such as one with ALiBi or a recurrent one."""
 
 
@@ -40,7 +40,7 @@ def context_length(model_config: Any, asked: int | None) -> int:
         if stated and rope.get("rope_type") == "yarn" and rope.get("factor"):
             stated = max(stated, int(rope.get("original_max_position_embeddings", stated) * rope["factor"]))
     if asked is None:
-        return rope_switch(model_config) or stated or _UNSTATED_CONTEXT
+        return rope_switch(model_config) or stated or _DEFAULT_CONTEXT
     if stated and asked > stated:
         raise InvalidParameter("max_model_len", f"max_model_len is {asked}, but the model's context is {stated} tokens")
     return asked

@@ -26,31 +26,31 @@ class PageAllocator:
 
     def __init__(self, count: int) -> None:
         # A stack: the pages used last are used next, so memory that is never needed is never touched.
-        self._blank = list(reversed(range(count)))
-        self._idle: OrderedDict[int, None] = OrderedDict()
-        self._holders: Counter[int] = Counter()
+        self._empty = list(reversed(range(count)))
+        self._evictable: OrderedDict[int, None] = OrderedDict()
+        self._ref_counts: Counter[int] = Counter()
         self._page_of: dict[bytes, int] = {}
         self._key_of: dict[int, bytes] = {}
 
     @property
     def free(self) -> int:
-        return len(self._blank) + len(self._idle)
+        return len(self._empty) + len(self._evictable)
 
     def take(self, count: int) -> list[int]:
         """Pages to write to. There must be so many free."""
-        pages = [self._blank.pop() if self._blank else self._evict() for _ in range(count)]
-        self._holders.update(pages)
+        pages = [self._empty.pop() if self._empty else self._evict() for _ in range(count)]
+        self._ref_counts.update(pages)
         return pages
 
-    def known(self, keys: Iterable[bytes]) -> list[int]:
+    def lookup(self, keys: Iterable[bytes]) -> list[int]:
         """The pages for as many of `keys` as are known, from the first on."""
         return [self._page_of[key] for key in takewhile(self._page_of.__contains__, keys)]
 
     def share(self, pages: list[int]) -> list[int]:
-        """Holds pages that are `known`. They are only to be read."""
+        """Holds pages that are `lookup`. They are only to be read."""
         for page in pages:
-            self._idle.pop(page, None)
-        self._holders.update(pages)
+            self._evictable.pop(page, None)
+        self._ref_counts.update(pages)
         return pages
 
     def publish(self, page: int, key: bytes) -> None:
@@ -59,16 +59,16 @@ class PageAllocator:
 
     def release(self, pages: Sequence[int]) -> None:
         for page in reversed(pages):  # so that a text's end is evicted before its start
-            self._holders[page] -= 1
-            if self._holders[page] == 0:
-                del self._holders[page]
+            self._ref_counts[page] -= 1
+            if self._ref_counts[page] == 0:
+                del self._ref_counts[page]
                 if page in self._key_of:
-                    self._idle[page] = None
+                    self._evictable[page] = None
                 else:
-                    self._blank.append(page)
+                    self._empty.append(page)
 
     def _evict(self) -> int:
-        page, _ = self._idle.popitem(last=False)
+        page, _ = self._evictable.popitem(last=False)
         del self._page_of[self._key_of.pop(page)]
         return page
 

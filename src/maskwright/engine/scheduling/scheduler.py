@@ -28,7 +28,7 @@ class Scheduler:
         self._waiting: dict[RequestShare, deque[Sequence]] = {}
         self._pages = PageAllocator(limits.pages)
         self._budget = TokenBudget(limits.max_batch_tokens)
-        self._is_shutting_out = False
+        self._has_starved_request = False
         """Whether the last pass had no room for a request that has nothing running."""
         metrics.running.set_function(lambda: len(self._running))
         metrics.waiting.set_function(lambda: sum(map(len, list(self._waiting.values()))))
@@ -49,12 +49,12 @@ class Scheduler:
     def schedule(self) -> Batch:
         """It may be empty, as when guides wrote whole replies."""
         running = self._running_counts()
-        if self._is_shutting_out and max(running.values(), default=0) > 1:
+        if self._has_starved_request and max(running.values(), default=0) > 1:
             self._preempt(self._running)
-        self._is_shutting_out = False
+        self._has_starved_request = False
         self._budget.begin_pass(len(running.keys() | self._waiting.keys()))
-        if not (batch := self._fill()) and self._budget.is_resting:  # nobody is there to gain from it
-            self._budget.is_resting = False
+        if not (batch := self._fill()) and self._budget.is_throttling:  # nobody is there to gain from it
+            self._budget.is_throttling = False
             batch = self._fill()
         return batch
 
@@ -83,7 +83,7 @@ class Scheduler:
         seen = 0
         while self._budget.left and (seen < len(self._running) or self._admit()):
             sequence = self._running[seen]
-            if tokens := self._budget.of(sequence.share):
+            if tokens := self._budget.available(sequence.share):
                 if not self.reserve(sequence, sequence.target):
                     self._preempt(self._running[seen:])
                     continue
@@ -97,26 +97,26 @@ class Scheduler:
         """Starts one more sequence, if there is room for the one whose turn it is."""
         running = self._running_counts() if self._waiting else Counter()
         for share in sorted(self._waiting, key=lambda share: (running[share], share.arrival)):
-            sequence = self._first_begun(share)
-            if sequence is None or (known := self._known_pages(sequence)) is None:
+            sequence = self._next_candidate(share)
+            if sequence is None or (cached := self._cached_pages(sequence)) is None:
                 continue
-            sequence.cache_state.pages = self._pages.share(known)
+            sequence.cache_state.pages = self._pages.share(cached)
             # A spare page for each running sequence saves preempting the newcomer a few steps on.
             needed = self._missing_pages(sequence, sequence.target) + len(self._running)
             if len(self._running) == self._limits.max_sequences or needed > self.free_pages:
                 self._release(sequence)
-                self._is_shutting_out = not running[share]
+                self._has_starved_request = not running[share]
                 return False
-            sequence.start_at(len(known) * self._limits.page_size)
-            sequence.cache_state.published = len(known)
+            sequence.start_at(len(cached) * self._limits.page_size)
+            sequence.cache_state.published = len(cached)
             self._running.append(self._waiting[share].popleft())
             self._first_waiting(share)
             return True
         return False
 
-    def _first_begun(self, share: RequestShare) -> Sequence | None:
+    def _next_candidate(self, share: RequestShare) -> Sequence | None:
         """A sequence begins only now, since writing what its guide forces is work that must be rationed too."""
-        while self._budget.of(share) and (sequence := self._first_waiting(share)):
+        while self._budget.available(share) and (sequence := self._first_waiting(share)):
             if sequence.has_begun:
                 return sequence
             sequence.begin()
@@ -133,14 +133,14 @@ class Scheduler:
             del self._waiting[share]
         return queue[0] if queue else None
 
-    def _known_pages(self, sequence: Sequence) -> list[int] | None:
+    def _cached_pages(self, sequence: Sequence) -> list[int] | None:
         """Its first pages, as far as the store has them. None if it had better wait for the next one."""
         size = self._limits.page_size
         keys = sequence.prefix_hashes.up_to(sequence.skippable // size, size) if self._caches_prefixes else []
-        pages = self._pages.known(keys)
-        return None if len(pages) < len(keys) and self._is_on_its_way(keys[len(pages)], len(pages)) else pages
+        pages = self._pages.lookup(keys)
+        return None if len(pages) < len(keys) and self._is_being_computed(keys[len(pages)], len(pages)) else pages
 
-    def _is_on_its_way(self, key: bytes, page: int) -> bool:
+    def _is_being_computed(self, key: bytes, page: int) -> bool:
         """Whether a running sequence is about to compute this page, as the first of `n` samples is for the others."""
         size = self._limits.page_size
         return any(
