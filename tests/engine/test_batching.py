@@ -186,10 +186,10 @@ def test_requests_from_many_threads_are_not_crossed(engine):
 def test_a_fault_in_sampling_fails_only_the_request_that_caused_it(engine, monkeypatch):
     sample = sampler.sample
 
-    def faulty(logits, pool, rows, draws):
-        if any(draw.params.top_k == 13 for draw in draws):
+    def faulty(logits, pool, rows, inputs):
+        if any(each.params.top_k == 13 for each in inputs):
             raise RuntimeError("unlucky")
-        return sample(logits, pool, rows, draws)
+        return sample(logits, pool, rows, inputs)
 
     monkeypatch.setattr(sampler, "sample", faulty)
     engine.say("Hello world")

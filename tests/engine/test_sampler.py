@@ -33,9 +33,9 @@ def random_logits(*shape):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(0))
 
 
-def scored(logits, draws):
+def scored(logits, inputs):
     scores = logits.clone()
-    perturb(scores, draws)
+    perturb(scores, inputs)
     return scores
 
 
@@ -55,15 +55,19 @@ def test_filters_keep_what_transformers_keeps(settings, monkeypatch):
     logits = random_logits(len(params), 2000)
     logits[:, ::3] = -torch.inf
     expected = torch.cat([kept_by_transformers(row[None], one) for row, one in zip(logits, params, strict=True)])
-    assert torch.equal(scored(logits, [SamplingInput(one, 0, 0) for one in params]) > -sampler._DEMOTION, expected)
+    assert torch.equal(
+        scored(logits, [SamplingInput(one, 0, 0) for one in params]) > -sampler._FILTER_PENALTY, expected
+    )
 
 
 @pytest.mark.parametrize("varied", ["seed", "position"])
 def test_draws_follow_the_tempered_distribution(varied):
     logits = torch.tensor([2.0, 1.0, 0.0, -1.0, -torch.inf, 1.5])
-    draws = [SamplingInput(SamplingParams(temperature=2), 0, 0)._replace(**{varied: number}) for number in range(20000)]
-    tokens = scored(logits.repeat(len(draws), 1), draws).argmax(-1)
-    torch.testing.assert_close(tokens.bincount() / len(draws), (logits / 2).softmax(0), atol=0.01, rtol=0)
+    inputs = [
+        SamplingInput(SamplingParams(temperature=2), 0, 0)._replace(**{varied: number}) for number in range(20000)
+    ]
+    tokens = scored(logits.repeat(len(inputs), 1), inputs).argmax(-1)
+    torch.testing.assert_close(tokens.bincount() / len(inputs), (logits / 2).softmax(0), atol=0.01, rtol=0)
 
 
 def test_the_noise_is_gumbel_and_unrelated_between_keys():
@@ -78,9 +82,9 @@ def test_the_noise_is_gumbel_and_unrelated_between_keys():
 def test_a_row_does_not_depend_on_its_batch(device):
     logits = random_logits(3, 500)
     settings = [{"top_p": 0.9}, {"temperature": 0}, {"top_k": 5}]
-    draws = [SamplingInput(SamplingParams(**one), 7, row) for row, one in enumerate(settings)]
-    alone = torch.cat([scored(row[None], [draw]) for row, draw in zip(logits, draws, strict=True)])
-    torch.testing.assert_close(scored(logits.to(device), draws).cpu(), alone)
+    inputs = [SamplingInput(SamplingParams(**one), 7, row) for row, one in enumerate(settings)]
+    alone = torch.cat([scored(row[None], [each]) for row, each in zip(logits, inputs, strict=True)])
+    torch.testing.assert_close(scored(logits.to(device), inputs).cpu(), alone)
     assert torch.equal(alone[1], logits[1])
 
 

@@ -9,7 +9,7 @@ from maskwright.engine.request import Thinking
 from maskwright.guided import Regex, load_backend
 
 
-def test_drafts_give_the_same_tokens_in_and_after_a_thought(tokenizer, vocabulary):
+def test_drafts_give_the_same_tokens_in_and_after_reasoning(tokenizer, vocabulary):
     start, end = tokenizer.convert_tokens_to_ids(["<fim_prefix>", "<fim_suffix>"])
     words = [vocabulary.tokens.index(word) for word in (b"a", b"b")]
     guide = load_backend("native", vocabulary).compile(Regex("[ab]{20}, ok"))

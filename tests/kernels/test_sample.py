@@ -31,7 +31,7 @@ SETTINGS = [
 ]
 
 
-def draws_of(settings):
+def sampling_inputs(settings):
     return [SamplingInput(SamplingParams(**one), seed, 3 * seed) for seed, one in enumerate(settings)]
 
 
@@ -39,20 +39,20 @@ def random_masks(count):
     return np.random.default_rng(0).integers(-(2**31), 2**31, (count, len(mask_of((), WIDTH))), np.int32)
 
 
-def by_kernel(logits, masks, draws, device):
+def by_kernel(logits, masks, inputs, device):
     pool = MaskPool(WIDTH, device, len(masks), max_bytes=0)
     rows = [pool.row(key, masks[key].copy) for key in reversed(range(len(masks)))][::-1]
     wider = torch.full((len(logits), WIDTH + 3), torch.nan, dtype=logits.dtype, device=device)
     on_device = wider[:, :WIDTH].copy_(logits)
-    tokens = sampler.sample(on_device, pool, rows, draws).tolist()
+    tokens = sampler.sample(on_device, pool, rows, inputs).tolist()
     torch.testing.assert_close(on_device.cpu(), logits, atol=0, rtol=0, equal_nan=True)
     return tokens
 
 
-def by_twin(logits, masks, draws):
+def by_twin(logits, masks, inputs):
     scores = logits.to(torch.float32, copy=True)
     mask_with_torch(scores, torch.from_numpy(np.stack(masks)), torch.arange(len(masks)))
-    sampler.perturb(scores, draws)
+    sampler.perturb(scores, inputs)
     return scores.argmax(-1).tolist()
 
 
@@ -69,7 +69,7 @@ def by_twin(logits, masks, draws):
 def test_a_seed_gives_the_twins_tokens(settings, dtype, device, generator, monkeypatch):
     monkeypatch.setattr(sampler, "_SORTED_AT_ONCE", 4)
     logits = torch.randn(len(settings), WIDTH, generator=generator).to(dtype)
-    case = logits, random_masks(len(settings)), draws_of(settings)
+    case = logits, random_masks(len(settings)), sampling_inputs(settings)
     assert by_kernel(*case, device) == by_twin(*case)
 
 
@@ -77,7 +77,7 @@ def test_a_seed_gives_the_twins_tokens(settings, dtype, device, generator, monke
 def test_equal_logits_in_several_blocks_are_told_apart_as_the_twin_does(temperature, device):
     logits = torch.zeros(4, WIDTH)
     logits[:, 100::500] = 3000.0
-    case = logits, [~mask_of((), WIDTH)] * 4, draws_of([{"temperature": temperature}] * 4)
+    case = logits, [~mask_of((), WIDTH)] * 4, sampling_inputs([{"temperature": temperature}] * 4)
     tokens = by_kernel(*case, device)
     assert tokens == by_twin(*case)
     assert len(set(tokens)) > 1 if temperature else tokens == [100] * 4
@@ -88,8 +88,8 @@ def test_the_one_allowed_token_is_taken_however_unlikely(device):
     logits = torch.full((4, WIDTH), 3e4)
     logits[range(4), tokens] = -3e4
     masks = [mask_of([token, WIDTH], WIDTH) for token in tokens]
-    draws = draws_of([{"temperature": 0}, {"temperature": 1e-5}, {"top_k": 9, "min_p": 1}, {"top_p": 0.5}])
-    assert by_kernel(logits, masks, draws, device) == tokens
+    inputs = sampling_inputs([{"temperature": 0}, {"temperature": 1e-5}, {"top_k": 9, "min_p": 1}, {"top_p": 0.5}])
+    assert by_kernel(logits, masks, inputs, device) == tokens
 
 
 @pytest.mark.parametrize("settings", [{"temperature": 0}, {"top_p": 0.5}], ids=str)
@@ -97,7 +97,7 @@ def test_a_logit_that_is_not_finite_spoils_its_row_even_if_masked(settings, devi
     logits = torch.zeros(5, WIDTH, dtype=torch.float16)
     logits[range(4), [WIDTH - 1, BLOCK, 0, 7]] = logits.new_tensor([torch.nan, torch.inf, -torch.inf, torch.nan])
     masks = [mask_of([7], WIDTH)] * 5
-    assert by_kernel(logits, masks, draws_of([settings] * 5), device) == [NOT_FINITE] * 4 + [7]
+    assert by_kernel(logits, masks, sampling_inputs([settings] * 5), device) == [NOT_FINITE] * 4 + [7]
 
 
 @triton.jit

@@ -54,8 +54,8 @@ class EngineCore:
     ) -> None:
         device, dtype = model.device, str(model.dtype).removeprefix("torch.")
         context = context_length(model.config.get_text_config(), config.max_model_len)
-        plain = ranks.fallback_runner() if ranks else FallbackRunner(model.eval(), "none")
-        check = None if config.skip_self_check else SelfCheck(plain, model.dtype, vocabulary, context)
+        reference = ranks.fallback_runner() if ranks else FallbackRunner(model.eval(), "none")
+        check = None if config.skip_self_check else SelfCheck(reference, model.dtype, vocabulary, context)
         self.runner, path = ranks.select_runner(context, config) if ranks else select_runner(model, context, config)
         try:
             self.limits = limits = fit_limits(config, context, self.runner, device, vocabulary.size)
@@ -71,7 +71,7 @@ class EngineCore:
         self.drafter = Drafter(device.type, metrics) if config.drafts and self.runner.is_paged else None
         self._pool = MaskPool(vocabulary.size, device, limits.max_sequences * (MAX_DRAFT + 1) + 1)
         self._mask_time = metrics.mask_time
-        self._runs_ahead = device.type == "cuda"
+        self._defers_output = device.type == "cuda"
         self._unsent: list[Sequence] = []
         self.description = (
             f"{type(model).__name__} in {dtype} on {device}, {path}, a context of {limits.max_model_len} tokens, "
@@ -80,11 +80,11 @@ class EngineCore:
 
     def step(self) -> None:
         batch = self._with_drafts(self.scheduler.schedule())
-        for logits, layout in _isolating(self._forward, batch, "the model"):
+        for logits, layout in _isolate_failures(self._forward, batch, "the model"):
             # A GPU is still busy with the pass while the last step's text goes out and the masks are found.
             while self._unsent:
                 self._unsent.pop().flush()
-            for sampled in _isolating(partial(self._sample, logits), layout, "sampling"):
+            for sampled in _isolate_failures(partial(self._sample, logits), layout, "sampling"):
                 for rows, samples in sampled:
                     self._commit(rows, samples, logits)
         self.scheduler.retire()
@@ -97,7 +97,7 @@ class EngineCore:
                 with sequence.guarded():
                     draft = self.drafter.propose(sequence.state, spare, len(batch))
                     if self.scheduler.reserve(sequence, chunk.end + len(draft.tokens)):
-                        batch[index] = sequence, sequence.adopt(draft, chunk)
+                        batch[index] = sequence, sequence.append_draft(draft, chunk)
                         spare -= len(draft.tokens)
         return batch
 
@@ -117,7 +117,7 @@ class EngineCore:
         with self._mask_time.time():
             masks = [mask for rows in layout for mask in self._masks(rows)]
         sampling_inputs = [
-            draw for rows in layout for draw in rows.sequence.sampling_inputs(rows.first_sample - rows.first)
+            each for rows in layout for each in rows.sequence.sampling_inputs(rows.first_sample - rows.first)
         ]
         biased = self._biased(logits, layout)[layout[0].first : layout[-1].end]
         tokens = sampler.sample(biased, self._pool, masks, sampling_inputs).tolist() if masks else []
@@ -133,7 +133,7 @@ class EngineCore:
         with sequence.guarded():
             sequence.commit(samples, self.drafter)
             sequence.score(logits[rows.first : rows.end])
-        if self._runs_ahead and sequence.state.finish_reason is None:
+        if self._defers_output and sequence.state.finish_reason is None:
             self._unsent.append(sequence)
         else:
             sequence.flush()
@@ -149,16 +149,16 @@ class EngineCore:
     @staticmethod
     def _biased(logits: torch.Tensor, layout: list[_Rows]) -> torch.Tensor:
         """The logits with `logit_bias` and penalties. Logprobs need them without."""
-        wanting = [rows for rows in layout if rows.sequence.state.penalties.any]
-        biased = logits.to(torch.float32, copy=True) if wanting else logits
-        for rows in wanting:
+        penalized = [rows for rows in layout if rows.sequence.state.penalties.any]
+        biased = logits.to(torch.float32, copy=True) if penalized else logits
+        for rows in penalized:
             if (draft := rows.sequence.draft) is not None:
                 for row, offset in enumerate(draft.sample_offsets, rows.first_sample):
                     rows.sequence.state.penalties.apply(biased[row], draft.tokens[:offset])
         return biased
 
 
-def _isolating(work: Callable[[list[_Entry]], _Result], entries: list[_Entry], what: str) -> Iterator[_Result]:
+def _isolate_failures(work: Callable[[list[_Entry]], _Result], entries: list[_Entry], what: str) -> Iterator[_Result]:
     """The result of `work` on all entries. If it raises, its results on each alone, which tells whose fault it is."""
     if not entries:
         return
@@ -175,4 +175,4 @@ def _isolating(work: Callable[[list[_Entry]], _Result], entries: list[_Entry], w
         yield result
         return
     for entry in entries:  # outside the handler, whose traceback would hold on to the memory that ran out
-        yield from _isolating(work, [entry], what)
+        yield from _isolate_failures(work, [entry], what)

@@ -16,7 +16,7 @@ from maskwright.guided import Constraint, Vocabulary, load_backend
 from maskwright.guided.masks import Mask, mask_of
 from maskwright.guided.protocol import Backend, Matcher
 
-_FAR_TOKENS = 64
+_BUDGET_MARGIN = 64
 """With this much of the budget to spare, tokens beyond the best few are taken to fit without a trial."""
 
 _backends: WeakKeyDictionary[Any, dict[tuple[Any, ...], tuple[Vocabulary, Backend]]] = WeakKeyDictionary()
@@ -51,7 +51,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         """One for each row. None once the row has stopped, or is a beam that left the constraint."""
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.FloatTensor:
-        self._follow(input_ids.to("cpu", copy=True))
+        self._update_matchers(input_ids.to("cpu", copy=True))
         if scores.isnan().any() or scores.isposinf().any():
             raise GenerationError("non_finite_logits", "the model gave NaN or infinite logits")
         stop = mask_of(self._vocabulary.stop_ids, self._vocabulary.size)
@@ -64,7 +64,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
             masked = self._masked(scores, masks)
         return cast(torch.FloatTensor, masked)
 
-    def _follow(self, input_ids: torch.Tensor) -> None:
+    def _update_matchers(self, input_ids: torch.Tensor) -> None:
         previous, self._previous = self._previous, input_ids
         length = input_ids.shape[1] - self._prompt_length
         if previous is not None and input_ids[:, :-1].shape == previous.shape and length != self._budget:
@@ -86,10 +86,10 @@ class LogitsProcessor(transformers.LogitsProcessor):
     def _advanced(self, matcher: Matcher | None, tokens: torch.Tensor) -> Matcher | None:
         stops = self._vocabulary.stop_ids
         size = self._vocabulary.size
-        going = matcher and all(
+        accepted = matcher and all(
             token < size and token not in stops and matcher.advance(token) for token in tokens.tolist()
         )
-        return matcher if going else None
+        return matcher if accepted else None
 
     def _masked(self, scores: torch.Tensor, masks: list[Mask]) -> torch.Tensor:
         pool = np.stack(masks)
@@ -110,7 +110,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
             return mask
         best = best_tokens(scores)
         *kept, last_resort = fitting(closer, best, left, self._vocabulary.stop_ids)
-        if kept == best and left > _FAR_TOKENS and closer.can_finish_in(left - _FAR_TOKENS):
+        if kept == best and left > _BUDGET_MARGIN and closer.can_finish_in(left - _BUDGET_MARGIN):
             return mask
         return mask_of(kept or [last_resort], self._vocabulary.size)
 

@@ -96,7 +96,7 @@ def _best_of_blocks(
 @triton.jit
 def gumbel(tokens, key):
     """The noise of `sampler._gumbel`."""
-    bits = _scramble(_scramble(tokens.to(tl.uint32)) ^ key.to(tl.uint32))
+    bits = _fmix32(_fmix32(tokens.to(tl.uint32)) ^ key.to(tl.uint32))
     u = tl.minimum(((bits & 0x7FFFFFFF).to(tl.float32) + 0.5) * 2.0**-31, 1 - 2.0**-24)
     # Triton has no log1p, and 1 - u would round off the small numbers that decide a draw.
     series = u * (1 + u * (1 / 2 + u * (1 / 3 + u * (1 / 4 + u * (1 / 5)))))
@@ -104,7 +104,7 @@ def gumbel(tokens, key):
 
 
 @triton.jit
-def _scramble(bits):
+def _fmix32(bits):
     bits = (bits ^ (bits >> 16)) * 0x85EBCA6B
     bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
     return bits ^ (bits >> 16)

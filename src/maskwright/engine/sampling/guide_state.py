@@ -30,9 +30,9 @@ class GuideState:
         self._tokens: list[int] = []
         self._trailing = (matcher, -1)
         self._needed_at: dict[int, int] = {}
-        self.start_with(budget)
+        self.reset_budget(budget)
 
-    def start_with(self, budget: int) -> None:
+    def reset_budget(self, budget: int) -> None:
         """Sets the budget anew, before the first token."""
         matcher = self.matcher
         self._budget = budget
@@ -59,7 +59,7 @@ class GuideState:
         if not self.try_token(token):
             raise GenerationError("guide_failed", f"the guide refused the token {token} after it had allowed it")
 
-    def go_back_to(self, length: int) -> None:
+    def rollback_to(self, length: int) -> None:
         if length < len(self._tokens):
             cast(RollsBack, self.matcher).rollback(len(self._tokens) - length)
             del self._tokens[length:]
@@ -76,7 +76,7 @@ class GuideState:
         self._budget = min(self._budget, len(self._tokens) + self.needed)
         return self._budget
 
-    def nears_end(self, period: int) -> bool:
+    def is_loop_required(self, period: int) -> bool:
         """Whether a loop of `period` tokens may be the constraint's own demand, as under `minItems`.
 
         It is asked as the loop goes on, and says so while each round leaves less that must be written.
@@ -84,8 +84,8 @@ class GuideState:
         if self._closer is None:
             return False
         needed = self._needed_at[len(self._tokens)] = self.needed
-        rounds_ago = (at for at in reversed(self._needed_at) if (len(self._tokens) - at) % period == 0)
-        earlier = next(islice(rounds_ago, 1, None), None)
+        same_phase = (at for at in reversed(self._needed_at) if (len(self._tokens) - at) % period == 0)
+        earlier = next(islice(same_phase, 1, None), None)
         return needed > period and (earlier is None or needed < self._needed_at[earlier])
 
     def forced_tokens(self) -> Iterator[int]:
@@ -100,7 +100,7 @@ class GuideState:
                     return
                 yield token
 
-    def held_back(self) -> int | None:
+    def likely_forced_token(self) -> int | None:
         """The likely next token where text is forced, but its spelling was left to the model."""
         if self._retokenizer and (forced := cast(Forces, self.matcher).forced_bytes()):
             return self._retokenizer.first_token(forced, self._tokens[-CONTEXT_TOKENS:])

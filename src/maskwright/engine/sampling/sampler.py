@@ -23,7 +23,7 @@ NOT_FINITE = -1
 """In place of a token."""
 
 _GREEDY_BELOW = 1e-5
-_DEMOTION = 64.0
+_FILTER_PENALTY = 64.0
 """Taken from the tokens that top_k, top_p and min_p cut. No noise makes up for it, yet they keep their order."""
 _NUCLEUS_GUESS = 256
 """Most nuclei lie within this many tokens, which are far cheaper to find than a full sort."""
@@ -40,7 +40,7 @@ class SamplingInput(NamedTuple):
     """In the reply."""
 
     @property
-    def is_noisy(self) -> bool:
+    def is_random(self) -> bool:
         return self.params.temperature >= _GREEDY_BELOW
 
     @property
@@ -105,13 +105,13 @@ def scores(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[S
 
 def perturb(logits: torch.Tensor, inputs: list[SamplingInput]) -> None:
     """Turns masked float32 logits into scores, in place. Greedy rows stay as they are."""
-    rows = [row for row, each in enumerate(inputs) if each.is_noisy]
+    rows = [row for row, each in enumerate(inputs) if each.is_random]
     if not rows:
         return
     params, at = [inputs[row].params for row in rows], upload(rows, logits.device)
-    scores = _tempered(logits[at], params)
-    if any(map(_cuts, params)):
-        scores -= _DEMOTION * (scores < _cutoffs(scores, params, may_wait=True))
+    scores = _apply_temperature(logits[at], params)
+    if any(map(_has_filter, params)):
+        scores -= _FILTER_PENALTY * (scores < _cutoffs(scores, params, may_sync=True))
     logits[at] = scores + _gumbel([inputs[row].key for row in rows], scores.shape[1], scores.device)
 
 
@@ -122,9 +122,9 @@ def _sample_with_kernel(
     from maskwright.engine.kernels.sample import Noise, sample_with_triton
 
     noise = None
-    if any(each.is_noisy for each in inputs):
+    if any(each.is_random for each in inputs):
         keys = upload([each.key for each in inputs], logits.device, torch.int32)
-        temperatures = [each.params.temperature if each.is_noisy else 0 for each in inputs]
+        temperatures = [each.params.temperature if each.is_random else 0 for each in inputs]
         noise = Noise(keys, upload(temperatures, logits.device, torch.float32), _floors(logits, pool, rows, inputs))
     return sample_with_triton(logits, *pool.on_device(rows), noise)
 
@@ -132,26 +132,26 @@ def _sample_with_kernel(
 def _floors(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]) -> torch.Tensor:
     """The lowest logit that each row keeps. Unlike a score, the kernel can compare a logit without rounding."""
     floors = logits.new_full((len(logits),), -torch.inf, dtype=torch.float32)
-    cut = [index for index, each in enumerate(inputs) if each.is_noisy and _cuts(each.params)]
+    cut = [index for index, each in enumerate(inputs) if each.is_random and _has_filter(each.params)]
     for first in range(0, len(cut), _SORTED_AT_ONCE):
         some = cut[first : first + _SORTED_AT_ONCE]
         params, at = [inputs[index].params for index in some], upload(some, logits.device)
         masked = logits[at].float()
         pool.apply(masked, [rows[index] for index in some])
-        scores = _tempered(masked, params)
-        floors[at] = masked.masked_fill_(scores < _cutoffs(scores, params, may_wait=False), torch.inf).amin(-1)
+        scores = _apply_temperature(masked, params)
+        floors[at] = masked.masked_fill_(scores < _cutoffs(scores, params, may_sync=False), torch.inf).amin(-1)
     return floors
 
 
-def _cuts(params: SamplingParams) -> bool:
+def _has_filter(params: SamplingParams) -> bool:
     return params.top_k > 0 or params.top_p < 1 or params.min_p > 0
 
 
-def _tempered(logits: torch.Tensor, params: list[SamplingParams]) -> torch.Tensor:
+def _apply_temperature(logits: torch.Tensor, params: list[SamplingParams]) -> torch.Tensor:
     return (logits - logits.amax(-1, keepdim=True)).div_(_column(logits, [p.temperature for p in params]))
 
 
-def _cutoffs(scores: torch.Tensor, params: list[SamplingParams], may_wait: bool) -> torch.Tensor:
+def _cutoffs(scores: torch.Tensor, params: list[SamplingParams], may_sync: bool) -> torch.Tensor:
     """The lowest score that each row keeps. The best score is 0, and is always kept.
 
     Seeing whether a guess at the size of the nuclei held means waiting for the device.
@@ -166,7 +166,7 @@ def _cutoffs(scores: torch.Tensor, params: list[SamplingParams], may_wait: bool)
     top_ks = [min(params[row].top_k, width) if params[row].top_k > 0 else width for row in rows]
     top_k, top_p = _column(scores, top_ks), _column(scores, [params[row].top_p for row in rows])
     guess = min(width, max([_NUCLEUS_GUESS, *(k + 1 for k in top_ks if k < width)]))
-    for count in (guess, width) if may_wait or width not in top_ks else (width,):
+    for count in (guess, width) if may_sync or width not in top_ks else (width,):
         best = scores.topk(count).values if count < width else scores.sort(descending=True).values
         in_top_k = torch.arange(count, device=scores.device) < top_k
         weights = best.exp() * in_top_k
@@ -174,7 +174,7 @@ def _cutoffs(scores: torch.Tensor, params: list[SamplingParams], may_wait: bool)
         total = torch.where(top_k < count, weights.sum(-1, keepdim=True), scores.exp().sum(-1, keepdim=True))
         in_top_p = (weights.cumsum(-1) - weights < top_p * total) | (top_p == 1)
         kept = (in_top_k & in_top_p).sum(-1, keepdim=True)
-        if not may_wait or (kept < count).all():
+        if not may_sync or (kept < count).all():
             break
     cutoffs[at] = torch.maximum(cutoffs[at], best.gather(1, (kept - 1).clamp_(min=0)))
     return cutoffs
@@ -186,7 +186,7 @@ def _column(like: torch.Tensor, values: Sequence[float]) -> torch.Tensor:
 
 def _gumbel(keys: list[int], width: int, device: torch.device) -> torch.Tensor:
     """`[keys, width]` standard Gumbel noise, from -3 to 23."""
-    bits = _scramble(_token_hashes(width, device) ^ upload(keys, device, torch.int32)[:, None])
+    bits = _fmix32(_token_hashes(width, device) ^ upload(keys, device, torch.int32)[:, None])
     uniform = (bits & 0x7FFFFFFF).float().add_(0.5).mul_(2.0**-31).clamp_(max=1 - 2.0**-24)
     # Floats are finest near 0, so it is the small numbers that become the large noise which decides a draw.
     return uniform.neg_().log1p_().neg_().log_().neg_()
@@ -194,10 +194,10 @@ def _gumbel(keys: list[int], width: int, device: torch.device) -> torch.Tensor:
 
 @cache
 def _token_hashes(width: int, device: torch.device) -> torch.Tensor:
-    return _scramble(torch.arange(width, dtype=torch.int32, device=device))
+    return _fmix32(torch.arange(width, dtype=torch.int32, device=device))
 
 
-def _scramble(bits: torch.Tensor) -> torch.Tensor:
+def _fmix32(bits: torch.Tensor) -> torch.Tensor:
     """MurmurHash3's finaliser, in place. torch has only signed shifts, hence the masks."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         bits ^= (bits >> shift) & (0xFFFFFFFF >> shift)

@@ -20,8 +20,8 @@ from maskwright.engine.spec_decode.prompt_lookup import Guess, PromptLookup
 from maskwright.guided.masks import Mask, edited
 
 _NONE: frozenset[int] = frozenset()
-_LOOK_FOR_LOOPS_EVERY = 16  # tokens
-_LONGEST_LOOK_AHEAD = 32  # forced tokens; no draft has room for more
+_LOOP_CHECK_INTERVAL = 16  # tokens
+_MAX_FORCED_IN_DRAFT = 32  # forced tokens; no draft has room for more
 
 
 class DecodeState:
@@ -34,8 +34,8 @@ class DecodeState:
         """For each token of the reply, whether the guide wrote it."""
         self.params = params = request.params
         self.penalties = Penalties(params, request.prompt)
-        is_own_text = request.guide is None and not request.continues_prompt
-        self.text = Detokenizer(params.stop, is_own_text and tables.pieces.drops_first_space)
+        is_standalone = request.guide is None and not request.continues_prompt
+        self.text = Detokenizer(params.stop, is_standalone and tables.pieces.drops_first_space)
         self.finish_reason: FinishReason | None = None
         self.stop_reason: str | int | None = None
         self.complete = False
@@ -49,7 +49,7 @@ class DecodeState:
         self._guide_state: GuideState | None = None
         self._reasoning = ReasoningState(request.thinking, tables.vocabulary)
         self._all_stops = frozenset((*tables.vocabulary.stop_ids, *params.stop_token_ids))
-        self._heeded_stops = frozenset(params.stop_token_ids) if params.ignore_eos else self._all_stops
+        self._active_stops = frozenset(params.stop_token_ids) if params.ignore_eos else self._all_stops
         if params.max_tokens and params.max_tokens > room:
             self._warn(
                 "max_tokens_reduced", f"max_tokens was cut from {params.max_tokens} to {room} to fit the context"
@@ -87,49 +87,53 @@ class DecodeState:
         return self._guide_state is None or self._guide_state.rolls_back
 
     def guess(self, drafted: Sequence[int]) -> Guess | None:
-        """While `looking_ahead` by the `drafted` tokens, what may come next."""
-        if self._guide_state and self._reasoning.is_over and (token := self._guide_state.held_back()) is not None:
+        """While `speculating` by the `drafted` tokens, what may come next."""
+        if (
+            self._guide_state
+            and self._reasoning.is_over
+            and (token := self._guide_state.likely_forced_token()) is not None
+        ):
             return Guess(token, "forced")
         return self._lookup.guess(drafted)
 
-    def run_from(self, token: int, ahead: int) -> list[int] | None:
-        """While `looking_ahead` by `ahead` tokens, takes `token` and those that are then forced, and returns them.
+    def try_draft_token(self, token: int, offset: int) -> list[int] | None:
+        """While `speculating` by `offset` tokens, takes `token` and those that are then forced, and returns them.
 
         None if the guide refuses it, or if nothing would be left to choose.
         """
         run, guide_state = [token], self._guide_state
         if self._reasoning.is_open:
-            return run if self._reasoning.goes_on_after(token, ahead) else None
+            return run if self._reasoning.stays_open_after(token, offset) else None
         if guide_state is not None:
             if not guide_state.try_token(token):
                 return None
-            for forced in islice(guide_state.forced_tokens(), _LONGEST_LOOK_AHEAD):
+            for forced in islice(guide_state.forced_tokens(), _MAX_FORCED_IN_DRAFT):
                 guide_state.advance(forced)
                 run.append(forced)
             if guide_state.must_stop:
                 return None
-        return run if len(self) + ahead + len(run) < self._budget else None
+        return run if len(self) + offset + len(run) < self._budget else None
 
     @contextmanager
-    def looking_ahead(self) -> Iterator[None]:
+    def speculating(self) -> Iterator[None]:
         """The tokens that the guide takes in this block are undone at its end."""
         try:
             yield
         finally:
             if self._guide_state is not None:
-                self._guide_state.go_back_to(len(self) - self._reasoning.length)
+                self._guide_state.rollback_to(len(self) - self._reasoning.length)
 
     def mask_rows(self, pool: MaskPool, draft: Sequence[int], sample_offsets: Sequence[int]) -> list[int]:
         """For each of `sample_offsets`, the row of `pool` with the tokens that may follow so many of the `draft`."""
         if self._reasoning.is_open:
-            return [pool.row("thought", lambda: self._tables.free_mask)] * len(sample_offsets)
+            return [pool.row("reasoning", lambda: self._tables.free_mask)] * len(sample_offsets)
         rows = []
-        with self.looking_ahead():
-            for before, ahead in pairwise([0, *sample_offsets]):
+        with self.speculating():
+            for before, offset in pairwise([0, *sample_offsets]):
                 if self._guide_state is not None:
-                    for token in draft[before:ahead]:
+                    for token in draft[before:offset]:
                         self._guide_state.advance(token)
-                rows.append(self._mask_row(pool, len(self) + ahead))
+                rows.append(self._mask_row(pool, len(self) + offset))
         return rows
 
     def _mask_row(self, pool: MaskPool, length: int) -> int:
@@ -169,7 +173,7 @@ class DecodeState:
         """A model that would end its reply in mid-thought still owes the answer, so it only ends the thought."""
         is_stop = token in self._tables.vocabulary.stop_ids
         self._append_reasoning(self._reasoning.end if is_stop else token, forced=is_stop)
-        if self._reasoning.is_open and len(self) % _LOOK_FOR_LOOPS_EVERY == 0 and (loop := self._loop(LONG_LOOP)):
+        if self._reasoning.is_open and len(self) % _LOOP_CHECK_INTERVAL == 0 and (loop := self._loop(LONG_LOOP)):
             self._warn_of(loop)
             if self._may_shrink_budget:
                 self._reasoning.shrink_budget()
@@ -193,7 +197,7 @@ class DecodeState:
     def _begin_answer(self) -> None:
         self._reasoning.leave()
         if self._guide_state is not None:
-            self._guide_state.start_with(self._budget - len(self))
+            self._guide_state.reset_budget(self._budget - len(self))
 
     @property
     def _may_shrink_budget(self) -> bool:
@@ -208,7 +212,7 @@ class DecodeState:
         """The tokens that may end the reply where the guide stands, after `length` tokens."""
         if length < self.params.min_tokens or (self._guide_state and not self._guide_state.matcher.is_complete):
             return _NONE
-        return self._heeded_stops
+        return self._active_stops
 
     def _mask(self, allow: frozenset[int], refuse: frozenset[int]) -> Mask:
         mask = self._guide_state.matcher.mask() if self._guide_state else self._tables.free_mask
@@ -231,7 +235,7 @@ class DecodeState:
             for match in matches:
                 if self._stop_at(match):
                     return
-        if len(self) % _LOOK_FOR_LOOPS_EVERY == 0:
+        if len(self) % _LOOP_CHECK_INTERVAL == 0:
             self._look_for_loop()
         self._check_end()
 
@@ -262,7 +266,7 @@ class DecodeState:
     def _look_for_loop(self) -> None:
         """A long loop ends a reply whose length was left to us, by cutting its budget."""
         loop = self._loop(LONG_LOOP)
-        if loop is None or (self._guide_state and self._guide_state.nears_end(len(loop.round))):
+        if loop is None or (self._guide_state and self._guide_state.is_loop_required(len(loop.unit))):
             return
         self._warn_of(loop)
         if self._may_shrink_budget:
@@ -270,13 +274,13 @@ class DecodeState:
                 self._reasoning.length + self._guide_state.shrink_budget() if self._guide_state else len(self)
             )
 
-    def _loop(self, least: int) -> Loop | None:
-        return find_loop(self.tokens[len(self._request.prompt) :], least) if len(self) >= least else None
+    def _loop(self, min_length: int) -> Loop | None:
+        return find_loop(self.tokens[len(self._request.prompt) :], min_length) if len(self) >= min_length else None
 
     def _warn_of(self, loop: Loop) -> None:
-        said = b"".join(map(self._tables.pieces.read, loop.round)).decode(errors="replace")
+        unit_text = b"".join(map(self._tables.pieces.read, loop.unit)).decode(errors="replace")
         place = place_in_json(self.text.text)
-        message = f"the reply repeats {said[:60]!r} at least {loop.rounds} times"
+        message = f"the reply repeats {unit_text[:60]!r} at least {loop.repeats} times"
         self._warn("repetition", f"{message}, at {place[:200]}" if place else message)
 
     def _check_end(self) -> None:

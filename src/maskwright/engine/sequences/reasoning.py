@@ -58,10 +58,10 @@ class ReasoningState:
             return _line_breaks(self._vocabulary, self._breaks_left)
         return frozenset([self._start]) if self._stage == "before" else _NONE
 
-    def goes_on_after(self, token: int, ahead: int) -> bool:
-        """Whether the block would still be open after `ahead` more tokens and then `token`."""
+    def stays_open_after(self, token: int, offset: int) -> bool:
+        """Whether the block would still be open after `offset` more tokens and then `token`."""
         is_end = token == self.end or token in self._vocabulary.stop_ids
-        return not is_end and (self._limit is None or self.spent + ahead + 1 < self._limit)
+        return not is_end and (self._limit is None or self.spent + offset + 1 < self._limit)
 
     def take(self, token: int) -> bool:
         """Returns False, and is over, if `token` belongs to the answer."""

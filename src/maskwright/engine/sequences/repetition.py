@@ -12,22 +12,22 @@ LONG_LOOP = 256
 SHORT_LOOP = 32
 """Tokens. Enough to say that a loop is why a reply ran into its limit."""
 
-_ROUNDS = 5
-_LONGEST_ROUND = 256
+_MIN_REPEATS = 5
+_MAX_PERIOD = 256
 _JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"?|[][{},:]')
 
 
 class Loop(NamedTuple):
-    round: Sequence[int]
-    rounds: int
+    unit: Sequence[int]
+    repeats: int
 
 
-def find_loop(tokens: Sequence[int], least: int) -> Loop | None:
-    """The exact loop that `tokens` end with, if it has several rounds and at least `least` tokens."""
-    if len(tokens) < least:
+def find_loop(tokens: Sequence[int], min_length: int) -> Loop | None:
+    """The exact loop that `tokens` end with, if it has several rounds and at least `min_length` tokens."""
+    if len(tokens) < min_length:
         return None
-    for period in range(1, min(_LONGEST_ROUND, len(tokens) // _ROUNDS) + 1):
-        span = max(least, _ROUNDS * period)
+    for period in range(1, min(_MAX_PERIOD, len(tokens) // _MIN_REPEATS) + 1):
+        span = max(min_length, _MIN_REPEATS * period)
         if tokens[-1] == tokens[-1 - period] and tokens[-span:-period] == tokens[period - span :]:
             return Loop(tokens[-period:], span // period)
     return None

@@ -117,20 +117,20 @@ class Sequence:
             self.cache_state,
         )
 
-    def adopt(self, draft: Draft, chunk: Chunk) -> Chunk:
+    def append_draft(self, draft: Draft, chunk: Chunk) -> Chunk:
         """`chunk`, followed by `draft`."""
         self.draft, size = draft, len(draft.tokens)
         if not size:
             return chunk
-        unneeded = frozenset(chunk.end - 1 + ahead for ahead in range(size) if ahead not in draft.sample_offsets)
+        unneeded = frozenset(chunk.end - 1 + offset for offset in range(size) if offset not in draft.sample_offsets)
         return Chunk(
             [*chunk.tokens, *draft.tokens], chunk.start, chunk.end + size, size + 1, chunk.cache_state, unneeded
         )
 
     def sampling_inputs(self, unused: int) -> list[SamplingInput]:
         """One for each choice, after so many for rows of logits from which no token is taken."""
-        aheads = [0] * unused + (self.draft.sample_offsets if self.draft else [])
-        return [SamplingInput(self.state.params, self._seed, len(self.state) + ahead) for ahead in aheads]
+        offsets = [0] * unused + (self.draft.sample_offsets if self.draft else [])
+        return [SamplingInput(self.state.params, self._seed, len(self.state) + offset) for offset in offsets]
 
     def commit(self, samples: list[SampledToken], drafter: Drafter | None) -> None:
         """Takes the tokens that were sampled at its choices, the last of `samples`, for as long as the draft holds."""
@@ -141,16 +141,16 @@ class Sequence:
         if draft is None or self.done:
             return
         sampled, accepted = [], 0
-        for ahead, sample in zip(draft.sample_offsets, samples[first_sample:], strict=True):
-            if state.finish_reason is not None or state.tokens[start:] != draft.tokens[:ahead]:
+        for offset, sample in zip(draft.sample_offsets, samples[first_sample:], strict=True):
+            if state.finish_reason is not None or state.tokens[start:] != draft.tokens[:offset]:
                 break
             sample.check()
             state.extend(*sample)
             sampled.append(sample.token)
-            accepted = ahead
+            accepted = offset
         self.num_computed_tokens += accepted
         if drafter is not None:
-            drafter.learn(state, draft, sampled, accepted)
+            drafter.record_acceptance(state, draft, sampled, accepted)
 
     def score(self, logits: torch.Tensor) -> None:
         """Takes the logprobs that are due from the logits of the chunk that was just fed."""

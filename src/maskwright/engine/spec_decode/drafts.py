@@ -17,7 +17,7 @@ MAX_DRAFT = 15
 
 _PASS_COST = {"cpu": 12.0, "cuda": 100.0}
 """What a pass costs beyond its tokens, in tokens: about the device's arithmetic over its memory bandwidth."""
-_FORGETTING = 1 / 32
+_EMA_WEIGHT = 1 / 32
 
 
 @dataclass
@@ -40,33 +40,33 @@ class Drafter:
     def __init__(self, device_type: str, metrics: Metrics) -> None:
         self._metrics = metrics
         self._pass_cost = _PASS_COST[device_type]
-        self._chances: defaultdict[Hashable, float] = defaultdict(lambda: 0.5)
+        self._acceptance_rates: defaultdict[Hashable, float] = defaultdict(lambda: 0.5)
 
-    def propose(self, state: DecodeState, most: int, sequences: int) -> Draft:
-        """A draft of at most `most` tokens, for a pass that so many `sequences` share."""
-        draft, chance = Draft(), 1.0
-        with state.looking_ahead():
+    def propose(self, state: DecodeState, max_tokens: int, batch_size: int) -> Draft:
+        """A draft of at most `max_tokens` tokens, for a pass that so many `batch_size` share."""
+        draft, acceptance = Draft(), 1.0
+        with state.speculating():
             while guess := state.guess(draft.tokens):
-                run = state.run_from(guess.token, len(draft.tokens))
+                run = state.try_draft_token(guess.token, len(draft.tokens))
                 if run is None:
                     break
                 draft.guesses.append(guess)
-                chance *= self._chances[_kind(state, guess)]
-                pays = chance * self._pass_cost / sequences > (1 - chance) * len(run)
-                if not pays or len(draft.tokens) + len(run) > min(most, MAX_DRAFT):
+                acceptance *= self._acceptance_rates[_bucket(state, guess)]
+                is_worthwhile = acceptance * self._pass_cost / batch_size > (1 - acceptance) * len(run)
+                if not is_worthwhile or len(draft.tokens) + len(run) > min(max_tokens, MAX_DRAFT):
                     break
                 draft.tokens += run
                 draft.sample_offsets.append(len(draft.tokens))
         return draft
 
-    def learn(self, state: DecodeState, draft: Draft, sampled: list[int], accepted: int) -> None:
+    def record_acceptance(self, state: DecodeState, draft: Draft, sampled: list[int], accepted: int) -> None:
         """`sampled` are the tokens at the draft's choices, as far as it held."""
         self._metrics.drafted.inc(len(draft.tokens))
         self._metrics.accepted.inc(accepted)
         for guess, token in zip(draft.guesses, sampled, strict=False):
-            kind = _kind(state, guess)
-            self._chances[kind] += _FORGETTING * ((token == guess.token) - self._chances[kind])
+            bucket = _bucket(state, guess)
+            self._acceptance_rates[bucket] += _EMA_WEIGHT * ((token == guess.token) - self._acceptance_rates[bucket])
 
 
-def _kind(state: DecodeState, guess: Guess) -> Hashable:
-    return guess.evidence, state.is_guided, state.params.temperature < 0.5
+def _bucket(state: DecodeState, guess: Guess) -> Hashable:
+    return guess.source, state.is_guided, state.params.temperature < 0.5

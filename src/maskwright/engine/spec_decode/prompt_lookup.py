@@ -14,7 +14,7 @@ _TAIL_BYTES = 24
 
 class Guess(NamedTuple):
     token: int
-    evidence: int | str
+    source: int | str
     """What it rests on. For a match, 0 is the longest kind."""
 
 
@@ -34,12 +34,12 @@ class PromptLookup:
         self._catch_up()
         tail = (bytes(self._text[-_TAIL_BYTES:]) + self._vocabulary.decode(drafted))[-_TAIL_BYTES:]
         word = _LAST_WORD.search(tail)
-        for evidence, needle in enumerate((tail, tail[-12:], tail[-6:], word and b" " + word[0], tail[-3:])):
+        for source, needle in enumerate((tail, tail[-12:], tail[-6:], word and b" " + word[0], tail[-3:])):
             if needle and (found := self._text.rfind(needle, 0, -1)) >= 0:
                 start = found + len(needle)
                 rest_of_token = bytes(self._text[start : self._ends[bisect_right(self._ends, start)]])
                 if rest_of_token in self._token_of:
-                    return Guess(self._token_of[rest_of_token], evidence)
+                    return Guess(self._token_of[rest_of_token], source)
         return None
 
     def _catch_up(self) -> None:
