@@ -34,19 +34,21 @@ def threads(request):
 @pytest.mark.parametrize(("window", "softcap"), [(None, None), (37, 2.0), (1, None)])
 def test_attention(threads, heads, kv_heads, width, window, softcap):
     pages = random.Random(0).sample(range(300), 300)
-    memories = [CacheState(pages[first : first + 100]) for first in (0, 100, 200)]
-    stores, fed = [KVCache(300, 5), KVCache(300, 5)], [0, 0, 0]
-    for store in stores:
-        for unwritten in store.layer(0, *torch.empty(2, 1, kv_heads, width)):
+    cache_states = [CacheState(pages[first : first + 100]) for first in (0, 100, 200)]
+    kv_caches, fed = [KVCache(300, 5), KVCache(300, 5)], [0, 0, 0]
+    for kv_cache in kv_caches:
+        for unwritten in kv_cache.layer(0, *torch.empty(2, 1, kv_heads, width)):
             unwritten.fill_(torch.nan)
     for sizes in ([1, 300, 33], [1, 1, 0], [0, 1, 0], [140, 0, 0], [7, 129, 1]):
-        chunks = [Chunk([], at, at + size, 0, own) for at, size, own in zip(fed, sizes, memories, strict=True) if size]
+        chunks = [
+            Chunk([], at, at + size, 0, own) for at, size, own in zip(fed, sizes, cache_states, strict=True) if size
+        ]
         fed = [at + size for at, size in zip(fed, sizes, strict=True)]
         query, key = (3 * torch.randn(sum(sizes), heads + kv_heads, width)).split([heads, kv_heads], 1)
         value = torch.randn(width, kv_heads, sum(sizes)).permute(2, 1, 0)
         actual, expected = (
-            kind(chunks, store, CPU).attend(query, key, value, None, window, softcap)
-            for kind, store in zip((NativePass, PagedPass), stores, strict=True)
+            kind(chunks, kv_cache, CPU).attend(query, key, value, None, window, softcap)
+            for kind, kv_cache in zip((NativePass, PagedPass), kv_caches, strict=True)
         )
         torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
 
@@ -71,10 +73,10 @@ def test_add_and_norm(threads, shape):
 
 @pytest.mark.parametrize("normed", [False, True])
 def test_rotate(threads, normed):
-    heads, turns = torch.randn(20, 5, 12), torch.randn(20, 6, dtype=torch.complex64)
+    heads, freqs_cis = torch.randn(20, 5, 12), torch.randn(20, 6, dtype=torch.complex64)
     twin, norms = heads.clone(), torch.randn(4, 12) if normed else None
-    native.rotate(heads, 4, turns, norms, 0.1)
-    TorchLayers.rotate(twin, 4, turns, norms, 0.1)
+    native.rotate(heads, 4, freqs_cis, norms, 0.1)
+    TorchLayers.rotate(twin, 4, freqs_cis, norms, 0.1)
     torch.testing.assert_close(heads, twin)
 
 

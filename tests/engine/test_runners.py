@@ -40,12 +40,12 @@ def passes(schedule):
     rng = random.Random(0)
     pages = rng.sample(range(512), 512)
     tokens = [rng.choices(range(512), k=sum(sizes)) for sizes in schedule]
-    memories = [CacheState([pages.pop() for _ in range(0, len(own), PAGE)]) for own in tokens]
+    cache_states = [CacheState([pages.pop() for _ in range(0, len(own), PAGE)]) for own in tokens]
     for step in range(len(schedule[0])):
         spans = [(sum(sizes[:step]), sum(sizes[: step + 1])) for sizes in schedule]
         yield [
-            Chunk(own, start, end, end - start, memory)
-            for own, (start, end), memory in zip(tokens, spans, memories, strict=True)
+            Chunk(own, start, end, end - start, cache_state)
+            for own, (start, end), cache_state in zip(tokens, spans, cache_states, strict=True)
             if start < end
         ]
 

@@ -57,8 +57,8 @@ def attend(case, device, on_kernels, spoil=lambda key: None):
     generator = torch.Generator().manual_seed(0)
     counts = [pages_for(end, case.page_size) for _, end in case.spans]
     free = random.Random(0).sample(range(sum(counts) + 2), sum(counts))
-    memories = [CacheState([free.pop() for _ in range(count)]) for count in counts]
-    chunks = [Chunk([0] * end, start, end, 0, own) for (start, end), own in zip(case.spans, memories, strict=True)]
+    cache_states = [CacheState([free.pop() for _ in range(count)]) for count in counts]
+    chunks = [Chunk([0] * end, start, end, 0, own) for (start, end), own in zip(case.spans, cache_states, strict=True)]
     dtype = case.dtype if on_kernels else torch.float32
 
     def draw(tokens):
@@ -67,11 +67,11 @@ def attend(case, device, on_kernels, spoil=lambda key: None):
         drawn = (torch.randn(heads, tokens, width, generator=generator).to(case.dtype) for heads, width in shapes)
         return [tensor.to(device, dtype).transpose(0, 1) for tensor in drawn]
 
-    store, tiling = KVCache(sum(counts) + 2, case.page_size), Tiling(case.tile_tokens, case.page_size)
+    kv_cache, tiling = KVCache(sum(counts) + 2, case.page_size), Tiling(case.tile_tokens, case.page_size)
     array, shape = tiling.lay_out([chunk._replace(start=0, end=chunk.start) for chunk in chunks])
     earlier = shape.split(torch.from_numpy(array).to(device)).slots
     _, key, value = draw(len(earlier))
-    stored = store.write(0, earlier, key, value)
+    stored = kv_cache.write(0, earlier, key, value)
     for tensor, written in zip(stored, (key, value), strict=True):
         tensor.fill_(torch.nan)[earlier] = written
 
@@ -80,9 +80,9 @@ def attend(case, device, on_kernels, spoil=lambda key: None):
     spoil(key)
     if on_kernels:
         array, shape = tiling.lay_out(chunks, case.padded_to and tiling.shape_for(case.padded_to, len(chunks)))
-        paged = KernelPass(shape.split(torch.from_numpy(array).to(device)), store, tiling)
+        paged = KernelPass(shape.split(torch.from_numpy(array).to(device)), kv_cache, tiling)
     else:
-        paged, query, key, value = PagedPass(chunks, store, device), query[:fed], key[:fed], value[:fed]
+        paged, query, key, value = PagedPass(chunks, kv_cache, device), query[:fed], key[:fed], value[:fed]
     return paged.attend(query, key, value, None, case.window, case.softcap).float().cpu(), stored[0].float().cpu()
 
 

@@ -146,12 +146,12 @@ def test_the_engine_gives_its_twins_tokens_and_waits_once_a_step(
 def test_each_graph_agrees_with_launches_in_bfloat16(architecture, caplog):
     model = tiny_model(architecture, hidden_size=256, head_dim=64, initializer_range=0.05).to("cuda:0", torch.bfloat16)
     tokens = torch.randint(500, (1000,), generator=torch.Generator().manual_seed(0)).tolist()
-    memory = CacheState(list(reversed(range(64))))
+    cache_state = CacheState(list(reversed(range(64))))
     with torch.no_grad():
         runner, _ = select_runner(model, 1024, EngineConfig())
         runner.reserve(64)
-        runner.forward([Chunk(tokens, 0, 1000, 0, memory)])
-        chunks = [Chunk(tokens, 1000 - size, 1000, size, memory) for size in (*graphs.SIZES, 3, 100)]
+        runner.forward([Chunk(tokens, 0, 1000, 0, cache_state)])
+        chunks = [Chunk(tokens, 1000 - size, 1000, size, cache_state) for size in (*graphs.SIZES, 3, 100)]
         launched = [runner.forward([chunk]) for chunk in chunks]
         runner.capture(4, 8192, 1024)
         replayed = [runner.forward([chunk]) for chunk in chunks]

@@ -9,7 +9,7 @@ from maskwright.engine.cpu import _kernels
 from maskwright.engine.models.attention import KVCache, PagedPass
 from maskwright.engine.scheduling.batch import Chunk
 
-_MOST_QUERIES = 128
+_MAX_QUERIES = 128
 """Longer chunks are left to torch, whose products of whole tiles are then faster."""
 _LANES = 8
 
@@ -21,14 +21,14 @@ class NativePass(PagedPass):
         super().__init__(chunks, kv_cache, device)
         sizes = [chunk.end - chunk.start for chunk in chunks]
         rows = [range(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
-        long = [index for index, size in enumerate(sizes) if size > _MOST_QUERIES]
+        long = [index for index, size in enumerate(sizes) if size > _MAX_QUERIES]
         self._long = PagedPass([chunks[index] for index in long], kv_cache, device) if long else None
         self._long_rows = torch.tensor([row for index in long for row in rows[index]])
         self._table = torch.from_numpy(np.concatenate(self._slots))
         queries = [
             (row, position, first_slot)
             for chunk, own, first_slot in zip(chunks, rows, accumulate(map(len, self._slots), initial=0), strict=False)
-            if len(own) <= _MOST_QUERIES
+            if len(own) <= _MAX_QUERIES
             for position, row in enumerate(own, chunk.start)
         ]
         self._queries, self._count = torch.tensor(queries), len(queries)
@@ -52,7 +52,7 @@ class NativePass(PagedPass):
             or not query.dtype == key.dtype == value.dtype == torch.float32
         ):
             return super().attend(query, key, value, scaling, window, softcap)
-        query, key, value = _in_rows(query), _in_rows(key), _in_rows(value)
+        query, key, value = _contiguous_heads(query), _contiguous_heads(key), _contiguous_heads(value)
         keys, values = self._kv_cache.layer(len(self.windows), key, value)
         out = query.new_empty(tokens, heads, width)
         _kernels.store_and_attend(
@@ -68,6 +68,6 @@ class NativePass(PagedPass):
         return out
 
 
-def _in_rows(heads: torch.Tensor) -> torch.Tensor:
+def _contiguous_heads(heads: torch.Tensor) -> torch.Tensor:
     """With each token's heads side by side. The tokens themselves may lie apart."""
     return heads if heads.stride()[1:] == (heads.shape[2], 1) else heads.clone(memory_format=torch.contiguous_format)

@@ -20,9 +20,13 @@ def add_and_norm(
     return out
 
 
-def rotate(heads: torch.Tensor, count: int, turns: torch.Tensor, norms: torch.Tensor | None, epsilon: float) -> None:
+def rotate(
+    heads: torch.Tensor, count: int, freqs_cis: torch.Tensor, norms: torch.Tensor | None, epsilon: float
+) -> None:
     rows, all_heads, width = heads.shape
-    _kernels.rotate(_address(heads), rows, all_heads * width, count, width, _address(turns), _address(norms), epsilon)
+    _kernels.rotate(
+        _address(heads), rows, all_heads * width, count, width, _address(freqs_cis), _address(norms), epsilon
+    )
 
 
 def silu_gate(gate_up: torch.Tensor) -> torch.Tensor:

@@ -34,10 +34,10 @@ NB_MODULE(_kernels, module) {
         });
     });
 
-    module.def("rotate", [](Address heads, int64_t rows, int64_t stride, int64_t count, int64_t width, Address turns,
-                            Address norms, float epsilon) {
+    module.def("rotate", [](Address heads, int64_t rows, int64_t stride, int64_t count, int64_t width,
+                            Address freqs_cis, Address norms, float epsilon) {
         each_row(rows, [&](int64_t row) {
-            rotate(at(heads, row * stride), count, width, at(turns, row * width), at(norms), epsilon);
+            rotate(at(heads, row * stride), count, width, at(freqs_cis, row * width), at(norms), epsilon);
         });
     });
 

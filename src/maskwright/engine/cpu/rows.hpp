@@ -21,15 +21,15 @@ VECTORISED inline void add_and_norm(float* hidden, const float* change, const fl
     for (int64_t i = 0; i < width; ++i) out[i] = hidden[i] * scale * weight[i];
 }
 
-// Multiplies each head, as complex numbers, by `turns`. With `norms`, it takes each head's RMS norm first.
-VECTORISED inline void rotate(float* heads, int64_t count, int64_t width, const float* turns, const float* norms,
+// Multiplies each head, as complex numbers, by `freqs_cis`. With `norms`, it takes each head's RMS norm first.
+VECTORISED inline void rotate(float* heads, int64_t count, int64_t width, const float* freqs_cis, const float* norms,
                               float epsilon) {
     for (int64_t head = 0; head < count; ++head, heads += width) {
         if (norms) add_and_norm(heads, nullptr, norms + head * width, epsilon, width, heads);
         for (int64_t i = 0; i < width; i += 2) {
             const float real = heads[i], imaginary = heads[i + 1];
-            heads[i] = real * turns[i] - imaginary * turns[i + 1];
-            heads[i + 1] = real * turns[i + 1] + imaginary * turns[i];
+            heads[i] = real * freqs_cis[i] - imaginary * freqs_cis[i + 1];
+            heads[i + 1] = real * freqs_cis[i + 1] + imaginary * freqs_cis[i];
         }
     }
 }

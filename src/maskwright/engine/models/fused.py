@@ -14,12 +14,12 @@ from maskwright.engine.cpu import layers as native
 from maskwright.engine.models.attention import PagedPass
 from maskwright.engine.models.packing import Packer, linear
 
-_KIN = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+_ARCHITECTURES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
 
 Operation = Callable[[torch.Tensor], torch.Tensor]
 
 
-class Share(torch.nn.Module):
+class FusedSlice(torch.nn.Module):
     """A projection that has become some columns of a wider one. It keeps the model usable by itself."""
 
     def __init__(self, whole: torch.nn.Module, columns: torch.Tensor) -> None:
@@ -33,7 +33,7 @@ class Share(torch.nn.Module):
 
 
 def can_fuse(model: Any) -> bool:
-    is_stock = type(model).__name__ in _KIN and type(model).__module__.startswith("transformers.models.")
+    is_stock = type(model).__name__ in _ARCHITECTURES and type(model).__module__.startswith("transformers.models.")
     return (
         is_stock
         and model.config.hidden_act == "silu"
@@ -55,15 +55,18 @@ def _join(owner: Any, names: tuple[str, ...], packer: Packer | None, rotated: tu
     sizes = [part.out_features for part in parts]
     spans = torch.arange(sum(sizes), device=parts[0].weight.device).split(sizes)
     order = torch.cat(
-        [_paired(span, owner.head_dim) if name in rotated else span for name, span in zip(names, spans, strict=True)]
+        [
+            _interleave(span, owner.head_dim) if name in rotated else span
+            for name, span in zip(names, spans, strict=True)
+        ]
     )
     bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])[order]
     whole = (packer or linear)(torch.cat([part.weight for part in parts])[order], bias)
     for name, columns in zip(names, order.argsort().split(sizes), strict=True):
-        setattr(owner, name, Share(whole, columns))
+        setattr(owner, name, FusedSlice(whole, columns))
 
 
-def _paired(values: torch.Tensor, head_width: int) -> torch.Tensor:
+def _interleave(values: torch.Tensor, head_width: int) -> torch.Tensor:
     """RoPE turns each place in a head's first half with its twin in the second. Side by side, they are one complex
     number. Queries and keys are reordered alike, so their products do not change."""
     return values.view(-1, 2, head_width // 2).transpose(1, 2).flatten()
@@ -81,13 +84,13 @@ class TorchLayers:
 
     @staticmethod
     def rotate(
-        heads: torch.Tensor, count: int, turns: torch.Tensor, norms: torch.Tensor | None, epsilon: float
+        heads: torch.Tensor, count: int, freqs_cis: torch.Tensor, norms: torch.Tensor | None, epsilon: float
     ) -> None:
         """Applies RoPE in place to each token's first `count` heads, after their RMS norm if there are `norms`."""
         exact = heads[:, :count].float()
         if norms is not None:
             exact = rms_norm(exact, exact.shape[2:], None, epsilon) * norms
-        heads[:, :count] = (exact.view(torch.complex64) * turns[:, None]).view(torch.float32)
+        heads[:, :count] = (exact.view(torch.complex64) * freqs_cis[:, None]).view(torch.float32)
 
     @staticmethod
     def silu_gate(gate_up: torch.Tensor) -> torch.Tensor:
@@ -112,46 +115,44 @@ class FusedDecoder:
     """The forward pass of a model that has been through `fuse`. `windows` are its layers' sliding windows."""
 
     def __init__(self, model: Any, windows: list[int | None]) -> None:
-        config, self._trunk, self._head = model.config, model.model, model.lm_head
+        config, self._backbone, self._head = model.config, model.model, model.lm_head
         self._heads, self._kv_heads = config.num_attention_heads, config.num_key_value_heads
-        self._head_width: int = self._trunk.layers[0].self_attn.head_dim
+        self._head_width: int = self._backbone.layers[0].self_attn.head_dim
         self._epsilon: float = config.rms_norm_eps
-        self._between = native if is_native(model.device, model.dtype) else TorchLayers
-        self._layers = [self._read(layer, window) for layer, window in zip(self._trunk.layers, windows, strict=True)]
+        self._ops = native if is_native(model.device, model.dtype) else TorchLayers
+        self._layers = [self._read(layer, window) for layer, window in zip(self._backbone.layers, windows, strict=True)]
 
     def __call__(
         self, tokens: torch.Tensor, positions: torch.Tensor, rows: torch.Tensor, paged: PagedPass
     ) -> torch.Tensor:
-        between, epsilon, turns = self._between, self._epsilon, self._turns(positions)
-        hidden, change = self._trunk.embed_tokens(tokens), None
+        ops, epsilon, freqs_cis = self._ops, self._epsilon, self._freqs_cis(positions)
+        hidden, change = self._backbone.embed_tokens(tokens), None
         counts = (self._heads, self._kv_heads, self._kv_heads)
         shape = (len(tokens), sum(counts), self._head_width)
         for layer in self._layers:
-            heads = layer.query_key_value(between.add_and_norm(hidden, change, layer.attention_norm, epsilon)).view(
-                shape
-            )
-            between.rotate(heads, self._heads + self._kv_heads, turns, layer.head_norms, epsilon)
+            heads = layer.query_key_value(ops.add_and_norm(hidden, change, layer.attention_norm, epsilon)).view(shape)
+            ops.rotate(heads, self._heads + self._kv_heads, freqs_cis, layer.head_norms, epsilon)
             query, key, value = heads.split_with_sizes(counts, 1)
-            mixed = paged.attend(query, key, value, layer.scaling, layer.window, None).flatten(1)
+            attended = paged.attend(query, key, value, layer.scaling, layer.window, None).flatten(1)
             if layer is self._layers[-1]:  # of the other rows, only the keys and values were needed
-                hidden, mixed = hidden[rows], mixed[rows]
+                hidden, attended = hidden[rows], attended[rows]
                 if not len(rows):
                     return hidden.new_empty(0, self._head.out_features)
-            normed = between.add_and_norm(hidden, layer.output(mixed), layer.mlp_norm, epsilon)
-            change = layer.down(between.silu_gate(layer.gate_up(normed)))
-        logits: torch.Tensor = self._head(between.add_and_norm(hidden, change, self._trunk.norm.weight, epsilon))
+            normed = ops.add_and_norm(hidden, layer.output(attended), layer.mlp_norm, epsilon)
+            change = layer.down(ops.silu_gate(layer.gate_up(normed)))
+        logits: torch.Tensor = self._head(ops.add_and_norm(hidden, change, self._backbone.norm.weight, epsilon))
         return logits
 
-    def _turns(self, positions: torch.Tensor) -> torch.Tensor:
+    def _freqs_cis(self, positions: torch.Tensor) -> torch.Tensor:
         """`[tokens, head_width / 2]` complex numbers."""
-        cos, sin = self._trunk.rotary_emb(positions.float(), positions[None])
+        cos, sin = self._backbone.rotary_emb(positions.float(), positions[None])
         return torch.complex(cos, sin)[0, :, : self._head_width // 2].contiguous()
 
     def _read(self, layer: Any, window: int | None) -> _Layer:
         attention, mlp, norms = layer.self_attn, layer.mlp, None
         if hasattr(attention, "q_norm"):
             weights = [attention.q_norm.weight] * self._heads + [attention.k_norm.weight] * self._kv_heads
-            norms = _paired(torch.cat(weights), self._head_width).view(len(weights), -1)
+            norms = _interleave(torch.cat(weights), self._head_width).view(len(weights), -1)
         # Calling `forward` itself skips the search for hooks, of which there are none.
         return _Layer(
             layer.input_layernorm.weight,

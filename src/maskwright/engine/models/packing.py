@@ -91,16 +91,16 @@ class Int8Linear(Packed):
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         super().__init__(weight, bias)
-        turned, scales = spread(weight.detach())
-        turned, scales = turned.mul_(scales), scales.flatten().double() / 127
+        rotated, scales = spread(weight.detach())
+        rotated, scales = rotated.mul_(scales), scales.flatten().double() / 127
         with warnings.catch_warnings(action="ignore"):  # the tensor type is deprecated, but it is the kernel's way in
-            rounded = torch.quantize_per_channel(turned, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
+            rounded = torch.quantize_per_channel(rotated, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
         self._packed = torch.ops.quantized.linear_prepack(rounded, None)
         self._multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        turned, scales = spread(inputs)
-        outputs: torch.Tensor = self._multiply(turned, 1 / self._LEVELS, self._LEVELS, self._packed)
+        rotated, scales = spread(inputs)
+        outputs: torch.Tensor = self._multiply(rotated, 1 / self._LEVELS, self._LEVELS, self._packed)
         return outputs.mul_(scales) if self.bias is None else torch.addcmul(self.bias, outputs, scales)
 
 

@@ -22,7 +22,7 @@ from maskwright.engine.scheduling.limits import pages_for, rope_switch
 
 logger = logging.getLogger(__name__)
 
-_PROBE_CUTS = (0, 4, 7, 8)
+_PROBE_BOUNDARIES = (0, 4, 7, 8)
 """The probe feeds two sequences together: a prefill, an append and a decode."""
 
 
@@ -35,18 +35,18 @@ def select_runner(model: PreTrainedModel, context: int, config: EngineConfig) ->
     """A runner for `model`, whose weights it fuses and packs where that pays."""
     if model.config._attn_implementation == ATTENTION:
         raise ValueError("this model is in use by another engine")
-    is_whole = config.tensor_parallel_size == 1  # split layers are transformers' own, and stay as they are
-    packer = choose_packer(model.device, model.dtype, config) if is_whole else None
+    is_unsharded = config.tensor_parallel_size == 1  # split layers are transformers' own, and stay as they are
+    packer = choose_packer(model.device, model.dtype, config) if is_unsharded else None
     probe = _Probe(model.eval(), config.block_size)
     try:
-        runner: Runner = _proven_paged_runner(model, context, config.block_size, probe)
+        runner: Runner = _verified_paged_runner(model, context, config.block_size, probe)
         notes = ["paged attention"]
     except Unsupported as reason:
         logger.warning("%s runs one sequence at a time, which is slower: %s", type(model).__name__, reason)
         runner = _fallback_runner(model, probe)
         notes = [f"one sequence at a time ({reason})"]
 
-    if fused := is_whole and isinstance(runner, PagedRunner) and can_fuse(model):
+    if fused := is_unsharded and isinstance(runner, PagedRunner) and can_fuse(model):
         fuse(model, packer)
     if packer is not None:
         pack(model, packer)
@@ -54,10 +54,10 @@ def select_runner(model: PreTrainedModel, context: int, config: EngineConfig) ->
         probe.loosen()
     if fused and isinstance(runner, PagedRunner):
         runner.decoder = FusedDecoder(model, runner.windows)
-        if fault := probe.fault(runner):
-            logger.warning("%s runs transformers' own layers, because in ours %s", type(model).__name__, fault)
+        if mismatch := probe.mismatch(runner):
+            logger.warning("%s runs transformers' own layers, because in ours %s", type(model).__name__, mismatch)
             runner.decoder, fused = runner.through_transformers, False
-    if packer is not None and not fused and probe.fault(runner):
+    if packer is not None and not fused and probe.mismatch(runner):
         unpack(model)  # the architecture reads a layer's weight without calling the layer
     return Selection(runner, ", ".join([*notes, *["fused layers"] * fused, *labels(model)]))
 
@@ -76,27 +76,27 @@ class _Probe:
 
     def __init__(self, model: PreTrainedModel, page_size: int) -> None:
         size = model.config.get_text_config().vocab_size
-        tokens = torch.randint(size, (2, _PROBE_CUTS[-1]), generator=torch.Generator().manual_seed(0))
+        tokens = torch.randint(size, (2, _PROBE_BOUNDARIES[-1]), generator=torch.Generator().manual_seed(0))
         self._tokens: list[list[int]] = tokens.tolist()
         rows = tokens.to(model.device)
         self._expected = torch.cat([model(input_ids=row[None], use_cache=False).logits.float() for row in rows])
         self._quantile, self._tolerance = 1.0, 1e-3
         if model.dtype != torch.float32:
             self.loosen()
-        self._pages = pages_for(_PROBE_CUTS[-1], page_size)
+        self._pages = pages_for(_PROBE_BOUNDARIES[-1], page_size)
 
     def loosen(self) -> None:
         """In bfloat16, rounding alone gave errors between 0.05 and 0.1 on SmolLM2-135M. It can also send a
         token to another expert, so a few positions may be far off."""
         self._quantile, self._tolerance = 0.75, 0.3
 
-    def fault(self, runner: Runner) -> str | None:
+    def mismatch(self, runner: Runner) -> str | None:
         """How `runner` fails to reproduce the logits, or None."""
         runner.reserve(2 * self._pages)
         cache_states = [CacheState(list(range(first, 2 * self._pages, 2))) for first in (0, 1)]
         try:
             passes = []
-            for start, end in pairwise(_PROBE_CUTS):
+            for start, end in pairwise(_PROBE_BOUNDARIES):
                 sequences = zip(self._tokens, cache_states, strict=True)
                 chunks = [Chunk(tokens, start, end, end - start, cache_state) for tokens, cache_state in sequences]
                 passes.append(runner.forward(chunks).unflatten(0, (2, end - start)))
@@ -114,7 +114,7 @@ class _Probe:
         return None
 
 
-def _proven_paged_runner(model: PreTrainedModel, context: int, page_size: int, probe: _Probe) -> PagedRunner:
+def _verified_paged_runner(model: PreTrainedModel, context: int, page_size: int, probe: _Probe) -> PagedRunner:
     config = model.config.get_text_config()
     if not model.is_backend_compatible():
         raise Unsupported("it does not use transformers' attention interface")
@@ -123,13 +123,13 @@ def _proven_paged_runner(model: PreTrainedModel, context: int, page_size: int, p
     if (switch := rope_switch(config)) and context > switch:
         raise Unsupported(f"its RoPE depends on a sequence's length past {switch} tokens")
     runner = paged_runner(model, page_size)
-    if fault := probe.fault(runner) or _unseen_fault(config, context, runner.windows):
+    if mismatch := probe.mismatch(runner) or _config_mismatch(config, context, runner.windows):
         runner.close()
-        raise Unsupported(fault)
+        raise Unsupported(mismatch)
     return runner
 
 
-def _unseen_fault(config: Any, context: int, windows: list[int | None]) -> str | None:
+def _config_mismatch(config: Any, context: int, windows: list[int | None]) -> str | None:
     """What a short probe could miss, judging by the `windows` that the layers passed to our attention."""
     if len(windows) < config.num_hidden_layers:
         return "not all its layers use the attention interface"
@@ -145,4 +145,4 @@ def _fallback_runner(model: PreTrainedModel, probe: _Probe) -> FallbackRunner:
     """Without a cache it makes the very call that the probe did, so that last resort needs no trial."""
     switch = rope_switch(model.config.get_text_config())
     runners = [FallbackRunner(model, caching, switch) for caching in get_args(Caching)]
-    return next((runner for runner in runners[:-1] if probe.fault(runner) is None), runners[-1])
+    return next((runner for runner in runners[:-1] if probe.mismatch(runner) is None), runners[-1])

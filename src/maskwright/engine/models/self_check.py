@@ -14,22 +14,22 @@ logger = logging.getLogger(__name__)
 
 # JSON, because copying from the text before is what wrong positions and a lost cache hurt most.
 _PROBE = 'Mira Okafor, 47, lives in Tartu.\n{"name": "Mira Okafor", "age": 47, "city": "Tartu"}'
-_LAST_STEPS = (4, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)
+_STEP_SIZES = (4, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)
 """After the prefill: an append, as of forced text, and then decode."""
 _PREFILL_LOGITS = 8
 
-_GAPS = {"float32": (1e-4, 0.01), "half": (0.01, 0.1), "int8": (0.05, 0.5)}
+_KL_THRESHOLDS = {"float32": (1e-4, 0.01), "half": (0.01, 0.1), "int8": (0.05, 0.5)}
 """The mean KL divergence in nats from which the check warns, and from which it fails."""
 
 
 class SelfCheck:
     """Make it before the weights are packed or quantised: it keeps logits, so no second copy of them is needed."""
 
-    def __init__(self, plain: Runner, dtype: torch.dtype, vocabulary: Vocabulary, context: int) -> None:
+    def __init__(self, reference: Runner, dtype: torch.dtype, vocabulary: Vocabulary, context: int) -> None:
         self._tokens = (vocabulary.encode(_PROBE) or [token % vocabulary.size for token in _PROBE.encode()])[:context]
-        count = min(len(self._tokens), _PREFILL_LOGITS + sum(_LAST_STEPS))
+        count = min(len(self._tokens), _PREFILL_LOGITS + sum(_STEP_SIZES))
         whole = Chunk(self._tokens, 0, len(self._tokens), count, CacheState())
-        self._expected = plain.forward([whole]).float().log_softmax(-1)
+        self._expected = reference.forward([whole]).float().log_softmax(-1)
         self._kind = "float32" if dtype == torch.float32 else "half"
 
     def run(self, runner: Runner, limits: Limits, quantization: str | None = None) -> None:
@@ -37,17 +37,17 @@ class SelfCheck:
         if self._expected.isnan().any():
             logger.warning("plain transformers gives NaN logits for this model, so its requests will fail")
             return
-        gap = self._gap(runner, limits)
-        small, gross = _GAPS[quantization or self._kind]
-        finding = f"the engine's logits differ from plain transformers' by {gap:.2g} nats a token"
-        if not gap < gross:
+        kl = self._mean_kl(runner, limits)
+        warn_at, fail_at = _KL_THRESHOLDS[quantization or self._kind]
+        finding = f"the engine's logits differ from plain transformers' by {kl:.2g} nats a token"
+        if not kl < fail_at:
             raise SelfCheckFailed(f"{finding}, so its replies would be wrong; --skip-self-check serves all the same")
-        if gap >= small:
+        if kl >= warn_at:
             logger.warning("%s, which is more than rounding explains", finding)
 
-    def _gap(self, runner: Runner, limits: Limits) -> float:
+    def _mean_kl(self, runner: Runner, limits: Limits) -> float:
         first = len(self._tokens) - len(self._expected)
-        cuts = [len(self._tokens) - sum(_LAST_STEPS[step:]) for step in range(len(_LAST_STEPS) + 1)]
+        cuts = [len(self._tokens) - sum(_STEP_SIZES[step:]) for step in range(len(_STEP_SIZES) + 1)]
         cuts = [0, *(cut for cut in cuts if 0 < cut <= limits.max_model_len)]
         cache_state = CacheState(list(reversed(range(pages_for(cuts[-1], limits.page_size)))))
         chunks = [

@@ -25,7 +25,7 @@ from maskwright.engine.models.select import Selection, select_runner
 from maskwright.engine.scheduling.batch import Chunk, Runner
 from maskwright.processes import Child
 
-_LOADING_SKEW = timedelta(hours=1)
+_LOAD_TIMEOUT = timedelta(hours=1)
 _SPLIT_SIZES = {
     "num_attention_heads": "attention heads",
     "num_key_value_heads": "key-value heads",
@@ -45,7 +45,7 @@ class WorkerGroup:
         self._threads = torch.get_num_threads()
         threads = max(1, self._threads // config.tensor_parallel_size)
         self._children = [
-            Child(_follow, {"LOCAL_RANK": str(rank), "HF_HUB_DISABLE_PROGRESS_BARS": "1"})
+            Child(_worker_main, {"LOCAL_RANK": str(rank), "HF_HUB_DISABLE_PROGRESS_BARS": "1"})
             for rank in range(1, config.tensor_parallel_size)
         ]
         try:
@@ -54,30 +54,30 @@ class WorkerGroup:
                 child.channel.send((config, rank, self._folder.name, threads))
             for child in self._children:
                 child.channel.recv()  # it has started, so joining will not wait for a dead process
-            self.model = _join(config, 0, self._folder.name, threads)
+            self.model = _init_rank(config, 0, self._folder.name, threads)
             vars(self.model)["ranks"] = self
         except BaseException:
             self.close()
             raise
 
     def fallback_runner(self) -> Runner:
-        return _Mirrored(FallbackRunner(self.model, "none"), self)
+        return _BroadcastRunner(FallbackRunner(self.model, "none"), self)
 
     def select_runner(self, context: int, config: EngineConfig) -> Selection:
         """Every rank sees the same logits, and so makes the same choice."""
-        self.tell("select_runner", context)
+        self.broadcast("select_runner", context)
         runner, description = select_runner(self.model, context, config)
         if not runner.is_paged:
             raise InvalidParameter(
                 "tensor_parallel_size", f"tensor_parallel_size must be 1 for a model that runs {description}"
             )
-        return Selection(_Mirrored(runner, self), f"{description}, {config.tensor_parallel_size} ranks")
+        return Selection(_BroadcastRunner(runner, self), f"{description}, {config.tensor_parallel_size} ranks")
 
-    def tell(self, *message: Any) -> None:
+    def broadcast(self, *message: Any) -> None:
         for child in self._children:
             child.channel.send(message)
 
-    def lose(self, reason: str) -> None:
+    def mark_lost(self, reason: str) -> None:
         with suppress(InvalidStateError):
             if not self._is_closed:
                 self.lost.set_result(reason)
@@ -93,10 +93,10 @@ class WorkerGroup:
             torch.set_num_threads(self._threads)
 
     def _watch(self, rank: int, child: Child) -> None:
-        self.lose(f"rank {rank} ended with the status {child.process.wait()}")
+        self.mark_lost(f"rank {rank} ended with the status {child.process.wait()}")
 
 
-class _Mirrored:
+class _BroadcastRunner:
     """Rank 0's runner. The other ranks' runners get the same calls."""
 
     def __init__(self, runner: Runner, ranks: WorkerGroup) -> None:
@@ -118,10 +118,10 @@ class _Mirrored:
 
     def _call(self, name: str, *arguments: Any) -> Any:
         try:
-            self._ranks.tell(name, *arguments)
+            self._ranks.broadcast(name, *arguments)
             return getattr(self._runner, name)(*arguments)
         except Exception as cause:  # the others may be waiting in any collective, so there is no second try
-            self._ranks.lose(f"the ranks fell out of step: {cause}")
+            self._ranks.mark_lost(f"the ranks fell out of step: {cause}")
             raise EngineStopped(self._ranks.lost.result(0)) from cause
 
 
@@ -145,7 +145,7 @@ def _check_split(config: EngineConfig) -> None:
         refuse("this process is in a torch.distributed group already")
 
 
-def _join(config: EngineConfig, rank: int, folder: str, threads: int) -> PreTrainedModel:
+def _init_rank(config: EngineConfig, rank: int, folder: str, threads: int) -> PreTrainedModel:
     from transformers import DistributedConfig
 
     size = config.tensor_parallel_size
@@ -155,15 +155,15 @@ def _join(config: EngineConfig, rank: int, folder: str, threads: int) -> PreTrai
     if on_gpus := torch.cuda.is_available():
         torch.cuda.set_device(rank)
     store = distributed.FileStore(os.path.join(folder, "store"), size)
-    distributed.init_process_group("nccl" if on_gpus else "gloo", None, _LOADING_SKEW, size, rank, store)
+    distributed.init_process_group("nccl" if on_gpus else "gloo", None, _LOAD_TIMEOUT, size, rank, store)
     return read_checkpoint(config, distributed_config=DistributedConfig(tp_size=size))
 
 
-def _follow(channel: Connection) -> None:
+def _worker_main(channel: Connection) -> None:
     """The life of a rank other than 0."""
     config, rank, folder, threads = channel.recv()
     channel.send(None)
-    model = _join(config, rank, folder, threads)
+    model = _init_rank(config, rank, folder, threads)
     runner: Runner = FallbackRunner(model, "none")
     with torch.no_grad(), suppress(EOFError):
         while True:
