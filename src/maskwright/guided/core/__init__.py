@@ -1,4 +1,4 @@
-"""Grammar form to token masks, in C++. docs/architecture.md walks through its files."""
+"""The C++ core, which computes token masks from the grammar form. docs/architecture.md describes its files."""
 
 from maskwright.guided.core._core import Guide, Language, Matcher, Store
 

@@ -2,14 +2,14 @@ from maskwright.guided.compiler.expressions import Expr
 from maskwright.guided.protocol import Mask
 
 class Language:
-    """The texts of an expression over characters. `max_work` bounds all calls together."""
+    """Emptiness and match queries on an expression over characters. `max_work` bounds all calls together."""
 
     def __init__(self, expression: Expr, max_work: int, /) -> None: ...
     def is_empty(self) -> bool: ...
     def matches(self, text: str, /) -> bool: ...
 
 class Store:
-    """The tables of one vocabulary. `max_work` bounds each call, in steps of a walk over the token trie."""
+    """One vocabulary's token trie and caches. `max_work` bounds each call, in trie-walk steps."""
 
     def __init__(self, tokens: list[bytes | None], stop_ids: list[int], max_bytes: int, max_work: int, /) -> None: ...
     def clear(self) -> None: ...

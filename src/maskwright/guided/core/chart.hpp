@@ -1,4 +1,4 @@
-// Interned Earley sets. A row is the parse at a place between lexemes; equal parses are one row.
+// The Earley chart. A row is the Earley set at a lexeme boundary. Rows are interned by their kernel items.
 #pragma once
 
 #include <deque>
@@ -9,9 +9,9 @@ namespace mw {
 
 struct Item {
     Id rule;
-    Id rest;      // what the rule or the current member still needs, or AT_KEY
-    Id progress;  // NONE unless the rule is a list of members
-    Id origin;    // the row where the rule began, or NONE for the whole text
+    Id rest;      // what is left to match of the rule or the current member, or AT_KEY
+    Id progress;  // an interned Progress, or NONE unless the rule is a Members list
+    Id origin;    // the row where the rule was predicted, or NONE for the start item
     auto operator<=>(const Item&) const = default;
 };
 
@@ -20,29 +20,29 @@ class Chart {
     static constexpr Id AT_KEY = NONE;
     static constexpr Id BY_SYMBOL = NONE, BY_SEPARATOR = NONE - 1, BY_CLOSE = NONE - 2;
 
-    // An item that goes on when `symbol` has matched.
+    // An Earley item whose dot is before `symbol`.
     struct Wait {
         Id symbol;
-        Id way;  // one of the above, or the index of the member whose key it is
+        Id way;  // a BY_* constant, or the index of the member whose key is `symbol`
         Item item;
     };
 
-    // The waits of a row for one symbol.
+    // The range of a row's `waits` that expect one symbol.
     struct Group {
         Id symbol, begin, end;
-        bool captures = false;  // the lexeme is an open key, whose text must be remembered
-        Id next = NONE;         // the row after it alone, once known
+        bool captures = false;  // the lexeme is an open member's key, whose text is recorded to bar duplicates
+        Id next = NONE;         // cached: the next row when only this symbol matches
         Id stamp = 0;
     };
 
     struct Row {
         bool accepts;
-        Id scans = 0;  // groups before this wait for lexemes, the others for rules
+        Id scans = 0;  // the first `scans` groups expect lexemes, the others rules
         std::vector<Wait> waits = {};
         std::vector<Group> groups = {};
     };
 
-    // A lexeme that has ended. `key` is its text if it captures and that is known.
+    // A matched lexeme. `key` is its text, if the group captures and the text is known.
     struct Match {
         Id row, group;
         std::optional<std::vector<Id>> key = {};
@@ -137,7 +137,7 @@ class Chart {
         return row_of_[kernel];
     }
 
-    // Predicts from the kernel. No symbol matches the empty text, so nothing completes here.
+    // Earley prediction from the kernel items. No symbol is nullable, so nothing completes here.
     Row close(bool accepts) {
         const Id stamp = ++stamp_;
         waits_.clear();
@@ -193,11 +193,11 @@ class Chart {
     Lexer& lexer_;
     Grammar& grammar_;
     Interner kernels_, progresses_;
-    std::vector<Id> row_of_;  // by kernel; a kernel whose row ran into the work limit has none
+    std::vector<Id> row_of_;  // by kernel; NONE if building the row hit the work limit
     std::deque<Row> rows_;
     std::vector<Id> predicted_;
     Id stamp_ = 0;
-    std::vector<Item> kernel_, moved_;  // scratch, like the following
+    std::vector<Item> kernel_, moved_;  // scratch buffers, as are those below
     std::vector<Wait> waits_;
     std::vector<Group> groups_;
     std::vector<Id> key_, symbols_;

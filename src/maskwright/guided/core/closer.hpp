@@ -1,4 +1,4 @@
-// Finds a short way to finish from any state, by always following the lightest lexeme.
+// Finds a short completion from any parser state, by always taking the lexeme on the minimum-weight path.
 #pragma once
 
 #include <cmath>
@@ -17,7 +17,7 @@ class Closer {
         : ledger_(ledger), vocabulary_(vocabulary), trie_(trie), lexer_(lexer), parser_(parser), chart_(parser.chart),
           scale_(ledger, grammar, Length{&lexer}, OPEN_KEY_EXTRA) {}
 
-    // `finish` takes no more bytes than this, and so no more tokens.
+    // An upper bound on the bytes, and so on the tokens, that `finish` needs.
     Weight bound(Id state) {
         if (state >= bounds_.size()) bounds_.resize(state + state / 2 + 16, -1);
         if (bounds_[state] < 0) bounds_[state] = parser_.accepts(state) ? 0 : lightest(state).first;
@@ -32,15 +32,15 @@ class Closer {
             const std::string ending = lexer_.ending(lightest(state).second);
             state = parser_.advance(state, ending);
             text += ending;
-            if (Weight(text.size()) > max_bytes) return {};  // a huge bound has lost its low bits
+            if (Weight(text.size()) > max_bytes) return {};  // a huge bound is imprecise as a double
         }
         ledger_.spend(4 * text.size());
         Tokens tokens;
         return trie_.spell(text, tokens) ? std::optional(tokens) : std::nullopt;
     }
 
-    // The fewest bytes are not always the fewest tokens. This beam search looks for a way in
-    // `budget` tokens, among those that `candidates(state)` names.
+    // Beam search for a completion of at most `budget` tokens, since the fewest bytes are not always the fewest tokens.
+    // `candidates(state)` gives the tokens to try.
     template <class Candidates>
     std::optional<Tokens> squeeze(Id start, size_t budget, Candidates candidates) {
         struct Way {
@@ -76,8 +76,8 @@ class Closer {
     }
 
   private:
-    // The length of keys that must be made up is not known ahead. This weight keeps `bound` true,
-    // and makes them the last resort.
+    // The length of an undeclared key is not known in advance. This penalty keeps `bound` an upper bound, and makes
+    // such keys the last resort.
     static constexpr Weight OPEN_KEY_EXTRA = Weight(1ull << 32);
     static constexpr size_t BEAM_WIDTH = 8;
 
@@ -86,27 +86,27 @@ class Closer {
         Weight operator()(Id state) const { return lexer->ending_length(state); }
     };
 
-    // The weight of the lightest way to finish, and the state of the lexeme that it begins with.
+    // Returns the weight of the cheapest completion, and the lexer state of its first lexeme.
     std::pair<Weight, Id> lightest(Id state) {
         std::pair<Weight, Id> best{IMPOSSIBLE, Lexer::DEAD};
         parser_.each_thread(state, [&](Thread thread) {
-            if (lexer_.accepts(thread.state)) return;  // the row that follows it is in the state too
+            if (lexer_.accepts(thread.state)) return;  // the state already includes the row after it
             const Weight weight = scale_.lexeme(thread.state) + after(thread.row)[thread.group];
             best = std::min(best, {weight, thread.state}, [&](const auto& a, const auto& b) {
                 if (a.first != b.first || std::fmod(a.first, OPEN_KEY_EXTRA) >= Lexer::TOO_LONG ||
                     a.first == IMPOSSIBLE)
                     return a.first < b.first;
-                return lexer_.ending(a.second) < lexer_.ending(b.second);  // ids would make it depend on history
+                return lexer_.ending(a.second) < lexer_.ending(b.second);  // ids would vary with cache history
             });
         });
         if (best.first == IMPOSSIBLE) throw Refusal("the shortest text of the constraint is longer than the limit");
         return best;
     }
 
-    // For each group of a row, the weight of what must follow its symbol.
+    // For each group of a row, the minimum weight of a completion after its symbol.
     const std::vector<Weight>& after(Id row) {
         if (row >= after_.size()) after_.resize(row + 1);
-        for (std::vector<Id> open{row}; after_[row].empty();) {  // origins are earlier rows, and there can be many
+        for (std::vector<Id> open{row}; after_[row].empty();) {  // iterative: origin chains can be long
             const Id top = open.back();
             for (const Chart::Wait& wait : chart_[top].waits)
                 if (wait.item.origin < top && after_[wait.item.origin].empty()) open.push_back(wait.item.origin);
@@ -122,7 +122,7 @@ class Closer {
         const Chart::Row& row = chart_[id];
         std::vector<Weight> rests, weights(row.groups.size(), IMPOSSIBLE);
         for (const Chart::Wait& wait : row.waits) rests.push_back(rest_of(chart_.advance(wait)));
-        for (bool changed = true; changed;) {  // rules that began in this row depend on each other
+        for (bool changed = true; changed;) {  // fixed point: rules predicted here depend on each other
             changed = false;
             ledger_.spend(4 * rests.size());
             for (Id group = 0; group < weights.size(); ++group)

@@ -1,4 +1,4 @@
-// Turns bytes into characters: UTF-8, and the quotes and escapes of a JSON string.
+// An incremental decoder from bytes to code points: UTF-8, and the quotes and escapes of a JSON string.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@
 namespace mw {
 
 enum class Encoding : uint8_t {
-    TEXT,     // UTF-8 that ends wherever its expression matches
+    TEXT,     // plain UTF-8; the lexeme may end wherever its regex matches
     JSON,     // the inside of a JSON string and the closing quote
     SPARING,  // the same, but printable ASCII is escaped only where it must be
     SIMPLE,   // the same without escapes
@@ -16,7 +16,7 @@ enum class Encoding : uint8_t {
 
 inline bool has_escapes(Encoding encoding) { return encoding == Encoding::JSON || encoding == Encoding::SPARING; }
 
-// A place in the bytes of a lexeme. Inside a character, `value` is the lowest that it can still be.
+// The decoder's state within a lexeme. In mid-character, `value` is the lowest code point still possible.
 struct Decoder {
     enum Phase : uint8_t { OPENING, BETWEEN, CLOSED, UTF8, ESCAPE, HEX, PAIR, BROKEN };
 
@@ -42,13 +42,13 @@ struct Decoder {
         }
     }
 
-    // The characters between the lowest and the highest that the bytes so far can begin.
+    // The smallest range that covers all code points which the partial character can become.
     Range block() const {
         if (phase == ESCAPE) return {0, LAST_CHAR};
         return {value, std::min(value | (phase == PAIR ? 0x3FF : open_bits()), LAST_CHAR)};
     }
 
-    // The characters that the one begun can become. An unused range has first > last.
+    // The ranges of code points that the partial character can become. An unused range has first > last.
     std::array<Range, 5> candidates(Encoding encoding) const {
         constexpr Range unused{1, 0};
         const Range own = block(), high{std::max(own.first, SURROGATES.first), std::min(own.last, LAST_HIGH)};
@@ -61,7 +61,8 @@ struct Decoder {
                  phase == ESCAPE ? Range{'\\', '\\'} : unused}};
     }
 
-    // Forgets which character was begun, where every way to go on is as good as in any other block.
+    // Moves a partial character to a canonical block, so that equivalent states merge. Returns false, and changes
+    // nothing, unless all continuation bytes or hex digits are valid from here.
     bool forget(Encoding encoding) {
         const Range own = block();
         if (encoding == Encoding::SPARING && own.first <= PRINTABLE.last) return false;

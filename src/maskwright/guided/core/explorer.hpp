@@ -1,4 +1,4 @@
-// Reads an expression over characters as an automaton: where it can go, and whether it can end.
+// Explores a regex as a lazy DFA of derivatives: its transitions, and the distance to an accepting state.
 #pragma once
 
 #include <queue>
@@ -17,7 +17,7 @@ class Explorer {
     Explorer(Ledger& ledger, Regexes& regexes)
         : ledger_(ledger), regexes_(regexes), edge_lists_(ledger), edges_(ledger), exact_(ledger), rough_(ledger) {}
 
-    // The derivatives of `r` other than NOTHING, by ascending ranges of characters.
+    // The transitions of `r`, in ascending character ranges, without those to NOTHING.
     std::span<const Edge> edges(Id r) {
         return as_records<Edge>(edge_lists_[edges_.get(r, 0, [&] { return edge_lists_.intern(as_words(split(r))); })]);
     }
@@ -31,7 +31,7 @@ class Explorer {
     }
 
   private:
-    // Derives once for each class of characters that no leading set tells apart.
+    // Partitions the alphabet into classes by the first sets of `r`, and derives once per class.
     std::vector<Edge> split(Id r) {
         std::vector<Id> sets, cuts{0, SURROGATES.first, SURROGATES.last + 1, LAST_CHAR + 1};
         regexes_.first_sets(r, sets);
@@ -69,7 +69,7 @@ class Explorer {
         return found;
     }
 
-    // Whether the length is known without a search.
+    // Sets `length` and returns true if the regex's facts or the memo give it without a search.
     bool known(Id r, Id min, bool exact, Id& length) const {
         const Regexes::Facts& facts = regexes_.facts(r);
         if (r == Regexes::NOTHING || facts.max_length < min) length = NONE;
@@ -82,7 +82,8 @@ class Explorer {
         return true;
     }
 
-    // A* if `exact`. Otherwise greedy, which is much quicker and is right only about NONE.
+    // Finds the distance to a match by A* if `exact`. Otherwise the search is greedy and much faster, and only tells
+    // whether the result is NONE.
     Id search(Id start, Id start_min, bool exact) {
         if (Id length; known(start, start_min, exact, length)) return length;
         struct Visit {

@@ -1,4 +1,4 @@
-// The one form that every constraint is lowered to: rules over lexemes.
+// The grammar that every constraint is lowered to: rules whose bodies are regexes over lexemes and rules.
 #pragma once
 
 #include <limits>
@@ -8,7 +8,7 @@
 
 namespace mw {
 
-// A symbol of a rule's body is the start state of a lexeme, or a rule.
+// A grammar symbol is a lexeme's start state or a rule's index. The low bit tells which.
 inline Id lexeme_symbol(Id state) { return state << 1; }
 inline Id rule_symbol(Id rule) { return rule << 1 | 1; }
 inline bool is_rule(Id symbol) { return symbol & 1; }
@@ -20,12 +20,12 @@ struct Members {
         Id key;    // a lexeme
         Id value;  // an expression over symbols
         bool required;
-        Id supply = 1;  // how many keys it has, counted up to `min`
+        Id supply = 1;  // the number of distinct keys that it matches, capped at `min`
     };
 
-    Id empty, first, separator, close;  // lexemes; `first` is what stands before the first key
-    std::vector<Member> members;        // the ordered ones, then those of any order, then the open ones
-    Id ordered, named;                  // where the first two groups end; an open member has many keys
+    Id empty, first, separator, close;  // lexemes; `first` precedes the first key
+    std::vector<Member> members;        // ordered members, then unordered ones, then open ones
+    Id ordered, named;                  // end indices of the first two groups; an open member matches many keys
     Id min, max;
     std::vector<Id> required = {};  // indices into `members`
     Id open_supply = 0;
@@ -36,7 +36,7 @@ struct Rule {
     std::optional<Members> members = {};  // in place of a body
 };
 
-// Rule 0 is the start. Once loaded, no symbol matches the empty text, and every symbol matches something.
+// Rule 0 is the start rule. After loading, every symbol is productive and matches only non-empty text.
 struct Grammar {
     explicit Grammar(Ledger& ledger) : bodies(ledger) {}
 
@@ -47,8 +47,8 @@ struct Grammar {
 using Weight = double;
 constexpr Weight IMPOSSIBLE = std::numeric_limits<Weight>::infinity();
 
-// The lightest text of each part of a grammar, given what lexemes weigh. With any positive
-// weights that tells what can match at all; with lengths it tells how to finish soon.
+// Computes the minimum weight of each rule and expression from the lexemes' weights. Any positive weights show which
+// parts are productive; byte lengths give the length of the shortest completion.
 template <class WeighLexeme>
 class Scale {
   public:
@@ -56,7 +56,7 @@ class Scale {
     Scale(Ledger& ledger, const Grammar& grammar, WeighLexeme lexeme, Weight open_extra)
         : lexeme(lexeme), ledger_(ledger), grammar_(grammar), open_extra_(open_extra),
           rules_(grammar.rules.size(), IMPOSSIBLE) {
-        // Rules mostly call later ones, so going backwards settles in two rounds.
+        // Fixed-point iteration. Rules mostly call later ones, so reverse order usually converges in two rounds.
         for (bool changed = true; changed;) {
             changed = false;
             known_.clear();
@@ -84,7 +84,8 @@ class Scale {
                lexeme(list.separator);
     }
 
-    // At least `count` more members, the required among them, each with a separator; then the close.
+    // The minimum weight of at least `count` more members, all required ones included, with their separators and the
+    // closing bracket.
     template <class IsLeft>
     Weight members(const Members& list, Id count, IsLeft is_left) {
         Weight weight = lexeme(list.close);
@@ -139,7 +140,7 @@ class Scale {
     std::vector<Weight> rules_, known_;
 };
 
-// Cuts what can match nothing, and makes optional each call of a rule that can match the empty text.
+// Removes unproductive expressions, and makes each reference to a nullable rule optional.
 class Pruner {
   public:
     Pruner(Ledger& ledger, Grammar& grammar) : ledger_(ledger), grammar_(grammar), scale_(ledger, grammar, one, 0) {}

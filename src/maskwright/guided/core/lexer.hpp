@@ -1,7 +1,7 @@
-// The byte-level automaton of all lexemes, built as it is visited.
+// A lazily built byte-level DFA, shared by all lexemes.
 //
-// A state is what is left of a lexeme: an expression over characters, bounds on their number, and
-// a place in their encoding. Only states that can still end exist; all others are DEAD.
+// A state is the remainder of a lexeme: a regex over characters, bounds on their count, and a decoder state. Any state
+// that cannot reach a match is DEAD.
 #pragma once
 
 #include <string>
@@ -13,9 +13,9 @@ namespace mw {
 
 struct Lexeme {
     Id regex;
-    Id min = 0, max = UNBOUNDED;  // characters still to come, the one begun included
+    Id min = 0, max = UNBOUNDED;  // characters remaining, including a partial one
     Encoding encoding = Encoding::TEXT;
-    bool is_last = false;  // nothing follows it, so no token can cross its end
+    bool is_last = false;  // nothing follows this lexeme, so no token can cross its end
     Decoder decoder = {};
 };
 
@@ -34,9 +34,9 @@ class Lexer {
 
     const Lexeme& operator[](Id state) const { return info_[state].lexeme; }
     bool accepts(Id state) const { return info_[state].accepts; }
-    const Chars& first(Id state) const { return info_[state].first; }  // holds every byte that it can take
+    const Chars& first(Id state) const { return info_[state].first; }  // a superset of the allowed next bytes
 
-    // Whether infinitely many texts surely remain.
+    // Whether the state provably matches infinitely many texts.
     bool is_endless(Id state) const {
         return regexes.facts((*this)[state].regex).endless && (*this)[state].max == UNBOUNDED;
     }
@@ -44,7 +44,7 @@ class Lexer {
     Id state(Lexeme lexeme) {
         if (lexeme.decoder.phase == Decoder::BROKEN) return DEAD;
         if (lexeme.decoder.inside_char()) return inside_char(lexeme);
-        if (regexes.is_run(lexeme.regex)) {  // counted here, all runs of one set share their summaries
+        if (regexes.is_run(lexeme.regex)) {  // move the counts to min and max, so runs of one set share summaries
             const Words run = regexes.parts(lexeme.regex);
             lexeme.min = std::max(lexeme.min, run[1]), lexeme.max = std::min(lexeme.max, run[2]);
             lexeme.regex = regexes.repeat(run[0], 0, UNBOUNDED);
@@ -69,7 +69,7 @@ class Lexer {
         return words == Regexes::NOTHING ? start : state(lexeme);
     }
 
-    // The characters that `bytes` spell from `start`.
+    // Decodes `bytes` to code points, starting in `start`.
     std::vector<Id> decode(Id start, std::string_view bytes) const {
         Lexeme lexeme = (*this)[start];
         std::vector<Id> text;
@@ -78,10 +78,10 @@ class Lexer {
         return text;
     }
 
-    // Whether every text of these characters keeps `state` alive without ending it. It may miss that.
+    // Whether every string over `chars` keeps `state` alive inside the lexeme. May give false negatives.
     bool survives(Id state, const Chars& chars) const { return chars.within(info_[state].harmless); }
 
-    // Whether each of these characters leads from `state` back to it. Only a busy state is looked into.
+    // Whether each of `chars` is a self-loop of `state`. Always false until the state has a transition table.
     bool loops_on(Id state, const Chars& chars) {
         if (info_[state].table == NONE) return false;
         if (info_[state].loops == NONE) {
@@ -98,7 +98,7 @@ class Lexer {
         return chars.within(loop_sets_[info_[state].loops]);
     }
 
-    // The fewest characters that must still begin.
+    // The minimum number of characters needed to reach a match, not counting a partial one.
     Id chars_needed(Id state) {
         const Lexeme lexeme = (*this)[state];
         if (!lexeme.decoder.inside_char()) return explorer_.distance(lexeme.regex, lexeme.min);
@@ -118,14 +118,15 @@ class Lexer {
         return lexeme.decoder.phase == Decoder::BETWEEN && (byte != '"' || lexeme.encoding == Encoding::TEXT);
     }
 
-    // Bytes that end the lexeme with the fewest characters, and their number.
+    // Returns the bytes of a completion of the lexeme that has the fewest characters.
     std::string ending(Id state) {
         std::string bytes;
         for (; !accepts(state); state = step(state, bytes.back())) bytes += char(first_of_ending(state).byte);
         return bytes;
     }
 
-    // An ending is found by walking it, so one that no budget has room for is only guessed at.
+    // The byte length of `ending(state)`. Computing it walks the ending, so one that needs more than LONGEST_ENDING
+    // characters is reported as TOO_LONG.
     Id ending_length(Id state) {
         const Lexeme& lexeme = (*this)[state];
         if (std::max(lexeme.min, regexes.facts(lexeme.regex).min_length) > LONGEST_ENDING) return TOO_LONG;
@@ -145,7 +146,7 @@ class Lexer {
         Id byte, length;
     };
 
-    // A row of 256 steps costs a kilobyte, so only a state that a walk keeps coming back to gets one.
+    // A 256-entry transition table costs 1 KB, so only frequently visited states get one.
     static constexpr uint8_t MISSES_BEFORE_TABLE = 24;
 
     static constexpr Id LONGEST_ENDING = 100'000;
@@ -204,14 +205,14 @@ class Lexer {
         const Id min = lexeme.min - (lexeme.min > 0), max = lexeme.max - (lexeme.max != UNBOUNDED);
         if (!lexeme.max || !any_target(lexeme, [&](Id target) { return explorer_.can_end(target, min, max); }))
             return DEAD;
-        // Without this, each of a vocabulary's thousand split characters would be a state of its own.
+        // Merge equivalent partial characters, or each of the thousand or so in a vocabulary would be its own state.
         const Id target = sole_target(lexeme.regex, lexeme.decoder.block());
         if (target != NONE && lexeme.decoder.forget(lexeme.encoding))
             lexeme.regex = regexes.cat(Regexes::ANY_CHAR, target);
         return intern(lexeme);
     }
 
-    // Tries the derivatives by each character that the one begun can become.
+    // Whether `test` holds for the derivative by some code point that the partial character can become.
     template <class Test>
     bool any_target(const Lexeme& lexeme, Test test) {
         const auto edges = explorer_.edges(lexeme.regex);
@@ -224,7 +225,7 @@ class Lexer {
         return false;
     }
 
-    // The derivative by all of `range`, or NONE if there is more than one.
+    // The derivative shared by all characters of `range`, or NONE if there is no single live one.
     Id sole_target(Id regex, Range range) {
         const auto edges = explorer_.edges(regex);
         const auto edge = std::ranges::lower_bound(edges, range.first, {}, &Explorer::Edge::last);
@@ -244,7 +245,7 @@ class Lexer {
     }
 
     uint8_t closing_byte(Id state) {
-        // Padding is best as spaces, which say nothing and make long tokens. `\u` is the last resort.
+        // Prefer spaces as padding: they carry no meaning and merge into long tokens. `\u` is the last resort.
         static const std::string preference = [] {
             std::string order = "\" abcdefghijklmnopqrstvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
             for (int i = '0'; i < '0' + 256; ++i)

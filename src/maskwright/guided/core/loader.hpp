@@ -9,7 +9,8 @@ namespace mw {
 
 namespace nb = nanobind;
 
-// Expressions that recur from grammar to grammar, by address. Holding them keeps the addresses taken.
+// Caches expressions that many grammars share, by Python object address. `held` keeps those objects alive, so that
+// their addresses are not reused.
 struct Recurring {
     explicit Recurring(Ledger& ledger) : ledger(ledger), regexes(ledger) {}
 
@@ -20,7 +21,7 @@ struct Recurring {
 
 class Loader {
   public:
-    // `spellable` holds the characters that the vocabulary can write without an escape.
+    // `spellable` holds the characters that the vocabulary can produce without an escape.
     Loader(Ledger& ledger, Lexer& lexer, Recurring& recurring, Grammar& grammar, std::span<const Range> spellable)
         : ledger_(ledger), lexer_(lexer), recurring_(recurring), grammar_(grammar), spellable_(spellable) {}
 
@@ -35,11 +36,11 @@ class Loader {
         Pruner(ledger_, grammar_).run();
     }
 
-    // An expression over all characters.
+    // Loads a regex over all of Unicode, whatever the vocabulary.
     Id language(nb::handle expression) { return regex(expression, ESCAPED); }
 
   private:
-    enum Level : Id { BODY, TEXT, ESCAPED, LEXEME };  // what an expression is read as
+    enum Level : Id { BODY, TEXT, ESCAPED, LEXEME };  // the context in which an expression is loaded
 
     static size_t size(nb::handle tuple) { return PyTuple_Check(tuple.ptr()) ? PyTuple_GET_SIZE(tuple.ptr()) : 0; }
 
@@ -71,7 +72,7 @@ class Loader {
         return memo.get(Id(address >> 32) << 2 | level, Id(address), read);
     }
 
-    // The compiler shares expressions, so each is read once for each level.
+    // Expressions are DAGs, so each shared node is loaded once per level.
     template <class Read>
     Id once(nb::handle expression, Level level, Read read) {
         const Ledger::Level guard(ledger_);
@@ -89,7 +90,7 @@ class Loader {
         });
     }
 
-    // What bodies and lexemes have in common. Returns NONE for any other tag.
+    // Loads the operators common to rule bodies and lexemes: repeat, cat and alt. Returns NONE for any other tag.
     template <class Read>
     Id compose(Regexes& regexes, nb::handle expression, Read read) {
         const std::string_view kind = tag(expression);
@@ -107,7 +108,8 @@ class Loader {
         return parts;
     }
 
-    // Short chains lean right, which makes a step free. Long ones are split, to keep recursion shallow.
+    // Short concatenations nest to the right, which makes a derivative O(1). Long ones are split in half, to keep
+    // recursion shallow.
     static Id chain(Regexes& regexes, Words parts) {
         const size_t half = parts.size() / 2;
         if (parts.size() > 64)
@@ -184,7 +186,7 @@ class Loader {
         return r;
     }
 
-    // Only for JSON strings, in which every character but a lone surrogate can be written.
+    // Ignores `spellable_`: spans occur only in JSON strings, which can escape any character but a lone surrogate.
     Id spans(nb::handle expression) {
         std::vector<Id> text;
         for (size_t i = 1; i < size(expression); ++i) {
@@ -230,7 +232,7 @@ class Loader {
         return list;
     }
 
-    // How many texts a lexeme has, counted up to `enough`.
+    // Counts the distinct texts of a lexeme, up to `enough`.
     Id supply(Id start, Id enough) {
         enough = std::max<Id>(enough, 1);
         if (lexer_.is_endless(start)) return enough;
@@ -246,7 +248,7 @@ class Loader {
     Grammar& grammar_;
     std::span<const Range> spellable_;
     Memo<> read_;
-    size_t python_bytes_ = 0;  // about what the expressions read so far take
+    size_t python_bytes_ = 0;  // estimated memory of the Python expressions loaded so far
     Id rule_count_ = 0;
 };
 

@@ -1,4 +1,5 @@
-// A state's mask: its lexemes' summaries, and those of what follows them over the tokens' rests.
+// Computes a parser state's token mask from the summaries of its active lexemes. For tokens that cross a lexeme's end,
+// it recurses into the lexemes that may follow, over the trie of those tokens' suffixes.
 #pragma once
 
 #include "parser.hpp"
@@ -29,9 +30,9 @@ class Masker {
         bool operator==(const Visit&) const = default;
     };
 
-    // The tokens that end an open key each give it another text, but they share one `rest`. So the
-    // walk goes on with a stand-in for the key (`guessed`). That is exact until a later key begins
-    // within the same token; those few tokens are tried one by one.
+    // Adds the tokens below `node` that `thread` allows. Tokens that end an open key each give a different key, but
+    // share one suffix trie, so the walk continues with a placeholder key (`guessed`). That is exact unless another
+    // open key begins within the same token; `try_doubtful` checks those few tokens one by one.
     void collect(Thread thread, Id node, bool guessed) {
         const bool captures = thread.text != NONE;
         if (guessed && captures) return doubtful_.push_back(node);
@@ -52,7 +53,8 @@ class Masker {
         });
     }
 
-    // Any unused key leaves as many others as the real one. An endless supply needs no stand-in.
+    // Returns a placeholder key. Any unused key leaves as many keys available as the real one would. An infinite key
+    // set needs no placeholder.
     std::optional<std::vector<Id>> stand_in(const Thread& thread) {
         const Id start = symbol_index(parser_.chart[thread.row].groups[thread.group].symbol);
         if (lexer_.is_endless(start)) return {};
@@ -89,7 +91,7 @@ class Masker {
     Summaries& summaries_;
     Parser& parser_;
     std::vector<Id> masks_;    // by state
-    std::vector<Part> parts_;  // scratch, like the following
+    std::vector<Part> parts_;  // scratch buffers, as are those below
     std::vector<Id> doubtful_;
     std::vector<Visit> visited_;
 };

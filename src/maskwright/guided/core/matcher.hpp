@@ -1,4 +1,4 @@
-// One text's way through a guide: a state for each token so far.
+// The matcher for one sequence. It keeps the parser state after each token, so rollback is a truncation.
 #pragma once
 
 #include "store.hpp"
@@ -62,7 +62,7 @@ class Matcher {
     static constexpr size_t MAX_FORCED_BYTES = 4096, PLANS_KEPT = 64;
     static constexpr int64_t SQUEEZE_WORK = 3'000'000;
 
-    // A plan is handed down to the next step, because a fresh one could be a token longer.
+    // A plan is a known completion. The next step inherits it, because a recomputed one could be a token longer.
     struct Step {
         Id state = NONE, token = NONE;
         std::shared_ptr<const std::vector<Id>> plan = {};  // its last `plan_left` tokens finish the text
@@ -80,7 +80,7 @@ class Matcher {
 
     Id state() const { return history_.back().state; }
 
-    // Begins a call. If the store has dropped its tables, the history is walked again.
+    // Call at the start of each operation. If the store has cleared its tables, replays the tokens to rebuild states.
     Machine& machine() {
         store_.begin();
         if (era_ == store_.era) return *machine_;
@@ -110,7 +110,7 @@ class Matcher {
         auto candidates = [&](Id from) { return store_.shared->summaries.sets.few_tokens(current.masker.mask(from)); };
         try {
             return current.closer().squeeze(state(), budget, candidates);
-        } catch (const Refusal&) {  // the search is a last try; running out of work just ends it
+        } catch (const Refusal&) {  // the search is best-effort, so the work limit just ends it
             return {};
         }
     }

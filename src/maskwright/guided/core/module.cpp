@@ -1,4 +1,4 @@
-// The Python face of the core. `_core.pyi` describes it.
+// The Python bindings. `_core.pyi` has their types.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
@@ -37,7 +37,7 @@ class ArrayMatcher : public Matcher {
     nb::object array_;
 };
 
-// One expression in tables of its own, for the questions that the compiler has about patterns.
+// A regex with its own tables, for the compiler's emptiness and match queries.
 class Language {
   public:
     Language(nb::handle expression, int64_t max_work) : lexer_(allowed(ledger_, max_work)) {

@@ -1,18 +1,18 @@
-// The states of one grammar's FSM, and the steps between them.
+// The lazily built FSM of one grammar, which combines the lexer's DFA with the Earley chart.
 //
-// A lexeme may end wherever it accepts, so a state holds every lexeme still under way, and the
-// row that follows those which end right here.
+// Lexing is not greedy: a lexeme may end wherever it accepts. So a state holds all lexemes in progress, plus the Earley
+// row after those that end at this byte.
 #pragma once
 
 #include "chart.hpp"
 
 namespace mw {
 
-// A lexeme under way.
+// A lexeme in progress.
 struct Thread {
-    Id state;       // in the lexer
-    Id row, group;  // who waits for it
-    Id text;        // its bytes so far, last first, if it captures; else NONE
+    Id state;       // the lexer state
+    Id row, group;  // the Earley items that expect it
+    Id text;        // its bytes so far as an interned reversed list, if it captures; else NONE
     auto operator<=>(const Thread&) const = default;
 };
 
@@ -30,7 +30,7 @@ class Parser {
     Id stopped() { return intern(chart.stopped(), {}); }
     bool accepts(Id state) const { return row(state) != NONE && chart[row(state)].accepts; }
 
-    // Calls `visit` for the lexemes under way, and for those that can begin here.
+    // Calls `visit` for the lexemes in progress, and for those that can begin here.
     template <class Visit>
     void each_thread(Id state, Visit visit) const {
         each_thread(row(state), threads(state), visit);
@@ -43,7 +43,7 @@ class Parser {
             visit(Thread{symbol_index(from.groups[i].symbol), row, i, from.groups[i].captures ? NO_TEXT : NONE});
     }
 
-    // The state after `bytes`, or NONE. The states on the way are not kept.
+    // Returns the state after `bytes`, or NONE if they are rejected. Intermediate states are not interned.
     Id advance(Id state, std::string_view bytes) {
         Id fresh = row(state);
         std::span<const Thread> running = threads(state);
@@ -52,7 +52,7 @@ class Parser {
             each_thread(fresh, running, [&](Thread thread) { step(thread, byte); });
             ledger_.spend(running.size() + next_.size());
             if (next_.empty() && matches_.empty()) return NONE;
-            if (fresh != NONE && !running.empty()) sort_unique(next_);  // only now can two threads meet
+            if (fresh != NONE && !running.empty()) sort_unique(next_);  // only this case can produce duplicates
             fresh = matches_.empty() ? NONE : chart.after(matches_);
             current_.swap(next_);
             running = current_;
@@ -60,7 +60,7 @@ class Parser {
         return intern(fresh, running);
     }
 
-    // Bytes that every way on from `state` starts with, up to `limit`.
+    // The jump-forward bytes: the common prefix of all continuations from `state`, up to `limit` bytes.
     std::string forced(Id state, size_t limit) {
         std::string bytes;
         while (!accepts(state) && bytes.size() < limit) {
@@ -117,7 +117,7 @@ class Parser {
     Ledger& ledger_;
     Lexer& lexer_;
     Interner states_, texts_;
-    std::vector<Thread> current_, next_;  // scratch, like the following
+    std::vector<Thread> current_, next_;  // scratch buffers, as are those below
     std::vector<Chart::Match> matches_;
     std::vector<Id> key_;
 };

@@ -1,4 +1,4 @@
-// How far a list of members has come, and which members may come next.
+// The state of a Members list within an Earley item: the keys used so far, and which members may come next.
 #pragma once
 
 #include "grammar.hpp"
@@ -20,7 +20,7 @@ class Progress {
 
     Id count() const { return words_[COUNT]; }
     Id missing() const { return list_.min - std::min(list_.min, count()); }
-    Id open_keys() const { return words_[OPEN_KEYS]; }  // those already used, as an expression
+    Id open_keys() const { return words_[OPEN_KEYS]; }  // the open keys already used, as a regex
     bool can_close() const { return !words_[REQUIRED_LEFT] && !missing(); }
 
     bool is_left(Id index) const {
@@ -44,7 +44,7 @@ class Progress {
 
     std::vector<Id> after(Id index, Id open_keys) const {
         std::vector<Id> words(words_.begin(), words_.end());
-        // Counts that no longer matter stand still, so that long lists come back to the same states.
+        // Counters saturate once they no longer matter, so that long lists reuse the same states.
         words[COUNT] += list_.max != UNBOUNDED || count() < std::max<Id>(list_.min, 1);
         words[REQUIRED_LEFT] -= list_.members[index].required;
         words[NAMED_LEFT] -= skipped(index) + (index < list_.named);
@@ -60,7 +60,7 @@ class Progress {
   private:
     enum Field { NEXT, COUNT, REQUIRED_LEFT, NAMED_LEFT, OPEN_LEFT, OPEN_KEYS, TAKEN };
 
-    // The ordered members that are given up by taking `index`.
+    // The number of ordered members that taking `index` skips.
     Id skipped(Id index) const { return std::min(index, list_.ordered) - words_[NEXT]; }
 
     const Members& list_;

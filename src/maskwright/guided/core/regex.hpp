@@ -1,8 +1,8 @@
-// Hash-consed regular expressions, stepped by derivatives.
+// Hash-consed regular expressions with Brzozowski derivatives.
 //
-// A lexeme is one over Unicode scalar values; the body of a rule is one over grammar symbols.
-// Constructors simplify, so that equal situations tend to get one id, and so that an expression
-// without intersection, complement, look-ahead or remainder is empty only if it is NOTHING.
+// A lexeme is a regex over Unicode scalar values; a rule body is a regex over grammar symbols. Constructors simplify,
+// so that equivalent regexes tend to share an id, and so that a regex without intersection, complement, look-ahead or
+// remainder matches nothing only if it is NOTHING.
 #pragma once
 
 #include "substrings.hpp"
@@ -23,12 +23,12 @@ class Regexes {
     static constexpr Id NOTHING = 0, EPSILON = 1, ANY_CHAR = 2, EVERYTHING = 3;
 
     struct Facts {
-        Chars first;                // holds every character that a match can start with
+        Chars first;                // a superset of the characters that a match can start with
         Id min_length, max_length;  // bounds on a match; min_length is exact unless `hard`
-        bool nullable;              // matches at the end of the text
-        bool hard = false;          // may be empty although it is not NOTHING
-        bool looks = false;         // holds a look-ahead
-        bool endless = false;       // surely matches infinitely many texts
+        bool nullable;              // matches the empty string at the end of the text
+        bool hard = false;          // may match nothing although it is not NOTHING
+        bool looks = false;         // contains a look-ahead
+        bool endless = false;       // provably matches infinitely many texts
         Id stamp = 0;
     };
 
@@ -66,7 +66,7 @@ class Regexes {
         if (a == NOTHING || b == NOTHING) return NOTHING;
         if (a == EPSILON || b == EPSILON) return a == EPSILON ? b : a;
         if (b == EVERYTHING && nullable(a) && !facts_[a].looks) return EVERYTHING;
-        if (kind(a) == LOOK && kind(b) == CAT && kind(parts(b)[0]) == LOOK)  // or they would pile up without end
+        if (kind(a) == LOOK && kind(b) == CAT && kind(parts(b)[0]) == LOOK)  // merge, or they grow without bound
             return cat(look(both(parts(a)[0], parts(parts(b)[0])[0])), parts(b)[1]);
         return make({CAT, a, b});
     }
@@ -92,20 +92,20 @@ class Regexes {
         return make({REPEAT, r, min, max});
     }
 
-    // Matches no text, at a place where the whole rest of the text matches `rest`.
+    // A zero-width look-ahead: the whole remaining text must match `rest`.
     Id look(Id rest) { return rest == NOTHING ? NOTHING : rest == EVERYTHING ? EPSILON : make({LOOK, rest}); }
 
     // Texts whose digits, written after `so_far` and read as one number, are a multiple of `modulus`.
     Id remainder(Id modulus, Id so_far) { return modulus == 1 ? EVERYTHING : make({REMAINDER, modulus, so_far}); }
 
-    // The substrings of `text`, but for the empty one.
+    // The non-empty substrings of `text`.
     Id spans(Words text) {
         texts_.emplace_back(ledger_, text);
         return texts_.back().reach(Substrings::START) ? make({SPAN, Id(texts_.size() - 1), Substrings::START})
                                                       : NOTHING;
     }
 
-    // What may follow `c` in a match of `r`.
+    // The derivative of `r` by `c`.
     Id derive(Id r, Id c) {
         if (!facts_[r].first.has(c)) return NOTHING;
         const Words p = parts(r);
@@ -116,7 +116,7 @@ class Regexes {
         return derivatives_.get(r, c, [&] { return compute_derivative(r, c); });
     }
 
-    // `words`, which this function built, with one more word. It is a trie, so that adding stays cheap.
+    // Adds `word` to `words`, a set built by this function. The regex is shaped as a trie, so insertion is cheap.
     Id with_word(Id words, Words word) {
         std::vector<Id> path{words};
         for (Id c : word) path.push_back(derive(path.back(), c));
@@ -131,7 +131,7 @@ class Regexes {
         return grown;
     }
 
-    // The sets that decide the derivatives of `r`, each once.
+    // Appends the character sets that the derivatives of `r` depend on, without duplicates.
     void first_sets(Id r, std::vector<Id>& sets) {
         const Id stamp = ++stamp_;
         std::vector<Id>& open = open_;
@@ -159,7 +159,8 @@ class Regexes {
         }
     }
 
-    // Characters of which a match can start with any number in any order. `beyond` means all of those.
+    // Returns a set S such that every string over S is a prefix of some match. Here `beyond` means all non-ASCII
+    // characters.
     Chars opening_loop(Id r, int depth = 4) const {
         const Words p = parts(r);
         if (facts_[r].max_length != UNBOUNDED || facts_[r].hard || !depth) return {};
@@ -178,8 +179,8 @@ class Regexes {
         return widest;
     }
 
-    // `r` with the counts that it starts with cut to `horizon`. Unless `r` is hard, the two cannot
-    // be told apart within fewer characters than that.
+    // Caps the leading repeat counts of `r` at `horizon`. Unless `r` is `hard`, the result behaves the same on all
+    // inputs shorter than `horizon`.
     Id near_sighted(Id r, Id horizon, int depth = 4) {
         if (facts_[r].max_length <= horizon || !depth) return r;
         const Words p = parts(r);
@@ -263,7 +264,7 @@ class Regexes {
             }
             case AND: {
                 Facts f{Chars::all(), 0, UNBOUNDED, true, true, false, true};
-                int open_terms = 0;  // an endless language stays so without finitely many texts
+                int open_terms = 0;  // an infinite language stays infinite when intersected with cofinite ones
                 for (Id part : p) {
                     const Facts& g = facts_[part];
                     open_terms += !is_cofinite(part);
@@ -325,7 +326,7 @@ class Regexes {
                 const Id d = derive(p[0], c), max = p[2] - (p[2] != UNBOUNDED);
                 const Id plain = cat(d, repeat(p[0], p[1] - (p[1] > 0), max));
                 if (p[1] < 2 || !facts_[p[0]].looks) return plain;
-                return either(plain, cat(skipping(p[0], c), cat(d, repeat(p[0], 0, max))));  // empty rounds count too
+                return either(plain, cat(skipping(p[0], c), cat(d, repeat(p[0], 0, max))));  // empty repeats count too
             }
             case REMAINDER: return c < '0' || c > '9' ? r : remainder(p[0], Id((p[1] * 10ull + c - '0') % p[0]));
             case SPAN: {
@@ -336,13 +337,13 @@ class Regexes {
         }
     }
 
-    // The look-ahead that remains when `r` matches no text and `c` comes next.
+    // The look-ahead that remains when `r` matches the empty string and `c` comes next.
     Id skipping(Id r, Id c) {
         if (!facts_[r].looks) return nullable(r) ? EPSILON : NOTHING;
         return look(derive(empty_when(r), c));
     }
 
-    // The rests of the text before which `r` can match no text.
+    // Returns the regex of remaining texts before which `r` can match the empty string.
     Id empty_when(Id r) {
         if (!facts_[r].looks || facts_[r].min_length) return nullable(r) ? EVERYTHING : NOTHING;
         const Ledger::Level level(ledger_);

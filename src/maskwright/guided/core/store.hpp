@@ -1,7 +1,7 @@
-// Owns all tables of one vocabulary, and keeps them under a limit by dropping them all at once.
+// Owns all cached tables of one vocabulary, and bounds their memory by clearing them all at once.
 //
-// Nothing outside holds more than ids into them. Guides keep their rules and matchers their
-// tokens, so both can be rebuilt. Callers hold the GIL, which is the store's only lock.
+// Outside code holds only ids into them. Guides keep their rules and matchers their tokens, so both can be rebuilt.
+// Callers hold the GIL, which is the store's only lock.
 #pragma once
 
 #include <unordered_map>
@@ -66,9 +66,9 @@ class Store {
     Trie trie;
     Ledger ledger;
     std::optional<Shared> shared;
-    uint64_t era = 0;  // ids are good for one era; no two stores have the same
+    uint64_t era = 0;  // the cache generation, unique across stores; ids are valid for one era
 
-    // Starts a call from Python. Only here are tables dropped, so ids hold within a call.
+    // Starts a call from Python. The memory limit is enforced only here, so ids stay valid within a call.
     void begin() {
         if (ledger.bytes() > max_bytes_ + excused_) clear();
         ledger.allow(max_work_);
@@ -76,7 +76,7 @@ class Store {
 
     void renew_work() { ledger.allow(max_work_); }
 
-    // What live matchers needed in order to catch up is not counted, or they could clear the store at every step.
+    // Exempts from the limit what live matchers needed for their replay, or they could clear the store at every step.
     void excuse(size_t bytes) { excused_ += bytes; }
 
     void clear() {
@@ -101,7 +101,7 @@ class Store {
     void forget(const void* guide) { machines_.erase(guide); }
 
   private:
-    // A character can be written if it is a token, or if each of its bytes is.
+    // Finds the characters that the vocabulary can produce: as one token, or as one single-byte token per byte.
     void find_spellable() {
         std::vector<bool> can_write(LAST_CHAR + 1);
         bool has_byte[256] = {};
@@ -135,7 +135,7 @@ class Store {
     std::unordered_map<const void*, std::unique_ptr<Machine>> machines_;
 };
 
-// A grammar, whose machine is built again whenever the store has dropped it.
+// A compiled grammar. Its Machine is rebuilt on demand after the store is cleared.
 class Guide {
   public:
     Guide(std::shared_ptr<Store> owner, nb::object rules, int64_t max_work)

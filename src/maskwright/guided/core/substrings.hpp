@@ -1,4 +1,4 @@
-// The substrings of a text, as a suffix automaton: at most two states a character, built in linear time.
+// A suffix automaton for the substrings of a text: at most two states per character, built in linear time.
 #pragma once
 
 #include "tables.hpp"
@@ -8,7 +8,7 @@ namespace mw {
 class Substrings {
   public:
     static constexpr Id START = 0;
-    static constexpr Id BREAK = NONE - 1;  // in the text, where no substring may cross
+    static constexpr Id BREAK = NONE - 1;  // a separator that no substring may cross
 
     Substrings(Ledger& ledger, Words text) : states_(1) {
         ledger.spend(16 * text.size());
@@ -23,7 +23,7 @@ class Substrings {
         return target ? *target : NONE;
     }
 
-    // The most characters that can still follow. So can any number below it.
+    // The length of the longest continuation. Every shorter length is possible too.
     Id reach(Id state) const { return states_[state].reach; }
 
     template <class Visit>
@@ -35,7 +35,7 @@ class Substrings {
   private:
     struct State {
         Id length = 0;     // of the longest substring that leads here
-        Id suffix = NONE;  // the state of the longest suffix that does not
+        Id suffix = NONE;  // the suffix link
         Id edges = NONE, reach = 0;
     };
 
@@ -57,7 +57,7 @@ class Substrings {
         const Id old = step(from, c);
         if (states_[old].length == states_[from].length + 1) return states_[added].suffix = old, added;
 
-        // Only the shorter of `old`'s substrings end here too, so they get a state of their own.
+        // Clone `old`: only its shorter substrings also end at this position.
         const Id shorter = add_state(states_[from].length + 1, states_[old].suffix);
         for (Id edge = states_[old].edges; edge != NONE; edge = edges_[edge].next)
             add_edge(shorter, edges_[edge].c, step(old, edges_[edge].c));
@@ -66,7 +66,7 @@ class Substrings {
         return added;
     }
 
-    // Every step leads to a longer state, so the longest are measured first.
+    // Computes `reach`. Every transition increases `length`, so states are visited in decreasing length.
     void measure() {
         std::vector<Id> first(states_.size(), NONE), next(states_.size());
         for (Id state = 0; state < states_.size(); ++state)

@@ -1,4 +1,5 @@
-// What a lexeme state does with the tokens below a trie node. All grammars of a vocabulary share this.
+// Caches the result of walking the token trie, by (lexer state, trie node): the tokens that stay in the lexeme, and the
+// suffixes of those that cross its end. All grammars of a vocabulary share it.
 #pragma once
 
 #include <deque>
@@ -10,8 +11,8 @@
 namespace mw {
 
 struct Summary {
-    Id inside = TokenSets::EMPTY;  // a mask of the tokens that end inside the lexeme, or with it
-    Id rest = NONE;                // a node for what is left of the tokens that cross its end
+    Id inside = TokenSets::EMPTY;  // a mask of the tokens that end inside the lexeme or at its end
+    Id rest = NONE;                // a trie node for the suffixes of the tokens that cross its end
 };
 
 class Summaries {
@@ -28,13 +29,13 @@ class Summaries {
   private:
     struct Entry {
         Summary summary;
-        Id exits = NONE;  // the nodes that `rest` unites, if there are several
+        Id exits = NONE;  // the trie nodes merged into `rest`, if there are several
     };
 
-    // A walk of a lexeme without its bounds, from which any bounds can be cut.
+    // The trie walk of a lexeme without its length bounds. The summary for any bounds is filtered from it.
     struct Measure {
-        std::vector<std::pair<int64_t, Id>> sets;  // (characters that a token needs beyond its own, such tokens)
-        std::vector<std::pair<Id, Id>> exits;      // (node where it can end, characters before it)
+        std::vector<std::pair<int64_t, Id>> sets;  // (characters needed beyond a token's own, those tokens)
+        std::vector<std::pair<Id, Id>> exits;      // (trie node where the lexeme can end, characters up to there)
     };
 
     Entry entry(Id state, Id node) {
@@ -57,8 +58,8 @@ class Summaries {
         return by_walking(state, node);
     }
 
-    // The one walk of the trie. `visit(child, state, next, carried)` sees each step that the lexeme
-    // survives. It returns a value to carry below `child`, or NONE to go no further.
+    // Depth-first walk of the trie. Calls `visit(child, state, next, carried)` for each edge that the lexer allows.
+    // `visit` returns the value to carry into the subtree of `child`, or NONE to skip that subtree.
     template <class Visit>
     void walk(Id state, Id id, Id carried, Visit& visit) {
         const Trie::Node node = unions.expanded(id);
@@ -82,7 +83,7 @@ class Summaries {
         return {{inside, unions.merge(exits)}, exits.size() > 1 ? exit_lists_.intern(exits) : NONE};
     }
 
-    // Whether a subtree is worth skipping, and could be, if `state` does well on all its bytes.
+    // Whether a subtree is large and regular enough to accept without a walk, if `state` allows all its bytes.
     bool can_skip(Id id, Id state) const {
         const Trie::Node& node = trie_.nodes[id];
         return node.regular && node.end - node.begin > 2 && !is_exit(id, state);
@@ -115,7 +116,8 @@ class Summaries {
         return found;
     }
 
-    // "Any key but these" differs from "any key" only along those keys, so only they are walked.
+    // Derives the summary of "any key except these" from that of "any key", walking only the excluded keys. Returns
+    // false if the shortcut does not apply.
     bool by_exclusion(Id state, Id start, Entry& found) {
         Regexes& regexes = lexer_.regexes;
         Lexeme twin = lexer_[state], banned = twin;
@@ -127,7 +129,7 @@ class Summaries {
         if (words.empty()) return false;
         twin.regex = regexes.all_of(kept), banned.regex = regexes.alt(words);
 
-        // If any text can go on, a token is lost only by closing the string.
+        // If the key is otherwise unconstrained, only a token with a closing quote can be rejected.
         const bool only_quotes = kept.empty() && twin.max == UNBOUNDED && twin.encoding == Encoding::JSON;
         std::vector<Id> lost_exits;
         bool loses_tokens = false;
@@ -155,7 +157,7 @@ class Summaries {
         Lexeme twin = lexeme;
         twin.max = UNBOUNDED;
         const bool is_run = lexer_.regexes.is_run(lexeme.regex);
-        if (is_run) twin.min = 0;  // a run can be of any length, so its minimum bars only early ends
+        if (is_run) twin.min = 0;  // a run matches every length, so its minimum only rules out early exits
         const Id state = lexer_.state(twin);
         const Measure& measure = measures_[measured_.get(state, node, [&] { return take_measure(state, node); })];
 

@@ -1,4 +1,4 @@
-// The containers that every layer of the core is made of, and the ledger that bounds them.
+// The core's containers, and the Ledger that accounts for their work and memory.
 #pragma once
 
 #include <algorithm>
@@ -19,17 +19,17 @@ using Words = std::span<const Id>;
 constexpr Id NONE = ~Id{0};
 constexpr Id UNBOUNDED = NONE;
 
-// A constraint that the core turns down. Tables hold only finished results, so they stay usable.
+// Becomes a ConstraintError in Python. Tables hold only finished results, so they stay valid after a throw.
 struct Refusal : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
-// A refusal that guided/errors.py has a class and a message for. It holds the name of the class.
+// A Refusal whose message is the name of the exception class in guided/errors.py to raise.
 struct NamedRefusal : Refusal {
     using Refusal::Refusal;
 };
 
-// Counts the work of one call, and the bytes of a group of tables. A part also charges its whole.
+// Counts the work of one call, and the bytes of a group of tables. A child ledger also charges its parent.
 class Ledger {
   public:
     Ledger() = default;
@@ -53,7 +53,7 @@ class Ledger {
 
     size_t bytes() const { return bytes_; }
 
-    // Guards one level of a recursion whose depth a constraint decides.
+    // A scope guard that limits the depth of recursion over user input.
     class Level {
       public:
         explicit Level(Ledger& ledger) : depth_(ledger.whole_->depth_) {
@@ -87,7 +87,7 @@ void sort_unique(std::vector<T>& values) {
     values.erase(std::unique(values.begin(), values.end()), values.end());
 }
 
-// A vector of records made of ids, seen as the words that an Interner takes, and back.
+// Reinterprets a vector of structs of ids as the words that an Interner takes, and back.
 template <class T>
 Words as_words(const std::vector<T>& records) {
     return {reinterpret_cast<const Id*>(records.data()), records.size() * (sizeof(T) / sizeof(Id))};
@@ -98,10 +98,10 @@ std::span<const T> as_records(Words words) {
     return {reinterpret_cast<const T*>(words.data()), words.size() / (sizeof(T) / sizeof(Id))};
 }
 
-// Numbers distinct sequences of words from 0. A stored sequence never moves.
+// Gives each distinct sequence of words a dense id from 0. A stored sequence never moves.
 class Interner {
   public:
-    // `side_bytes` is what the owner keeps beside each entry.
+    // `side_bytes` is the owner's extra memory per entry, which is charged to the ledger too.
     explicit Interner(Ledger& ledger, size_t side_bytes = 0) : ledger_(ledger), side_bytes_(side_bytes), slots_(32) {}
 
     Id size() const { return Id(entries_.size()); }
@@ -161,11 +161,11 @@ class Interner {
     std::span<Id> free_;
 };
 
-// Remembers the results of a function of two ids. The first id is never NONE.
+// An open-addressing hash map that memoises a function of two ids. The first id is never NONE.
 template <class Value = Id>
 class Memo {
   public:
-    Memo() = default;  // scratch, which no ledger holds
+    Memo() = default;  // for temporary use; not charged to a ledger
     explicit Memo(Ledger& ledger) : ledger_(&ledger) {}
 
     const Value* find(Id a, Id b) const {
@@ -214,7 +214,7 @@ class Memo {
     size_t count_ = 0;
 };
 
-// A set of characters or bytes, exact for ASCII. One flag stands for all that lies beyond it.
+// A set of characters or bytes, exact for ASCII. The flag `beyond` stands for all non-ASCII values.
 struct Chars {
     uint64_t ascii[2] = {0, 0};
     bool beyond = false;

@@ -1,14 +1,14 @@
-// Interned sets of tokens, and masks as interned unions of them.
+// Interned token sets, and masks as interned unions of them.
 //
-// A mask is not kept as a row of bits: most are one large shared set and a few small ones, and
-// writing those out is quicker than fetching 16 KB that no cache holds.
+// A mask is not stored as a bitmask. Most are one large shared set plus a few small ones, and writing those out is
+// faster than reading a 16 KB bitmask that misses the CPU caches.
 #pragma once
 
 #include "trie.hpp"
 
 namespace mw {
 
-// Places in the trie's `order`.
+// A half-open range of indices into the trie's `order`.
 struct Span {
     Id begin, end;
 };
@@ -18,7 +18,7 @@ inline void add_span(std::vector<Span>& spans, Id begin, Id end) {
     else if (begin < end) spans.push_back({begin, end});
 }
 
-// The tokens of a set that begin no more than `max_chars` characters.
+// A token set, filtered to the tokens that start at most `max_chars` characters.
 struct Part {
     Id set, max_chars = UNBOUNDED;
     auto operator<=>(const Part&) const = default;
@@ -26,7 +26,7 @@ struct Part {
 
 class TokenSets {
   public:
-    static constexpr Id EMPTY = 0;  // as a set and as a mask
+    static constexpr Id EMPTY = 0;  // the id of both the empty set and the empty mask
 
     TokenSets(Ledger& ledger, const Trie& trie)
         : ledger_(ledger), trie_(trie), sets_(ledger, sizeof(Id*)), masks_(ledger) {
@@ -42,7 +42,7 @@ class TokenSets {
         size_t count = 0;
         for (Span span : spans) count += span.end - span.begin;
         rows_.emplace_back();
-        if (count > 16 + trie_.mask_words / 8) {  // beyond this, OR-ing a row beats setting bits
+        if (count > 16 + trie_.mask_words / 8) {  // above this size, OR-ing a bitmask beats setting single bits
             ledger_.hold(trie_.mask_words * sizeof(Id));
             auto row = std::make_unique<Id[]>(trie_.mask_words);
             scatter({id}, row.get());
@@ -82,7 +82,7 @@ class TokenSets {
             if (!rows_[part.set]) scatter(part, out);
     }
 
-    // The text tokens of a mask's small sets.
+    // The tokens in a mask's small sets, without the stop tokens.
     std::vector<Id> few_tokens(Id mask) const {
         std::vector<Id> tokens;
         for (Part part : parts(mask))
@@ -107,7 +107,7 @@ class TokenSets {
     Ledger& ledger_;
     const Trie& trie_;
     Interner sets_, masks_;
-    std::vector<std::unique_ptr<Id[]>> rows_;  // null for a small set
+    std::vector<std::unique_ptr<Id[]>> rows_;  // each set's bitmask; null for a small set
 };
 
 }  // namespace mw

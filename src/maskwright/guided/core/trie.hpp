@@ -1,4 +1,4 @@
-// The vocabulary as a trie, and tries of what is left of tokens once a lexeme has ended in them.
+// The token trie, and merged tries of the token suffixes that remain after a lexeme ends in mid-token.
 #pragma once
 
 #include <string>
@@ -17,22 +17,22 @@ inline void set_bit(Id* row, Id token) { row[token >> 5] |= Id{1} << (token & 31
 class Trie {
   public:
     static constexpr Id ROOT = 0;
-    static constexpr size_t MAX_TOKEN_BYTES = 1024;  // walks recurse once a byte
+    static constexpr size_t MAX_TOKEN_BYTES = 1024;  // trie walks recurse once per byte
 
-    // Tokens are places in `order`: a node's own in [begin, own_end), its subtree's in [begin, end).
+    // Indices into `order`: the tokens that end at this node are [begin, own_end), its subtree's [begin, end).
     struct Node {
-        Id children = NONE;  // they are consecutive
+        Id children = NONE;  // the first child; siblings are consecutive
         uint16_t child_count = 0;
-        uint16_t chars = 0;   // the characters begun on the way from the root
-        bool regular = true;  // its subtree is one span of `order`, and is well-formed UTF-8 as far as it goes
+        uint16_t chars = 0;   // characters started on the path from the root
+        bool regular = true;  // its subtree is one span of `order`, and all its tokens are valid UTF-8 prefixes
         Id begin = 0, own_end = 0, end = 0;
         Chars below;  // the bytes in its subtree
     };
 
     std::vector<Node> nodes;
     std::vector<uint8_t> labels;  // the byte that leads to each node
-    std::vector<Id> order;        // starts with the stop tokens, which are in no node
-    std::vector<uint16_t> chars;  // by token, the characters that it begins
+    std::vector<Id> order;        // stop tokens, which are in no node, then the others sorted by bytes
+    std::vector<uint16_t> chars;  // by token, the number of characters that it starts
     const Id stop_count;
     const size_t mask_words;
     Id longest = 0;  // bytes in the longest token
@@ -56,7 +56,7 @@ class Trie {
         for (size_t i = mask_words; i < by_length_.size(); ++i) by_length_[i] |= by_length_[i - mask_words];
     }
 
-    // A row of the tokens that begin at most `count` characters, which is less than `longest`.
+    // The bitmask of tokens that start at most `count` characters. Requires count < longest.
     const Id* up_to(Id count) const { return &by_length_[count * mask_words]; }
 
     Id child(Id node, uint8_t byte) const {
@@ -65,10 +65,10 @@ class Trie {
         return found ? Id(static_cast<const uint8_t*>(found) - labels.data()) : NONE;
     }
 
-    // Drops what was appended to the vocabulary's own trie.
+    // Removes the nodes that Unions appended.
     void truncate() { nodes.resize(own_nodes_), labels.resize(own_nodes_), order.resize(own_order_); }
 
-    // The fewest tokens that spell `text`. Returns false if none do.
+    // Tokenizes `text` into the fewest tokens. Returns false if that is impossible.
     bool spell(std::string_view text, std::vector<Id>& tokens) const {
         struct Way {
             Id count = NONE, token = 0, next = 0;
@@ -80,7 +80,7 @@ class Trie {
                 if (nodes[node].own_end > nodes[node].begin && best[to].count < best[from].count &&
                     best[to].count != NONE)
                     best[from] = {best[to].count + 1, order[nodes[node].own_end - 1],
-                                  to};  // byte-fallback twins come first
+                                  to};  // of equal tokens take the last: byte-fallback ones come first
         tokens.clear();
         for (Id at = 0; at < text.size() && best[0].count != NONE; at = best[at].next) tokens.push_back(best[at].token);
         return best[0].count != NONE;
@@ -124,13 +124,13 @@ class Trie {
     std::vector<Id> by_length_;
 };
 
-// Appends unions of nodes to a trie. A union's children are made when they are first needed.
+// Appends nodes to the trie that merge several subtrees. Their children are built lazily.
 class Unions {
   public:
     Unions(Ledger& ledger, Trie& trie) : ledger_(ledger), trie_(trie), members_(ledger, sizeof(Id)) {}
     ~Unions() { trie_.truncate(); }
 
-    // One node for all that lies below `members`, or NONE if there are none.
+    // Returns one node that merges the subtrees of `members`, or NONE if there are none.
     Id merge(Words members) {
         if (members.size() < 2) return members.empty() ? NONE : members[0];
         const Id key = members_.intern(members);
@@ -139,14 +139,14 @@ class Unions {
         return merged_[key];
     }
 
-    // The node, with its children in place.
+    // Returns the node, after building its children if needed.
     Trie::Node expanded(Id node) {
         if (trie_.nodes[node].children == NONE) expand(node);
         return trie_.nodes[node];
     }
 
   private:
-    // Until it is expanded, a union keeps the key of its members in `end`.
+    // Until it is expanded, a merged node stores the interned id of its members in `end`.
     Trie::Node unexpanded(Id key) {
         Trie::Node node{.regular = false, .end = key, .below = {}};
         for (Id member : members_[key]) node.below = node.below | trie_.nodes[member].below;
