@@ -1,7 +1,7 @@
-"""JSON Schema to the grammar form, in stages.
+"""Compiles JSON Schema to the grammar form, in stages.
 
-`reader` turns each subschema into a formula. `algebra` brings any combination of them to a
-normal form, a union of `cases`. `lowering` writes the cases as rules.
+`reader` turns each subschema into a boolean formula. `algebra` reduces any combination of them to a normal form, a
+union of `cases`. `lowering` turns the cases into grammar rules.
 """
 
 from maskwright.guided.compiler.schema.contradictions import explain_contradiction

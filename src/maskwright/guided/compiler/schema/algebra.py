@@ -1,8 +1,8 @@
-"""Brings any combination of subschemas to a union of cases.
+"""Normalises any boolean combination of subschemas to a union of cases.
 
-`_keep` finds the part of a case that satisfies a formula, and `_drop` the part that does not.
-Neither is ever computed as the complement of the other's result. So each may leave valid values
-out where the exact set costs too much, at any depth of negation, and none lets an invalid one in.
+`_keep` computes the subset of a case that satisfies a formula, and `_drop` the subset that fails it. Neither is
+computed as the complement of the other. So each may under-approximate where the exact set costs too much, at any depth
+of negation, and an invalid value is never accepted.
 """
 
 from collections import Counter
@@ -42,25 +42,25 @@ from maskwright.guided.compiler.schema.nodes import (
 from maskwright.guided.compiler.schema.reader import parts_of
 
 MAX_CASES = 64
-"""For a product of unions, and so for the readings of one value that are followed at once."""
+"""Caps a product of unions, and so the alternatives that the parser tracks at once for one value."""
 
 _MAX_CASES_FOR_A_BRANCH = 12
-_MAX_LOOK_INSIDE = 4  # levels, when asking whether a case is empty
+_MAX_LOOK_INSIDE = 4  # nesting levels that an emptiness check descends
 _MAX_TRACKED_BRANCHES = 4
-_ORDER = {Own: 0, AnyOf: 1, Foreign: 2, If: 3, OneOf: 4, Unevaluated: 5, Not: 6}  # what names keys goes first
+_ORDER = {Own: 0, AnyOf: 1, Foreign: 2, If: 3, OneOf: 4, Unevaluated: 5, Not: 6}  # parts that name keys go first
 
 Place = tuple[int, ...]
 
 
 class Found(NamedTuple):
     case: Case
-    evaluated: Evaluated | None = None  # None unless an `unevaluated*` keyword waits for it
+    evaluated: Evaluated | None = None  # tracked only under an `unevaluated*` keyword
 
 
 class Solution(NamedTuple):
     cases: list[Case]
-    lost_at: Node | None = None  # a subschema at which valid values were left out
-    is_exact: bool = True  # no validator accepts a value outside the cases
+    lost_at: Node | None = None  # a subschema at which valid values were dropped
+    is_exact: bool = True  # no validator accepts a value outside `cases`
 
 
 def term_key(term: Term) -> Node | frozenset[Node]:
@@ -73,7 +73,7 @@ class Algebra:
         self._solved: dict[Node | frozenset[Node], Solution] = {}
         self._unions: dict[tuple[Node, ...], Node] = {}
         self._solving: set[Node | frozenset[Node]] = set()
-        self._active: list[Node] = []  # the subschemas being applied to one value
+        self._active: list[Node] = []  # the stack of subschemas being applied to the current value
         self._losses = 0
         self._lost_at: Node | None = None
 
@@ -96,7 +96,7 @@ class Algebra:
         return self._solved[key]
 
     def is_void(self, term: Term) -> bool:
-        """Whether `term` surely has no value."""
+        """Whether `term` is provably unsatisfiable. False may also mean unknown."""
         if any(node.is_false or (len(term) > 1 and node.opposite in term) for node in term):
             return True
         key = term_key(term)
@@ -109,7 +109,7 @@ class Algebra:
         return void
 
     def _is_void_case(self, case: Case, changed: Container[str] | None = None) -> bool:
-        """Of an object's keys it looks only at those that have `changed`, if they are given."""
+        """Like `is_void`, for one case. If `changed` is given, only those keys of an object are checked."""
         self._meter.spend(1)
         if isinstance(case, Objects):
             return any(self.is_void(case.named[name]) for name in case.required if changed is None or name in changed)
@@ -122,7 +122,7 @@ class Algebra:
         self._lost_at = self._lost_at or (self._active[-1] if self._active else TRUE)
 
     def _flatten(self, nodes: Iterable[Node], place: Place) -> list[tuple[Place, Node, Part]]:
-        """The parts of a conjunction, each with its place in the schema's text."""
+        """Flattens nested `allOf` into a list of conjuncts, each with its position in the schema's source."""
         steps: list[tuple[Place, Node, Part]] = []
         seen: set[Node] = set()
 
@@ -152,7 +152,7 @@ class Algebra:
         return results
 
     def _each(self, founds: list[Found], refine: Callable[[Found], list[Found]], limit: int) -> list[Found]:
-        """Refines a union. Only a product is cut to `limit`, and every factor keeps its first case."""
+        """Applies `refine` to each case. Only a product is truncated to `limit`; each input keeps its first result."""
         if len(founds) == 1:
             return refine(founds[0])
         groups = [refine(found) for found in founds]
@@ -200,7 +200,7 @@ class Algebra:
             case Not(node):
                 return self._drop(found, node)
             case Foreign(node):
-                self._losses += 1  # by the draft these values are valid, so nothing may be concluded from their lack
+                self._losses += 1  # the draft accepts the values dropped here, so the result is not exact
                 kept = self._keep(found, node, place)
                 has_annotations = node.scope is not None and node.scope.document.draft >= 2019
                 return [Found(each.case, found.evaluated) for each in kept] if has_annotations else kept
@@ -231,7 +231,7 @@ class Algebra:
         return meet(a, b)
 
     def _keep_together(self, branches: list[list[Found]], nodes: tuple[Node, ...], place: Place) -> list[list[Found]]:
-        """Branches that hold together evaluate more than each alone."""
+        """Intersects `anyOf` branches: a value that matches several has the evaluated keys and items of them all."""
         live = [index for index, branch in enumerate(branches) if branch]
         if len(live) > _MAX_TRACKED_BRANCHES:
             self._lose()
@@ -262,9 +262,9 @@ class Algebra:
         return self._union(results)
 
     def _tags(self, branches: list[list[Found]]) -> list[frozenset[object] | None]:
-        """For each branch, its values or those of a key that tells branches apart; None if they are many.
+        """Returns each branch's possible values, or those of a discriminator key; None if they are not listed.
 
-        Branches whose tags share nothing cannot overlap, which spares comparing each with each.
+        Branches with disjoint tags cannot overlap, which avoids comparing every pair of `oneOf` branches.
         """
 
         def values(cases: Iterable[Case]) -> frozenset[object] | None:
@@ -312,7 +312,7 @@ class Algebra:
     def _drop(self, found: Found, node: Node) -> list[Found]:
         plain = Found(found.case)
         steps = self._flatten((node,), ())
-        is_negation = len(steps) == 1 and isinstance(steps[0][2], Not)  # trying it first would double the work
+        is_negation = len(steps) == 1 and isinstance(steps[0][2], Not)  # `_is_apart` would double the work
         if not is_negation and self._is_apart(plain, steps):
             return [found]
         ways = []
@@ -320,11 +320,11 @@ class Algebra:
             self._active.append(owner)
             ways.append(self._drop_part(plain, part))
             self._active.pop()
-        # What a failed subschema evaluates or declares does not count.
+        # A failed subschema contributes no annotations and no declared keys.
         return [Found(_with_mentions(each.case, found.case), found.evaluated) for each in self._union(ways)]
 
     def _is_apart(self, found: Found, steps: list[tuple[Place, Node, Part]]) -> bool:
-        """Whether surely none of the values satisfies all of `steps`."""
+        """Whether `found` is provably disjoint from the conjunction of `steps`."""
         before = self._losses, self._lost_at
         apart = all(self._is_void_case(each.case) for each in self._apply(found, steps)) and before[0] == self._losses
         self._losses, self._lost_at = before

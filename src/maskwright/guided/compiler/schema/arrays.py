@@ -1,4 +1,4 @@
-"""Writes a case of arrays as rules."""
+"""Lowers an array case to grammar rules."""
 
 from functools import partial
 from itertools import combinations, product
@@ -39,9 +39,9 @@ def array_rule(lowering: "Lowering", case: Arrays) -> Expr:
 
 
 class _Sequence:
-    """An automaton whose state is the index and a count for each `contains`, with a rule for each state.
+    """An automaton over array items, with one rule per state. A state is the index and a count per `contains`.
 
-    Once past the prefix with nothing left to count, the rest is one counted repeat.
+    Past the prefix, once nothing is left to count, the remaining items are one counted repeat.
     """
 
     def __init__(self, lowering: "Lowering", case: Arrays) -> None:
@@ -83,12 +83,12 @@ class _Sequence:
         return self._calls[index, counts]
 
     def _steps(self, index: int, counts: tuple[int, ...]) -> list[tuple[Term, tuple[int, ...]]]:
-        """What the item at `index` may be, and the counts after it."""
+        """Returns the transitions at `index`, as (term for the item, `contains` counts after it)."""
         choices: list[list[tuple[Term, int]]] = []
         for count, (node, least, most, start) in zip(counts, self._case.contains, strict=True):
             if index < start or (most is None and count >= least):
                 choices.append([((), count)])
-            else:  # without an upper bound, an item that goes uncounted may match too
+            else:  # without an upper bound, an uncounted item may also match
                 missed: Term = () if most is None else (node.opposite,)
                 choices.append([(missed, count)] + ([((node,), count + 1)] if count != most else []))
         self._lowering.meter.spend(4 << len(choices))
@@ -102,7 +102,7 @@ class _Sequence:
 
 
 def _unique(lowering: "Lowering", case: Arrays) -> Expr:
-    """Items are keys that never repeat. A scalar is its own key, and an object has its first value or all its text."""
+    """Lowers `uniqueItems` to `members`. The key is the scalar itself, an object's first value, or the whole item."""
     plain = case._replace(unique=False, most=1)
     one_item = lowering.defer(partial(array_rule, lowering, plain)) if case.least < 2 else NOTHING
     if case.prefix or case.contains:
@@ -119,7 +119,7 @@ def _unique(lowering: "Lowering", case: Arrays) -> Expr:
     lists = [members(marks, (), (), [(key, "", False) for key in keys], least, most)]
     lists += [rule for item in objects if (rule := _unique_objects(lowering, item, least, most))]
     has_containers = any(isinstance(item, Arrays | Objects) for item in items)
-    # Whole items allow one layout, so where whitespace is free they are only for arrays that need them.
+    # Whole-item keys force one layout, so with flexible whitespace they are used only if minItems needs them.
     suits_layout = lowering.options.whitespace in ("spaced", "compact") or least > 1
     if has_containers and suits_layout and not _have_identifiers(lowering, items):
         whole = lexeme(Canonical(lowering).value(term))
@@ -132,7 +132,7 @@ def _unique(lowering: "Lowering", case: Arrays) -> Expr:
 
 
 def _have_identifiers(lowering: "Lowering", items: list[Case]) -> bool:
-    """Whether the items are objects that start with a free string, such as a name, which is cheaper to compare."""
+    """Whether the items are objects whose first key is a required free string, a cheap uniqueness key."""
     if len(items) > 1 or not isinstance(items[0], Objects):
         return False
     name = next(iter(declared_keys(items[0])), None)
@@ -144,7 +144,7 @@ def _length_limit(case: Arrays) -> int | None:
 
 
 def _are_apart(lowering: "Lowering", case: Arrays) -> bool:
-    """Whether no value could stand at two places, so that the items differ by themselves."""
+    """Whether the item schemas are pairwise disjoint, so that `uniqueItems` holds without enforcement."""
     limit = _length_limit(case)
     if limit is None or limit > len(case.prefix) + 1:
         return False
@@ -153,7 +153,7 @@ def _are_apart(lowering: "Lowering", case: Arrays) -> bool:
 
 
 def _uniform(case: Arrays) -> Arrays:
-    """A part of `case` that asks the same of every item."""
+    """Narrows `case` to a subset in which every item has the same schema."""
     least, most = case.least, _length_limit(case)
     terms = [*case.prefix[:most], case.rest if most is None or most > len(case.prefix) else ()]
     for contains in case.contains:

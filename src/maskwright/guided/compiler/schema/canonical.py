@@ -1,6 +1,7 @@
-"""Spells whole arrays and objects as one lexeme, with one text for each value, so that `uniqueItems` can compare them.
+"""Builds one lexeme for a whole array or object, with one text per value, so that `uniqueItems` can compare texts.
 
-It leaves out what has no such spelling: free whitespace, escapes in free strings, undeclared keys and deep nesting.
+It excludes what has no canonical form here: flexible whitespace, escapes in free strings, undeclared keys and deep
+nesting.
 """
 
 from typing import TYPE_CHECKING
@@ -26,7 +27,7 @@ class Canonical:
         self._lowering = lowering
         pause = "" if lowering.options.whitespace == "compact" else " "
         self._comma, self._colon = f",{pause}", f":{pause}"
-        self._ranks: dict[Path, int] = {}  # all cases at one place have to agree on the order of keys
+        self._ranks: dict[Path, int] = {}  # all cases at one path must use the same key order
 
     def value(self, term: Term, path: Path = ()) -> Expr:
         return alt(*(self._case(case, path) for case in self._lowering.cases(term)))
@@ -63,8 +64,8 @@ class Canonical:
         if case.keys or has_counts or len(names) > _MAX_PARTS:
             return NOTHING
         names.sort(key=lambda name: self._ranks.setdefault((*path, name), len(self._ranks)))
-        first: Expr = ""  # the members from here on, when none has been written
-        later: Expr = ""  # and when one has
+        first: Expr = ""  # the remaining members, if none has been written yet
+        later: Expr = ""  # the remaining members, after at least one
         for name in reversed(names):
             member = cat(quoted(name), self._colon, self.value(case.named[name], (*path, name)))
             is_required = name in case.required

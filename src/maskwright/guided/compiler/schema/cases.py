@@ -1,7 +1,7 @@
-"""The normal form: a set of JSON values is a union of cases, each of one type.
+"""The normal form: a set of JSON values is a union of cases, each of one JSON type.
 
-A case says all about its own level, and leaves what is inside an array or object to terms, which
-are worked out when they are needed. That is how recursion ties back.
+A case fully describes its own nesting level. Items and property values stay unsolved terms, which are solved lazily, so
+that recursive schemas terminate.
 """
 
 import math
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from maskwright.guided.compiler.schema.nodes import Node
 
 Term = tuple["Node", ...]
-"""The values that satisfy all of these subschemas."""
+"""A conjunction of subschemas."""
 
 T = TypeVar("T")
 
 
 class Literals(NamedTuple):
-    """Null and the booleans, by their spelling."""
+    """Null and the booleans, as JSON text."""
 
     values: tuple[str, ...] = ("null", "true", "false")
 
@@ -31,7 +31,7 @@ class Numbers(NamedTuple):
     low: Bound = None
     high: Bound = None
     step: Number | None = None
-    avoided: tuple[Number, ...] = ()  # steps that it is no multiple of
+    avoided: tuple[Number, ...] = ()  # negated `multipleOf` values
     whole: bool = False  # declared an integer, and so written without a point
     values: tuple[Number, ...] | None = None
     excluded: tuple[Number, ...] = ()
@@ -66,14 +66,14 @@ class Arrays(NamedTuple):
         return self.prefix[index] if index < len(self.prefix) else self.rest
 
     def needed(self) -> list[Term]:
-        """Terms that each of these arrays has an item of."""
+        """Returns terms that some item of every such array must satisfy."""
         counted = (each for each in self.contains if each.least and each.start >= len(self.prefix))
         leading = map(self.item, range(min(self.least, len(self.prefix) + 1)))
         return [*leading, *(joined(self.rest, (each.node,)) for each in counted)]
 
 
 class Others(NamedTuple):
-    """Each unnamed key that matches all of `patterns` has a value that satisfies `term`."""
+    """Each key outside `Objects.named` that matches all `patterns` has a value that satisfies `term`."""
 
     patterns: tuple[Pattern, ...]
     term: Term
@@ -85,9 +85,9 @@ class Others(NamedTuple):
 
 
 class Mention(NamedTuple):
-    """What one subschema says of keys. It does not bear on validity, only on how objects are written."""
+    """The keys that one subschema declares. This affects key order and `extra_keys`, but not validity."""
 
-    place: tuple[int, ...]  # sorts as the schema reads
+    place: tuple[int, ...]  # sorts in the schema's source order
     declared: tuple[str, ...] | None
     required: tuple[str, ...]
     patterns: tuple[Pattern, ...]
@@ -95,8 +95,8 @@ class Mention(NamedTuple):
 
 
 class Objects(NamedTuple):
-    named: Mapping[str, Term] = {}  # all that holds for these keys; `others` do not apply to them
-    required: tuple[str, ...] = ()  # all are named
+    named: Mapping[str, Term] = {}  # each key's complete term; `others` do not apply to these keys
+    required: tuple[str, ...] = ()  # a subset of `named`
     others: tuple[Others, ...] = ()
     keys: Term = ()
     least: int = 0
@@ -104,7 +104,7 @@ class Objects(NamedTuple):
     mentions: tuple[Mention, ...] = ()
 
     def terms(self, names: list[str]) -> dict[str, Term]:
-        """What holds for keys that are not named."""
+        """Returns the term that `others` impose on each of `names`, which are not in `named`."""
         terms: dict[str, Term] = dict.fromkeys(names, ())
         for others in self.others:
             for name in others.select(names):
@@ -123,12 +123,12 @@ def joined(a: tuple[T, ...], b: tuple[T, ...]) -> tuple[T, ...]:
 
 
 def meet(a: Case, b: Case) -> Case | None:
-    """The values in both cases, which are of one type. None if there plainly are none."""
+    """Intersects two cases of the same type. Returns None if a shallow check shows the result to be empty."""
     return _MEET[type(a)](a, b)
 
 
 def meeting_work(a: Case, b: Case) -> int:
-    """About the steps that `meet` takes."""
+    """Estimates the cost of `meet(a, b)`, in `Meter` steps."""
     if isinstance(a, Objects) and isinstance(b, Objects):
         size = len(a.named) + len(b.named) + len(a.mentions) + len(a.others) + len(b.others)
         return size // 10 + _naming_work(a, b) + _naming_work(b, a)

@@ -1,4 +1,4 @@
-"""The values of a type that are outside a case, as a union of cases: one for each way to fail it."""
+"""The complement of a case within its JSON type, as a union with one case for each way to fail it."""
 
 from collections.abc import Iterator
 
@@ -16,11 +16,11 @@ from maskwright.guided.compiler.schema.cases import (
 from maskwright.guided.compiler.schema.nodes import FALSE, AllOf, Node, Own
 
 LOST = None
-"""Stands among the cases for values that none of them holds."""
+"""Yielded in place of a case, for values of the complement that the normal form cannot express."""
 
 
 def outside(case: Case, context: Case) -> Iterator[Case | None]:
-    """The likeliest ways come first. They are to be met with `context`, whose keys they may name."""
+    """Yields the complement of `case`, likeliest first. Intersect each with `context`, whose keys it may name."""
     if isinstance(case, Literals):
         if others := tuple(value for value in Literals().values if value not in case.values):
             yield Literals(others)
@@ -98,7 +98,7 @@ def _objects(case: Objects, context: Objects) -> Iterator[Case | None]:
         for name in context.named:
             yield Objects({name: ()}, (name,), keys=(_unless(name, node),))
 
-    # The normal form cannot say that some unknown key is at fault, but it can say that all are.
+    # The normal form cannot express "some undeclared key fails", so use the subset "all of them fail".
     absent = dict.fromkeys(case.named, (FALSE,))
     for others in case.others:
         elsewhere = tuple(Others((pattern.opposite,), (FALSE,)) for pattern in others.patterns)
@@ -112,5 +112,5 @@ def _objects(case: Objects, context: Objects) -> Iterator[Case | None]:
 
 
 def _unless(name: str, node: Node) -> Node:
-    """Any key but `name`, and that too if it fails `node`."""
+    """Returns a key schema that allows every key, except that `name` must fail `node`."""
     return node.like(Own({Strings: Strings(values=(name,))}), AllOf((node,))).opposite

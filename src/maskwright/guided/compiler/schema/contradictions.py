@@ -1,4 +1,4 @@
-"""Finds the subschema to blame when no text satisfies a schema. It runs only then, so it may be slow."""
+"""Locates the subschema that makes a schema unsatisfiable. It runs only on that error path, so it may be slow."""
 
 import math
 from collections.abc import Iterable
@@ -17,11 +17,11 @@ from maskwright.guided.errors import ConstraintError, Unsatisfiable
 
 class _Fault(NamedTuple):
     reason: str
-    node: Node | None = None  # None for a subschema without a place of its own, such as `false`
+    node: Node | None = None  # None for a subschema with no location, such as `false`
 
 
 def explain_contradiction(schema: Any) -> Unsatisfiable:
-    """The refusal of an unsatisfiable schema, at the innermost subschema that is found to have no value."""
+    """Returns an `Unsatisfiable` error that points at the innermost unsatisfiable subschema that is found."""
     meter = Meter(SCHEMA_WORK // 4)
     try:
         fault = _Search(meter).term((root_node(schema, meter),))
@@ -72,7 +72,7 @@ class _Search:
         return None
 
     def _size(self, term: Term) -> float:
-        """At least as many as the values of `term`."""
+        """Returns an upper bound on the number of values that satisfy `term`."""
         listed = [getattr(case, "values", None) for case in self._algebra.solve(term).cases]
         return sum(math.inf if values is None else len(values) for values in listed)
 

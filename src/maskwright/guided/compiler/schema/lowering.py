@@ -1,4 +1,4 @@
-"""Writes the cases of a schema as rules. Each array or object case is one rule."""
+"""Lowers the cases of a schema to grammar rules. Each array or object case is one rule."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +21,7 @@ _MAX_NARROWINGS = 8
 def lower_schema(
     constraint: JsonSchema, first_rule: int = 0, meter: Meter | None = None
 ) -> tuple[list[Expr], list[Narrowing]]:
-    """As a part of a larger grammar, its rules are numbered from `first_rule`, and it shares a `meter`."""
+    """Returns rules and narrowings. To embed them in a larger grammar, pass `first_rule` and a shared `meter`."""
     lowering = Lowering(constraint, first_rule, meter)
     return lowering.run(), lowering.narrowings()
 
@@ -36,12 +36,12 @@ class Lowering:
         self.algebra = Algebra(self.meter)
         self._values: dict[Node | frozenset[Node], Expr] = {}
         self._pending: list[tuple[Callable[[], Expr], Term]] = []
-        self._term: Term = ()  # the one being written
+        self._term: Term = ()  # the term being lowered
         self._narrowed: dict[tuple[Node, str], None] = {}
 
     def run(self) -> list[Expr]:
         root = (root_node(self.options.schema, self.meter),)
-        margin = "" if self._first_rule else self.syntax.margin  # around a part, the larger grammar decides
+        margin = "" if self._first_rule else self.syntax.margin  # an embedded schema has no outer whitespace
         self.defer(lambda: cat(margin, self.value(root), margin))
         rules = []
         for write, self._term in self._pending:  # noqa: B020  # the list grows as rules call others
@@ -49,7 +49,7 @@ class Lowering:
         return rules
 
     def defer(self, write: Callable[[], Expr]) -> Expr:
-        """A call of a rule that is written later, so that neither depth nor recursion needs the stack."""
+        """Queues a rule and returns a reference to it. The queue keeps nesting and recursion off the call stack."""
         self.meter.spend(4)
         self._pending.append((write, self._term))
         return rule(self._first_rule + len(self._pending) - 1)

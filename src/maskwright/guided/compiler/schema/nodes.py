@@ -1,4 +1,4 @@
-"""A subschema as a formula: what it says of each type by itself, and how it combines others."""
+"""A subschema as a boolean formula over its own per-type keywords and other subschemas."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
@@ -13,11 +13,11 @@ class Own(NamedTuple):
     """A subschema's own keywords: at most one case for each type, and none for a type that it forbids."""
 
     cases: dict[type, Case]
-    evaluates: Callable[[], "Evaluated"] | None = None  # few schemas ask
+    evaluates: Callable[[], "Evaluated"] | None = None  # lazy, since only `unevaluated*` needs it
 
 
 class Evaluated(NamedTuple):
-    """The keys and items that `unevaluatedProperties` and `unevaluatedItems` leave alone."""
+    """The keys and items already evaluated, which `unevaluatedProperties` and `unevaluatedItems` skip."""
 
     names: frozenset[str] = frozenset()
     patterns: tuple[Any, ...] = ()
@@ -50,7 +50,7 @@ class If(NamedTuple):
 
 
 class Foreign(NamedTuple):
-    """Keywords that the schema's draft does not have. They are enforced, but never make `not` true."""
+    """Keywords from another draft than the schema's. They are enforced, but failing them never satisfies `not`."""
 
     node: "Node"
 
@@ -65,7 +65,7 @@ Part = Own | AllOf | AnyOf | OneOf | Not | If | Foreign | Unevaluated
 
 
 class Node:
-    """A subschema: the conjunction of its `parts`, which are read when they are first needed.
+    """A subschema: the conjunction of its `parts`, which are parsed lazily.
 
     Nodes are compared by identity. `source` is the subschema that errors point at.
     """
@@ -83,7 +83,7 @@ class Node:
         self._opposite: Node | None = None
 
     def like(self, *parts: Part) -> "Node":
-        """A made-up node that errors place where this one stands."""
+        """Returns a synthetic node whose errors point at this node's location."""
         return Node(list(parts), None, self.scope, self.source)
 
     @property

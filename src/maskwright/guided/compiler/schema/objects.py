@@ -1,4 +1,4 @@
-"""Writes a case of objects as a list of members."""
+"""Lowers an object case to a `members` rule."""
 
 from typing import TYPE_CHECKING
 
@@ -29,14 +29,14 @@ _MAX_KEY_REGIONS = 64
 
 
 def declared_keys(case: Objects) -> dict[str, None]:
-    """In order of first mention, `properties` before `required`."""
+    """Returns the declared keys in order of first mention, `properties` before `required`."""
     mentions = case.mentions if len(case.mentions) < 2 else sorted(case.mentions, key=lambda mention: mention.place)
     names = [name for mention in mentions for name in mention.declared or ()]
     return dict.fromkeys([*names, *(name for mention in mentions for name in mention.required)])
 
 
 def is_closed(algebra: Algebra, case: Objects) -> bool:
-    """Whether `extra_keys=False` keeps it to its declared keys. It never takes away keys that are needed."""
+    """Whether `extra_keys=False` limits `case` to its declared keys. Not if `minProperties` needs more."""
     if all(mention.declared is None for mention in case.mentions):
         return False
     if any(mention.speaks_of_others for mention in case.mentions):
@@ -45,7 +45,7 @@ def is_closed(algebra: Algebra, case: Objects) -> bool:
 
 
 def preferred(algebra: Algebra, cases: list[Case]) -> list[Case]:
-    """Without the closed objects that need an undeclared key to fail some `not` or `oneOf`, if others remain."""
+    """Drops closed objects that need an undeclared key to fail a `not` or `oneOf`, if other objects remain."""
     objects = [case for case in cases if isinstance(case, Objects)]
     plain = [
         case for case in objects if not is_closed(algebra, case) or declared_keys(case).keys() >= set(case.required)
@@ -92,7 +92,7 @@ def _barred(names: list[str], keys: list[Strings]) -> set[str]:
 
 
 def _regions(lowering: "Lowering", case: Objects) -> list[tuple[tuple[Pattern, ...], Term]]:
-    """Splits the unnamed keys by the patterns that they match, each part with the term for its values."""
+    """Partitions the unnamed keys by the patterns that they match. Returns each region with its value term."""
 
     def settle(region: tuple[Pattern, ...]) -> Term:
         term: Term = ()

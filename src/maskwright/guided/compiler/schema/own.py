@@ -1,4 +1,4 @@
-"""Reads what a subschema says of each type by itself."""
+"""Parses a subschema's type-specific keywords into one case per JSON type."""
 
 from collections.abc import Callable
 from typing import Any

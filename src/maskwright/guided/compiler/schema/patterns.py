@@ -11,7 +11,7 @@ from maskwright.guided.core import Language
 
 
 class Pattern:
-    """A set of strings. `opposite` has none of them; it is the complement unless this is a format."""
+    """A regular set of strings. `opposite` is disjoint from it, and is its exact complement except for formats."""
 
     opposite: "Pattern"
 
@@ -39,7 +39,7 @@ def _short_pattern(source: str) -> Pattern:
 
 
 def ecma_pattern(source: str) -> Pattern:
-    """Patterns recur from schema to schema, so those that take little memory are kept."""
+    """Parses a `pattern`. Small ones are cached, since patterns recur across schemas."""
     is_small = len(source) <= 400 and "\\p" not in source.lower()
     return _short_pattern(source) if is_small else _short_pattern.__wrapped__(source)
 
@@ -50,7 +50,7 @@ def quote_pattern(passages: Iterable[str]) -> Pattern:
 
 
 def reading_work(source: str) -> int:
-    """The steps for reading a pattern. A Unicode property stands for hundreds of ranges."""
+    """Estimates the cost of parsing a pattern. A Unicode property expands to hundreds of ranges."""
     return 10 + len(source) + 200 * source.lower().count("\\p")
 
 

@@ -52,7 +52,7 @@ def parts_of(node: Node) -> list[Part]:
 class _Reader(OwnReader):
     def parts(self) -> list[Part]:
         keywords = KEYWORDS.intersection(self._schema)
-        if "$ref" in keywords and self._draft <= 7:  # these drafts ignore what stands beside it
+        if "$ref" in keywords and self._draft <= 7:  # these drafts ignore the siblings of `$ref`
             return self._read(frozenset(["$ref"]))
         foreign = keywords & NOT_IN_DRAFT[self._draft]
         parts = self._read(keywords - foreign if foreign else keywords)
@@ -65,7 +65,7 @@ class _Reader(OwnReader):
         return parts
 
     def _read(self, keywords: frozenset[str]) -> list[Part]:
-        """In the order of the schema's text, which decides the order of keys."""
+        """Returns the parts in the schema's source order, which determines the order of generated keys."""
         if keywords.isdisjoint(COMBINING):
             return [self._own(keywords)]
         parts: list[Part] = []

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from referencing._core import Resolver
 
 LENIENT = 9999
-"""The draft of a schema that names none: 2020-12, and the older spellings too."""
+"""The draft used without a known `$schema`: 2020-12, plus the keyword forms of older drafts."""
 
 _DRAFTS = {"draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
 
@@ -27,7 +27,7 @@ def find_draft(schema: Any) -> int:
 
 
 class Scope:
-    """The resource that a subschema stands in, and the dynamic anchors of those that led to it."""
+    """A subschema's enclosing schema resource, and the dynamic anchors of the resources entered on the way."""
 
     def __init__(self, document: "Document", resource: Any, anchors: dict[str, Any]) -> None:
         self.document = document
@@ -37,10 +37,10 @@ class Scope:
 
 
 class Document:
-    """Follows references within one schema.
+    """Resolves references within one schema document.
 
-    A JSON Pointer is walked here. Only a URI or an anchor needs `referencing`, which first has to
-    crawl the whole schema.
+    JSON Pointers are resolved directly. Only URIs and anchors use `referencing`, which must first crawl the whole
+    schema.
     """
 
     def __init__(self, root: Any, meter: Meter) -> None:
@@ -64,13 +64,13 @@ class Document:
         if resource is outer.resource:
             return outer
         anchors = outer.anchors
-        if outer.resource is not None and self.draft >= 2019:  # within one resource, dynamic is static
+        if outer.resource is not None and self.draft >= 2019:  # within one resource, dynamic references are static
             anchors = {**self._anchors(resource), **self._anchors(self.root), **anchors}
         key = (id(resource), *sorted((name, id(found[0])) for name, found in anchors.items()))
         return self._scopes.get(key) or self._scopes.setdefault(key, Scope(self, resource, anchors))
 
     def resolve(self, scope: Scope, keyword: str, reference: str) -> tuple[Any, Scope] | None:
-        """The subschema that is referred to, and its scope."""
+        """Returns the target subschema and its scope, or None if the reference does not resolve."""
         uri, _, fragment = reference.partition("#")
         if fragment[:1] in ("", "/"):
             resource = self._look_up(scope.resource, uri) if uri else scope.resource
@@ -85,7 +85,7 @@ class Document:
         return found[0], self.enter(scope, found[1])
 
     def pointer(self, subschema: Any) -> str:
-        """Where `subschema` stands. This searches, so it is for messages only."""
+        """Returns the JSON Pointer of `subschema`. It searches the document, so use it only for messages."""
         return next((path for path, schema, _ in self._containers() if schema is subschema), "")
 
     def _walk(self, resource: Any, fragment: str) -> tuple[Any, Any] | None:
@@ -99,7 +99,7 @@ class Document:
         return found, resource
 
     def _containers(self) -> Iterator[tuple[str, Any, Any]]:
-        """Each object and array, its pointer, and its resource."""
+        """Yields (JSON Pointer, value, enclosing resource) for each object and array."""
         seen: set[int] = set()
         pending: list[tuple[str, Any, Any]] = [("", self.root, self.root)] if isinstance(self.root, dict) else []
         while pending:
@@ -133,7 +133,8 @@ class Document:
             if not self._resolvers:
                 self._crawl()
             return self._resolvers[id(resource)].lookup(reference).contents
-        except (Unresolvable, NoSuchResource, AttributeError, TypeError, ValueError):  # the last: a malformed schema
+        # the last three mean a malformed schema
+        except (Unresolvable, NoSuchResource, AttributeError, TypeError, ValueError):
             return None
 
     def _crawl(self) -> None:
@@ -157,6 +158,6 @@ class Document:
 
 
 def _dynamic_name(schema: dict[str, Any]) -> str | None:
-    """2019-09's recursive anchor is a dynamic anchor without a name."""
+    """Returns the dynamic anchor's name. 2019-09's `$recursiveAnchor` counts as one named ""."""
     name = "" if schema.get("$recursiveAnchor") is True else schema.get("$dynamicAnchor")
     return name if isinstance(name, str) else None

@@ -1,4 +1,4 @@
-"""Gives each subschema its one node, and reads single values from it, refusing malformed ones."""
+"""Maps each subschema to a unique node, and reads keyword values with type checks."""
 
 import math
 from typing import Any
@@ -21,7 +21,7 @@ def root_node(schema: Any, meter: Meter) -> Node:
 
 
 def node_of(parent: Node, scope: Scope, schema: Any, *steps: object) -> Node:
-    """The one node of a subschema. Those that only name a type, or refer to another, get that one's."""
+    """Returns the unique node of `schema`. A bare `type` gets a shared node, and a bare `$ref` its target's."""
     if isinstance(schema, bool):
         return TRUE if schema else FALSE
     if not isinstance(schema, dict):
@@ -56,7 +56,7 @@ def referred(node: Node, keyword: str) -> Node:
 
 
 class Subschema:
-    """The values of one subschema's keywords."""
+    """Accessors for one subschema's keywords, which raise `ConstraintError` for malformed values."""
 
     def __init__(self, node: Node) -> None:
         assert node.scope is not None

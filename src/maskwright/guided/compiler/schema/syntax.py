@@ -1,4 +1,4 @@
-"""JSON's punctuation under each whitespace policy, and the spelling of scalars."""
+"""Expressions for JSON punctuation under each whitespace policy, and for JSON scalars."""
 
 import json
 from collections.abc import Iterable
@@ -52,7 +52,7 @@ class Syntax:
 
 
 def before_keys(marks: Marks, text: Expr) -> Marks:
-    """Moves what all keys start with into the marks, so that keys differ from their first byte on."""
+    """Moves the keys' common prefix `text` into the punctuation, so that keys can differ at their first byte."""
     return marks._replace(first=cat(marks.first, text), separator=cat(marks.separator, text))
 
 
@@ -66,7 +66,7 @@ SYNTAXES = {
 
 @lru_cache(maxsize=32)
 def with_gaps(pattern: str) -> Syntax:
-    """Only those of the pattern's texts count that are blank to JSON, so that `\\s*` lets no form feed in."""
+    """Builds the syntax for `whitespace_pattern`, limited to JSON whitespace: `\\s*` allows no form feed."""
     try:
         gap = all_of(read_regex(pattern), repeat(_BLANK))
     except ConstraintError as error:
@@ -77,12 +77,12 @@ def with_gaps(pattern: str) -> Syntax:
 
 
 def quoted(text: str) -> str:
-    """The one spelling of a declared key or listed string. Were escapes allowed too, no text could be forced."""
+    """Encodes a declared key or enum string in one fixed way. Alternative escapes would prevent jump-forward."""
     return json.encoder.encode_basestring(text)
 
 
 def string_text(case: Strings) -> Expr:
-    """Its characters, without its bounds on their number."""
+    """Returns the expression for the string's contents, without the length bounds."""
     if case.values is not None:
         return alt(*case.values)
     return all_of(
@@ -91,7 +91,7 @@ def string_text(case: Strings) -> Expr:
 
 
 def string_lexeme(cases: list[Strings], opening: bool, condition: Expr = ANY_TEXT, is_fixed: bool = False) -> Expr:
-    """The strings of any of `cases` that meet `condition`, for a layout that `is_fixed` or free."""
+    """A lexeme for the strings of `cases` that match `condition`. `is_fixed` means a fixed whitespace layout."""
     if len(cases) != 1:
         texts = (all_of(string_text(case), repeat(ANY_CHAR, case.least, case.most)) for case in cases)
         return lexeme(all_of(alt(*texts), condition), "json", opening)
@@ -100,7 +100,7 @@ def string_lexeme(cases: list[Strings], opening: bool, condition: Expr = ANY_TEX
     if any(pattern.is_simple for pattern in case.patterns):
         encoding = "simple"
     elif any(is_fixed or pattern.is_quote for pattern in case.patterns):
-        # Where a string cannot go on as the model wants, a backslash is its favourite way out, again and again.
+        # When a pattern masks the token that the model wants, the model tends to emit escapes over and over.
         encoding = "sparing"
     return lexeme(all_of(string_text(case), condition), encoding, opening, case.least, case.most)
 
@@ -114,7 +114,7 @@ def number_text(case: Numbers) -> Expr:
 
 
 def number_work(case: Numbers) -> int:
-    """The steps for `number_text`. Each digit of a bound takes some."""
+    """Estimates the cost of `number_text`, which grows with the digits of each bound."""
     if not (case.low or case.high or case.excluded or case.values):
         return 0
     ends = [*(end[0] for end in (case.low, case.high) if end), *case.excluded, *case.excluded]
@@ -124,14 +124,14 @@ def number_work(case: Numbers) -> int:
 def can_follow(case: Numbers) -> bool:
     if not case.avoided and (case.step is None or (case.whole and case.step == 1)):
         return True
-    if any(step < 1e-12 for step in case.avoided):  # all the numbers that we write could be its multiples
+    if any(step < 1e-12 for step in case.avoided):  # every number that we can generate might be a multiple of it
         return False
     steps = [step for step in (case.step, *case.avoided) if step]
     return numbers.can_follow(case.low, case.high, steps, case.whole)
 
 
 def near_zero(case: Numbers) -> Iterable[numbers.Number]:
-    """The multiples of the case's step that are closest to zero, or to the bound that keeps it from zero."""
+    """Yields the multiples of the case's step nearest to zero, or to the bound nearest zero if zero is excluded."""
     step = case.step or 1
     centre = numbers.nearest_zero(case.low, case.high)
     multiples = (step * (centre // step + offset) for offset in range(-_FIRST_MULTIPLES, _FIRST_MULTIPLES + 1))
@@ -148,7 +148,7 @@ def _within(case: Numbers, low: numbers.Bound, high: numbers.Bound) -> tuple[num
 
 
 def _listed_number(value: numbers.Number, whole: bool) -> Expr:
-    if whole:  # no digits equal both 1e23 and the float that it becomes
+    if whole:  # no integer literal equals both 1e23 and its rounded float
         return str(int(value)) if isinstance(value, int) or float(value) == value else NOTHING
     text = numbers.spell(value)
     return cat(text, _ZERO_FRACTION) if text.lstrip("-").isdigit() and abs(int(text)) <= 2**53 else text
