@@ -1,4 +1,4 @@
-"""Lowers each kind of constraint to the one grammar form of `expressions`."""
+"""Lowers each kind of constraint to the common grammar form defined in `expressions`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from maskwright.guided.errors import Narrowing, TooDeep
 
 
 def lower(constraint: Constraint) -> tuple[list[Expr], list[Narrowing]]:
-    """The rules of `constraint`, and the places where they allow less than it does."""
+    """Returns the rules of `constraint`, and the places where they reject some valid texts."""
     with _bounded_depth():
         if isinstance(constraint, JsonSchema):
             return lower_schema(constraint)
@@ -30,13 +30,13 @@ def lower(constraint: Constraint) -> tuple[list[Expr], list[Narrowing]]:
 
 
 def lower_composite(composite: Composite, parts: Sequence[Constraint]) -> list[Expr]:
-    """The rules of `composite`, with `parts` for its own. Each part's references stay within that part."""
+    """Returns the rules of `composite`, using `parts` as its sub-constraints. A `$ref` resolves within its part."""
     rules: list[Expr] = [""]
     starts, meter = [], Meter(SCHEMA_WORK)
     for index, part in enumerate(parts):
         starts.append(rule(len(rules)))
         with composite.placing(index), _bounded_depth():
-            # A regex or a choice is one lexeme, and calls no rule.
+            # A regex or a choice is one lexeme and references no rule, so it needs no renumbering.
             rules += (lower_schema(part, len(rules), meter) if isinstance(part, JsonSchema) else lower(part))[0]
     rules[0] = start_rule(composite, starts)
     return rules

@@ -1,6 +1,6 @@
-"""Resolves what a regex asserts about the text before a place: `^`, `\\b` and look-behind.
+"""Eliminates a regex's backward assertions: `^`, `\\b` and look-behind.
 
-The core reads forwards only, so each of these becomes a condition on the expression before it.
+The core only matches forwards, so each assertion is rewritten as an intersection with the expression before it.
 """
 
 from typing import Any
@@ -44,13 +44,13 @@ def boundary(word_char: Expr, present: bool) -> Expr:
 
 
 def whole(pattern: Expr, looks_back: bool, meter: Meter) -> Expr:
-    """The texts that `pattern` matches from end to end."""
+    """Returns the expression for `re.fullmatch` semantics."""
     resolver = _Resolver(meter)
     return resolver.ending(resolver.after("", pattern) if looks_back else pattern, "")
 
 
 def search(pattern: Expr, looks_back: bool, meter: Meter) -> Expr:
-    """The texts in which `pattern` matches somewhere."""
+    """Returns the expression for `re.search` semantics."""
     resolver = _Resolver(meter)
     return resolver.ending(resolver.after(ANY_TEXT, pattern) if looks_back else cat(ANY_TEXT, pattern), ANY_TEXT)
 
@@ -83,7 +83,7 @@ class _Resolver:
         self._meter = meter
 
     def ending(self, pattern: Expr, rest: Expr) -> Expr:
-        """`pattern` and then `rest`. A final `$` is dropped with the rest, which spares the core a look-ahead."""
+        """Concatenates `pattern` and `rest`. A final `$` is dropped along with `rest`, which avoids a look-ahead."""
         self._meter.spend(_VISIT_WORK)
         if pattern is END or (pattern is END_OF_LAST_LINE and rest == ""):
             return ""
@@ -96,7 +96,7 @@ class _Resolver:
         return cat(pattern, rest)
 
     def after(self, before: Expr, pattern: Expr) -> Expr:
-        """`before`, which starts where the text does, and then `pattern`."""
+        """Concatenates `before` and `pattern`, resolving assertions against `before`, which starts at offset 0."""
         if before is NOTHING or not self._has(pattern, ("start", "behind")):
             return cat(before, pattern)
         kind, *parts = _unpack(pattern)
@@ -120,7 +120,7 @@ class _Resolver:
             return cat(before, *plain)
         if kind == "repeat":
             return self._repeat(before, *parts)
-        if kind == "not":  # the body of a negative look-ahead, where the text starts
+        if kind == "not":  # the body of a negative look-ahead at the start of the text
             return negate(self.after("", parts[0]))
         at_start = cat(self.after(before, START), look(self.after("", parts[0])))
         if before == "" or self._is_zero_width(before):
@@ -139,7 +139,7 @@ class _Resolver:
         return alt(NOTHING if least else before, cat(self.after(before, part), more))
 
     def _later(self, pattern: Expr) -> Expr:
-        """`pattern` at a place that is not the start."""
+        """Specialises `pattern` for a position after the start, where `^` cannot match."""
         if not self._has(pattern, ("start", "behind")):
             return pattern
         kind, *parts = _unpack(pattern)

@@ -1,8 +1,8 @@
-"""Cuts the rules of a context-free grammar into lexemes and what is left above them.
+"""Splits a character-level context-free grammar into lexemes and the rules over them.
 
-The core is fastest inside a lexeme, so whatever is regular becomes one. But each state of a lexeme
-that takes most tokens costs a walk of the vocabulary, so a loop over many characters is kept apart
-from its surroundings, and other grammars with the same loop share its masks.
+The core is fastest inside a lexeme, so regular parts are merged into lexemes. But each lexer state that allows most
+tokens costs a full walk of the token trie. So a loop over a large character class gets its own lexeme, whose masks are
+shared by all grammars with the same loop.
 """
 
 import graphlib
@@ -14,7 +14,7 @@ from maskwright.guided.compiler.expressions import NOTHING, Expr, alt, cat, lexe
 
 NO_TOKENS = "tokens cannot be named; write their text in quotes"
 
-_WIDE_SET = 20  # characters; fewer than the alphabet has
+_WIDE_SET = 20  # characters; low enough that [a-z] is wide
 _LONG_LOOP = 4
 _MAX_INLINED_DEPTH = 16
 
@@ -24,15 +24,15 @@ def reference(name: str) -> Expr:
 
 
 def to_rules(bodies: dict[str, Expr], start: str) -> list[Expr]:
-    """`bodies` are over characters, lexemes and references, all of which are defined."""
+    """`bodies` are expressions over characters, lexemes and references. Every reference must be defined."""
     return _Cutter(bodies).rules(start)
 
 
 class _Shape(IntEnum):
     NARROW = 0
-    WIDE = 1  # has a large set of characters
-    LOOP = 2  # is a loop over something wide
-    MIXED = 3  # holds such a loop, a lexeme or a rule
+    WIDE = 1  # contains a large character class
+    LOOP = 2  # is a long or unbounded repeat of a WIDE expression
+    MIXED = 3  # contains a LOOP, a lexeme or a rule reference
 
 
 class _Cutter:
@@ -56,7 +56,7 @@ class _Cutter:
         return rule(self._indices[name])
 
     def _inline_regular_rules(self) -> None:
-        """A rule that calls no recursive one, however indirectly, takes the place of its references."""
+        """Inlines each rule that reaches no recursive rule, up to `_MAX_INLINED_DEPTH` levels."""
         order = graphlib.TopologicalSorter({name: _references(body) for name, body in self._bodies.items()})
         with suppress(graphlib.CycleError):  # it still yields the rules that lead to no cycle
             order.prepare()
@@ -115,7 +115,7 @@ class _Cutter:
         return alt(*large, lexeme(alt(*small)))
 
     def _sequence(self, parts: tuple[Expr, ...]) -> list[Expr]:
-        """A loop takes the next character along, so that few tokens can cross the end of its lexeme."""
+        """A loop's lexeme absorbs the next literal character, so that few tokens cross the lexeme boundary."""
         done: list[Expr] = []
         run: list[Expr] = []
         after_loop = False
@@ -135,13 +135,13 @@ class _Cutter:
 
 
 def _as_loop(name: str, body: Expr) -> Expr:
-    """`a ::= x a | y` as `x* y`. The parser would pay for each round of the recursion at every later token."""
+    """Rewrites `a ::= x a | y` as `x* y`. In an Earley parser, right recursion costs O(depth) per token."""
     again, last = _split_tail(name, body)
     return body if again is NOTHING else cat(repeat(again), last)
 
 
 def _split_tail(name: str, body: Expr) -> tuple[Expr, Expr]:
-    """What can stand before a final reference to `name`, and the rest of `body`."""
+    """Splits `body` into (what can precede a tail call of `name`, the alternatives with no such call)."""
     if isinstance(body, str) or body is NOTHING:
         return NOTHING, body
     kind, *parts = body
@@ -165,6 +165,6 @@ def _references(body: Expr) -> set[str]:
 
 
 def place(text: str, offset: int) -> str:
-    """`line:column`, both from 1."""
+    """Formats `offset` as a 1-based `line:column`."""
     line_start = text.rfind("\n", 0, offset) + 1
     return f"{text.count(chr(10), 0, offset) + 1}:{offset - line_start + 1}"

@@ -31,7 +31,7 @@ def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
 
 
 def with_other_cases(ranges: Ranges, ascii_only: bool) -> Ranges:
-    """`ranges`, and the characters that differ from one of theirs only in case."""
+    """Returns `ranges` plus the case variants of their characters."""
     cased, families = _case_families(ascii_only)
     found = (families[bisect_left(cased, first) : bisect_right(cased, last)] for first, last in _merged(ranges))
     return [*ranges, *((char, char) for some in found for family in some for char in family)]
@@ -43,7 +43,7 @@ def _merged(ranges: Ranges) -> Ranges:
 
 @cache
 def _case_families(ascii_only: bool) -> tuple[list[int], list[list[int]]]:
-    """The characters that have a case, in order, and for each those that `re` takes for it."""
+    """Returns the sorted cased code points, and for each the code points it matches under `re.IGNORECASE`."""
     by_upper_case: dict[str, list[int]] = {}
     families: dict[int, list[int]] = {}
     for char in map(chr, range(0x80 if ascii_only else 0x1F000)):  # no later character has a case

@@ -18,7 +18,7 @@ from maskwright.guided.composites import Calls, Composite, Tagged
 
 
 def start_rule(composite: Composite, parts: Sequence[Expr]) -> Expr:
-    """`parts` stand for the composite's own, in their order."""
+    """`parts` holds one rule reference for each of `composite.parts`, in order."""
     return _tagged(composite, parts) if isinstance(composite, Tagged) else _calls(composite, parts)
 
 
@@ -56,10 +56,10 @@ def _text_without(triggers: Sequence[str]) -> Expr:
 
 
 def _text_unlike(barred: Expr) -> Expr:
-    """The core reads "any text" as what the vocabulary can spell, but a complement also holds what it cannot."""
+    """Any text outside `barred`. `ANY_CHAR` limits the complement to characters that the vocabulary can encode."""
     return lexeme(all_of(repeat(ANY_CHAR), negate(barred)))
 
 
 def _text_through(trigger: str, triggers: Sequence[str]) -> Expr:
-    """Free text up to the end of the first of `triggers` in it, which is `trigger`."""
+    """Free text that ends with `trigger`, and has no earlier occurrence of any of `triggers`."""
     return lexeme(all_of(cat(ANY_TEXT, trigger), negate(cat(ANY_TEXT, alt(*triggers), ANY_CHAR, ANY_TEXT))))

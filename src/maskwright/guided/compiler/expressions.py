@@ -1,10 +1,10 @@
-"""The grammar form: plain strings and tuples, which `core/loader.hpp` reads.
+"""The grammar form: the compiler's IR of plain strings and tuples, which `core/loader.hpp` reads.
 
-A grammar is a list of rules, of which the first is the start. A rule is `members`, or an expression
-whose atoms are lexemes and rules. A lexeme holds an expression whose atoms are characters. A string
-stands for its own text at either level.
+A grammar is a list of rules, of which the first is the start rule. A rule is `members`, or an expression whose atoms
+are lexemes and rule references. A lexeme holds an expression whose atoms are characters. A string is a literal at
+either level.
 
-Expressions share their parts, so never hash or compare large ones: that would unfold them.
+Expressions are DAGs, so never hash or compare large ones: that would traverse them as trees.
 """
 
 from collections.abc import Iterable, Sequence
@@ -55,7 +55,7 @@ def negate(term: Expr) -> Expr:
 
 
 def look(rest: Expr) -> Expr:
-    """No text, at a place where the whole rest of the lexeme matches `rest`."""
+    """A zero-width look-ahead: the whole remainder of the lexeme must match `rest`."""
     return ("look", rest)
 
 
@@ -65,23 +65,23 @@ def multiple_of(modulus: int) -> Expr:
 
 
 def spans(passages: Iterable[str]) -> Expr:
-    """The parts of any one of `passages`, but for the empty one."""
+    """Any non-empty substring of one of `passages`."""
     return ("spans", *passages)
 
 
 def recurring(text: Expr) -> Expr:
-    """`text`, marked as an object that many grammars share, so that the core reads it once for all."""
+    """Marks `text` as an object shared by many grammars, so that the core loads it once and caches it by address."""
     return text if text is NOTHING or text is ANY_TEXT else ("recurring", text)
 
 
 def lexeme(
     text: Expr, encoding: Encoding = "text", opening: bool = False, least: int = 0, most: int | None = None
 ) -> Expr:
-    """From `least` to `most` characters that match `text`.
+    """A lexeme that matches `text` and has `least` to `most` characters.
 
-    `"json"` writes them as the inside of a JSON string, in any spelling, followed by the closing
-    quote. `"sparing"` escapes printable ASCII only where it must, and `"simple"` has no escapes.
-    `opening` puts the opening quote before them.
+    `"json"` encodes them as the body of a JSON string, with any escapes, followed by the closing quote. `"sparing"`
+    escapes printable ASCII only where JSON requires it, and `"simple"` allows no escapes. `opening` adds the opening
+    quote.
     """
     return ("lexeme", text, encoding, opening, least, _limit(most))
 
@@ -100,7 +100,7 @@ class Marks(NamedTuple):
 
 
 Member = tuple[Expr, Expr, bool]
-"""A lexeme for the key, what follows it, and whether it is required."""
+"""(key lexeme, expression after the key, whether the member is required)."""
 
 
 def members(
@@ -111,15 +111,15 @@ def members(
     least: int,
     most: int | None,
 ) -> Expr:
-    """A list in which no key repeats.
+    """A bracketed list in which no key repeats: a JSON object, or an array with `uniqueItems`.
 
-    The `ordered` members come first and in their order, then the others in any order. Each of the
-    `open_ended` stands for many keys, none of which belongs to another member.
+    The `ordered` members come first and in order, then the others in any order. Each `open_ended` member matches many
+    keys, which must be disjoint from those of every other member.
     """
     named = len(ordered) + len(unordered)
     return ("members", marks, (*ordered, *unordered, *open_ended), len(ordered), named, least, _limit(most))
 
 
 def _limit(most: int | None) -> int | None:
-    """No text can reach a count that the core cannot hold, so such a count limits nothing."""
+    """Treats a maximum above `MAX_COUNT` as unbounded: the core cannot store it, and no text can reach it."""
     return None if most is None or most > MAX_COUNT else most

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 
 class Format(NamedTuple):
-    """Validators differ at the edges of a format, so it has two patterns, each to be matched whole.
+    """A format as two full-match regexes, since validators disagree on edge cases.
 
-    All validators accept what `pattern` matches, and it is what we write. None accepts what
-    `loose` does not match, so that is what "not of this format" means.
+    `pattern` is used for generation: every validator accepts what it matches. `loose` is used under `not`: every
+    validator rejects what it does not match.
     """
 
     pattern: str
@@ -29,7 +29,7 @@ _TIME = rf"{_CLOCK}:[0-5][0-9](?:\.[0-9]{{1,12}})?(?:[Zz]|[+-]{_CLOCK})"  # no l
 _LOOSE_DATE = f"(?:{_DATE}|0000-[0-9]{{2}}-[0-9]{{2}})"
 _LOOSE_TIME = rf"{_CLOCK}:(?:[0-5][0-9]|60)(?:\.[0-9]+)?(?:[Zz]|[+-]{_CLOCK})"
 
-_N = "[0-9]{1,6}"  # so that the sum fits the durations of common parsers
+_N = "[0-9]{1,6}"  # so that the total fits the duration types of common parsers
 _DURATION_TIME = f"T(?:{_N}H(?:{_N}M(?:{_N}S)?)?|{_N}M(?:{_N}S)?|{_N}S)"
 _DURATION_DATE = f"(?:{_N}Y(?:{_N}M(?:{_N}D)?)?|{_N}M(?:{_N}D)?|{_N}D)"
 
@@ -78,7 +78,7 @@ _URI_TEMPLATE = rf"(?:[!#$&(-;=?-\[\]_a-z~]|%{_HEX}{{2}}|\{{[+#./;?&]?{_VARIABLE
 
 
 def _regex(depth: int) -> str:
-    """A common part of regex syntax. All of it is no regular language."""
+    """A common subset of regex syntax, with groups nested `depth` deep. The full syntax is not regular."""
     member = r"(?:a-z|A-Z|0-9|a-f|A-F|1-9|[^\\\[\]^-]|\\[dDsSwW\\.\[\]/-])"
     atom = rf"[^\\^$|?*+()\[\]{{}}]|\\[dDsSwWnrt\\^$.|?*+()\[\]{{}}/]|\[\^?{member}+-?\]"
     group = rf"|\((?:\?:)?{_regex(depth - 1)}\)" if depth else ""

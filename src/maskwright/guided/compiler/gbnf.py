@@ -22,7 +22,7 @@ _MAX_PARTS = 100_000  # alternatives, atoms and quantifiers
 
 
 def is_gbnf(text: str) -> bool:
-    """Whether the text starts as GBNF does. No Lark grammar can."""
+    """Whether the text starts with `name ::=`, which no Lark grammar does."""
     return _HEAD.match(text) is not None
 
 
@@ -32,7 +32,7 @@ def read_gbnf(text: str) -> list[Expr]:
 
 
 class _Reader(Scanner):
-    """A rule runs to the head of the next, so it may be broken into lines anywhere."""
+    """A rule extends to the next `name ::=`, so it may contain line breaks anywhere."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -43,7 +43,7 @@ class _Reader(Scanner):
         bodies: dict[str, Expr] = {}
         while self._next():
             head = self._match(_HEAD) or self._fail(f"unexpected {self._next()!r}")
-            bodies[head[1]] = self._alternatives()  # of two definitions the last counts, as in llama.cpp
+            bodies[head[1]] = self._alternatives()  # the last definition wins, as in llama.cpp
         for name, at in {**self._first_uses, "root": self._first_uses.get("root", 0)}.items():
             if name not in bodies:
                 self._fail(f"the rule {name!r} is not defined", at)
@@ -88,7 +88,7 @@ class _Reader(Scanner):
         if self._take("."):
             return ANY_CHAR
         if self._take("("):
-            is_hint = self._take("=")  # XGrammar's (= ...) only restates what follows the rule
+            is_hint = self._take("=")  # XGrammar's (= ...) look-ahead hint does not change the language
             body = self._alternatives()
             if not self._take(")"):
                 self._fail("this group is never closed", start)

@@ -106,7 +106,7 @@ class _Definition(NamedTuple):
 
 
 class _Grammar:
-    """The statements of one text."""
+    """The definitions and `%ignore` statements of one grammar text."""
 
     def __init__(self, text: str) -> None:
         self.definitions: dict[str, _Definition] = {}
@@ -183,9 +183,9 @@ class _Converter:
         return cfg.to_rules({**self._bodies, "": cat(self._convert(start.name, {}), self._gap)}, "")
 
     def _convert(self, node: Any, arguments: dict[str, str]) -> Expr:
-        """A rule's body. `arguments` names the rule that each parameter of its template stands for."""
+        """Converts a rule body. `arguments` maps each template parameter to the name of the rule bound to it."""
         self._meter.spend(_NODE_WORK)
-        if isinstance(node, _Definition):  # the part that %extend adds to
+        if isinstance(node, _Definition):  # the earlier definition that %extend adds to
             return self._convert(node.body, arguments) if node.body else alt()
         if isinstance(node, Token) and node.type == "NAME":
             if node in arguments:
@@ -214,7 +214,7 @@ class _Converter:
         return self._lexemes[key]
 
     def _instance(self, template: Token, *values: Any, outer: dict[str, str]) -> str:
-        """The name of the rule that `template` gives for `values`."""
+        """Instantiates `template` with `values`, and returns the name of the resulting rule."""
         definition = self._called(template, len(values))
         passed = [self._argument(value, outer) for value in values]
         key = (str(template), *passed)
@@ -225,7 +225,7 @@ class _Converter:
         return self._instances[key]
 
     def _argument(self, value: Any, outer: dict[str, str]) -> str:
-        """The name of a rule for `value`. Equal values get one name, so that a template can call itself."""
+        """Returns a rule name for a template argument. Equal arguments share it, so recursive templates terminate."""
         body = self._convert(value, outer)
         if body[0] == "reference":
             return str(body[1])
@@ -235,7 +235,7 @@ class _Converter:
 
 
 class _Terminal:
-    """Reads one terminal, with all that it is made of, into an expression over characters."""
+    """Converts one terminal to an expression over characters, inlining the terminals that it references."""
 
     def __init__(self, meter: Meter, place: Token) -> None:
         self._meter, self._place = meter, place
@@ -250,7 +250,7 @@ class _Terminal:
                 raise ConstraintError("a terminal cannot look past its end")
         except ConstraintError as error:
             _fail(error.reason, self._place)
-        # A lazy terminal stops at its first chance, as a comment does.
+        # A lazy terminal, such as a block comment, ends at its shortest match.
         return all_of(text, negate(cat(text, repeat(ANY_CHAR, 1)))) if self._is_lazy else text
 
     def _convert(self, node: Any, scope: _Grammar) -> Expr:
@@ -287,7 +287,7 @@ class _Terminal:
             text = _unquote(token)
             if not flags:
                 return text
-            source, flags = re.escape(text), "ia" if text.isascii() else "i"  # or "select"i would take a long s
+            source, flags = re.escape(text), "ia" if text.isascii() else "i"  # or "select"i would match U+017F
         try:
             reader = regex.Reader(source, self._meter, flags=f"u{flags}")
             expression = reader.read()
@@ -299,7 +299,7 @@ class _Terminal:
 
 
 def _combine(node: Any, convert: Callable[[Any], Expr]) -> Expr:
-    """The operators that rules and terminals share."""
+    """Converts the operators common to rules and terminals: repeat, alternation, option and sequence."""
     if node.data == "repeat":
         return repeat(convert(node.children[0]), *_bounds(node.children[1]))
     parts = map(convert, node.children)
@@ -324,7 +324,7 @@ def _range(start: Token, end: Token) -> Expr:
 
 
 def _unquote(string: Token) -> str:
-    """A backslash that starts no escape stands for itself, as in Python."""
+    """Decodes a string literal. A backslash that starts no known escape is kept, as in Python."""
 
     def unescape(escape: re.Match[str]) -> str:
         if escape[0][1:] in "xuU":

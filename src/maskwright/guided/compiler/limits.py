@@ -1,4 +1,4 @@
-"""How much a constraint may cost. Each limit is reached within about a second on one core."""
+"""Size and work limits for constraints. Each is reached within about a second on one core."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ CORE_WORK = 60_000_000
 """Steps for one call into the core: loading a grammar, or one mask."""
 
 LANGUAGE_WORK = 2_000_000
-"""Steps for the core to answer the compiler's questions about one pattern."""
+"""Steps for the compiler's emptiness and match queries on one pattern."""
 
 SCHEMA_WORK = 600_000
 """Steps for lowering one schema; a subschema takes a few."""
@@ -27,12 +27,12 @@ _is_quick = ContextVar("is_quick", default=False)
 
 
 class NotQuick(Exception):
-    """A compile under `quickly` needs more, though perhaps no more than the limits."""
+    """A compile under `quickly` exceeded its reduced limits. It may still fit the full ones."""
 
 
 @contextmanager
 def quickly() -> Iterator[None]:
-    """Compiles in this block get a small share of each limit."""
+    """Divides the compile limits by `_QUICK_SHARE` in this block. Exceeding one raises `NotQuick`."""
     token = _is_quick.set(True)
     try:
         yield

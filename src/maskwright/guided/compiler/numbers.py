@@ -1,7 +1,7 @@
-"""The JSON spellings of the numbers in a range.
+"""Builds regular expressions for the JSON numbers in a range.
 
-A text counts only if it is in range both as the decimal that it spells and as the float that a
-parser makes of it. Runs of digits are bounded and every value is finite.
+A text matches only if it is in range both as an exact decimal and after rounding to a float. Digit runs are bounded and
+every value is finite.
 """
 
 import math
@@ -27,15 +27,15 @@ from maskwright.guided.compiler.expressions import (
 
 Number = int | Fraction
 Bound = tuple[Number, bool] | None
-"""A value, and whether it is left out."""
+"""(value, whether it is exclusive), or None for no bound."""
 
 MAX_DIGITS = 24
-"""Before the point and after it, unless a bound needs more."""
+"""The most digits on each side of the decimal point, unless a bound needs more."""
 
 MAX_MODULUS = 10_000
-"""The largest step, without its powers of ten, whose multiples the core follows digit by digit."""
+"""The largest `multipleOf`, with powers of ten removed, whose remainder the core tracks digit by digit."""
 
-_FLOAT_DIGITS = 15  # so many survive the trip through a float
+_FLOAT_DIGITS = 15  # decimal digits that survive a round trip through a double
 _LARGEST, _SMALLEST = Decimal(repr(sys.float_info.max)), Decimal(repr(math.ulp(0)))
 _LOWEST = -_LARGEST
 _DIGIT = chars([(0x30, 0x39)])
@@ -44,12 +44,12 @@ _SHORT = repeat(ANY_CHAR, 0, _FLOAT_DIGITS + 1)
 
 
 def exact(value: int | float) -> Number:
-    """The number that a schema's author wrote."""
+    """Returns the decimal that the schema states: 0.1 becomes 1/10, not the nearest double."""
     return value if isinstance(value, int) else Fraction(repr(value))
 
 
 def parsed(value: Number) -> Number:
-    """The number that a parser makes of it, which from 2**53 on may be another integer."""
+    """Returns the value after JSON parsing. From 2**53 on, a float may round to another integer."""
     return value if isinstance(value, int) or abs(value) < 2**53 else Fraction(float(value))
 
 
@@ -93,9 +93,10 @@ def stepped(low: Bound, high: Bound, step: Number | None, avoided: tuple[Number,
 
 
 def can_follow(low: Bound, high: Bound, steps: list[Number], whole: bool) -> bool:
-    """Whether `stepped` has the digits, and the core the states, for these steps in this range."""
+    """Whether `stepped` can enforce `steps` in this range within the digit limits and `MAX_MODULUS`."""
     reach = max(abs(Fraction(size)) for size in (nearest_zero(low, high), *steps, 1))
-    width = low and high and (high[0] - low[0] or Fraction(1, 10 ** _places(low[0])))  # of one value, its last digit
+    # for a single value, the width is one unit of its last digit
+    width = low and high and (high[0] - low[0] or Fraction(1, 10 ** _places(low[0])))
     is_wide = whole or not width or width * 10 ** (_FLOAT_DIGITS - 3) > reach
     is_near = reach < 10 ** ((MAX_DIGITS if whole else _FLOAT_DIGITS) - 2)
     return is_wide and is_near and all(modulus(step) <= MAX_MODULUS for step in steps)
@@ -107,7 +108,7 @@ def nearest_zero(low: Bound, high: Bound) -> Number:
 
 
 def canonical(spellings: Expr) -> Expr:
-    """One of `spellings` for each value, so that different texts are different numbers."""
+    """Restricts `spellings` to one text per value, so that different texts are different numbers."""
     fraction = cat(".", _DIGITS, chars([(0x31, 0x39)]))
     return all_of(spellings, cat(optional("-"), _DIGITS, optional(fraction)), _SHORT)
 
@@ -127,14 +128,14 @@ def _places(step: Number) -> int:
 
 
 def _multiples(step: Number) -> Expr:
-    """Among numbers without an exponent."""
+    """Matches the multiples of `step` that are written without an exponent."""
     options = []
     for places in range(min(_places(step), MAX_DIGITS) + 1):
         unit = str((step * 10**places).numerator)  # what the digits, without the point, must be a multiple of
         zeros = len(unit) - len(unit.rstrip("0"))
         fraction = cat(".", repeat(_DIGIT, places, places)) if places else ""
         digits = all_of(cat(_DIGITS, fraction), multiple_of(int(unit.rstrip("0"))))
-        if zeros:  # then there are no places
+        if zeros:  # only when `places` is 0
             digits = alt(cat(digits, "0" * zeros), "0")
         options.append(cat(digits, repeat("0") if places else optional(cat(".", repeat("0")))))
     return cat(optional("-"), alt(*options))
@@ -147,7 +148,7 @@ def _first_integer(value: Number, is_open: bool) -> int:
 
 @lru_cache(maxsize=1024, typed=True)  # 1e23 and 10**23 are equal here, but a parser reads them differently
 def _first_float(value: Number, is_open: bool) -> Decimal:
-    """The least decimal from which on every text, and the float that it becomes, is above a lower bound."""
+    """Returns the smallest decimal from which all texts meet a lower bound, both exactly and as floats."""
     if value < -sys.float_info.max:
         return _LOWEST
     nearest = float(min(value, sys.float_info.max))
@@ -160,7 +161,7 @@ def _first_float(value: Number, is_open: bool) -> Decimal:
 
 
 def _digits(low: str, high: str | None, least: int, most: int) -> Expr:
-    """From `least` to `most` digits that, after a point, are from `low` to `high`."""
+    """Matches `least` to `most` digits whose value as a decimal fraction is between 0.`low` and 0.`high`."""
     low = low.rstrip("0")
     if not low and (high is None or high.startswith("9" * most)):
         return repeat(_DIGIT, least, most)
@@ -214,7 +215,7 @@ def _pointed(low: Decimal, high: Decimal, needs_point: bool) -> Expr:
 
 
 def _scientific(low: Decimal, high: Decimal) -> Expr:
-    """With one digit before the point, as serialisers write them."""
+    """Matches scientific notation with one digit before the point, as serialisers write it."""
 
     def band(least: Decimal, most: Decimal, first: int, last: int) -> Expr:
         padding = optional("0")

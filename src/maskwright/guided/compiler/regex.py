@@ -27,25 +27,25 @@ _CHAR_NAME = re.compile(r"N\{([^}]*)\}")
 _CONTROLS = {"a": 7, "f": 12, "n": 10, "r": 13, "t": 9, "v": 11}
 
 WORK = 1_500_000
-"""Steps for reading one pattern, or all those of a grammar. A range of a class takes one."""
+"""The work limit for parsing one pattern, or all patterns of a grammar. A range in a class costs one step."""
 
 
 def read_regex(pattern: str) -> Expr:
-    """The texts that `pattern` matches whole, in Python's dialect with ASCII classes."""
+    """Parses a Python regex with the semantics of `re.fullmatch` and `re.ASCII`."""
     meter = Meter(WORK)
     reader = Reader(pattern, meter)
     return assertions.whole(reader.read(), reader.looks_back, meter)
 
 
 def read_ecma_pattern(pattern: str) -> Expr:
-    """The texts in which `pattern` matches somewhere, as JSON Schema reads it."""
+    """Parses an ECMA-262 regex as an unanchored search, as JSON Schema's `pattern` requires."""
     meter = Meter(WORK)
     reader = Reader(pattern, meter, ecma=True)
     return assertions.search(reader.read(), reader.looks_back, meter)
 
 
 class Reader(Scanner):
-    """Recursive descent. What looks backwards is left in the result, for `assertions` to resolve."""
+    """A recursive-descent parser. It leaves backward assertions in the result for `assertions` to resolve."""
 
     def __init__(self, pattern: str, meter: Meter, ecma: bool = False, flags: str = "") -> None:
         check_size("regex", pattern, MAX_REGEX_CHARS)
@@ -74,7 +74,7 @@ class Reader(Scanner):
         return cat(*parts)
 
     def _skip_layout(self) -> str:
-        """Moves past comments, and the blanks of a verbose pattern, and returns the next character."""
+        """Skips comments, and whitespace in verbose mode, and returns the next character."""
         self._match(_VERBOSE_LAYOUT if "x" in self._flags else _COMMENTS)
         return self._peek()
 
@@ -212,7 +212,7 @@ class Reader(Scanner):
         return 8 if self._take("b") else self._escape()
 
     def _escape(self) -> int | Ranges:
-        """The character or class that the text after a backslash stands for."""
+        """Parses the escape after a backslash into a code point or a character class."""
         start = self._at - 1
         if (code := self._coded_char()) is not None:
             return code
@@ -262,7 +262,7 @@ class Reader(Scanner):
         name = found[1] or found[2]
         if name not in self._properties:
             self._properties.add(name)
-            self._meter.spend(WORK // 50)  # looking a property up reads all of Unicode
+            self._meter.spend(WORK // 50)  # a property lookup scans every code point
         ranges = charsets.unicode_property(name)
         if ranges is None:
             self._fail("this is not a known Unicode property", start)

@@ -1,4 +1,4 @@
-"""What the recursive-descent readers have in common."""
+"""The base class of the recursive-descent parsers for regexes and GBNF."""
 
 import re
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ COUNTS_OUT_OF_ORDER = "the counts of this repeat are out of order"
 
 
 class Scanner(ABC):
-    """A text and a place in it."""
+    """A cursor over a source text."""
 
     def __init__(self, text: str) -> None:
         self._text, self._at = text, 0
@@ -31,7 +31,7 @@ class Scanner(ABC):
         return alt(*options)
 
     def _counts(self, count: re.Match[str]) -> Bounds:
-        """The groups of `count` are the least, the comma and the most."""
+        """Parses `{n,m}` from a match whose groups are the minimum, the comma and the maximum."""
         least = int(count[1] or 0)
         most = int(count[3]) if count[3] else None if count[2] else least
         if most is not None and most < least:
