@@ -1,4 +1,4 @@
-"""How tool calls are written in a reply, and the reader that takes such a reply apart as it grows."""
+"""The syntax of tool calls, and a streaming parser that splits a reply into content and calls."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -8,35 +8,35 @@ _JSON_MARK = re.compile(r'\\.?|["\[\]{}]', re.DOTALL)
 
 
 class CallSyntax(NamedTuple):
-    """A call is a name, `middle` and the arguments. The other fields stand before, between and after the calls."""
+    """A call is name + `middle` + arguments. `opening`, `between` and `closing` wrap and separate the calls."""
 
     opening: str
     middle: str
     between: str | None
-    """None where a reply holds only one call."""
+    """None if the format allows only one call per reply."""
     closing: str
     marker: str = ""
-    """The start of `opening` that tells a call from prose. Without one, only a whole reply can be a call."""
+    """The prefix of `opening` that triggers a call in free text. If empty, only a whole reply can be a call."""
 
     def write(self, calls: Iterable[tuple[str, str]]) -> str:
-        """The text of some names with their arguments."""
+        """Formats (name, JSON arguments) pairs as tool calls."""
         written = (f"{name}{self.middle}{arguments}" for name, arguments in calls)
         return f"{self.opening}{(self.between or self.closing + self.opening).join(written)}{self.closing}"
 
 
 class Piece(NamedTuple):
-    """Some of a reply: content if `call` is None, else arguments of the call with that number."""
+    """A parsed fragment: content if `call` is None, else part of the arguments of the call with that index."""
 
     text: str
     call: int | None = None
     name: str | None = None
-    """Only in a call's first piece."""
+    """Set only in a call's first piece."""
 
 
 class CallReader:
-    """Reads a text that a guide has kept to `syntax`. However the text is cut up, the pieces add up to the same.
+    """Incrementally parses text that was constrained to `syntax`. The result does not depend on the chunking.
 
-    With `after_text`, calls may follow content. Else the start of the text decides which of them it is.
+    With `after_text`, calls may follow content. Otherwise the first characters decide between content and calls.
     """
 
     def __init__(self, syntax: CallSyntax, names: Collection[str], after_text: bool, must_call: bool) -> None:
@@ -77,7 +77,7 @@ class CallReader:
         yield Piece(self._take(len(self._unread)))
 
     def _prose(self, final: bool) -> Iterator[Piece]:
-        """Holds back what may begin the marker, and the blanks that would only part the content from a call."""
+        """Yields content, buffering a partial marker and any trailing whitespace, which is dropped before a call."""
         marker, unread = self._syntax.marker, self._unread
         if (end := unread.find(marker)) >= 0:
             self._state = self._name
@@ -101,7 +101,7 @@ class CallReader:
     def _arguments(self, final: bool) -> Iterator[Piece]:
         end = len(self._unread)
         for found in _JSON_MARK.finditer(self._unread):
-            if found[0] == "\\" and not final:  # what it escapes is yet to come
+            if found[0] == "\\" and not final:  # the escaped character is in the next chunk
                 end = found.start()
             elif found[0] == '"':
                 self._in_string = not self._in_string

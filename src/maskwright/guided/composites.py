@@ -1,4 +1,4 @@
-"""Constraints that set JSON among other text. They are internal, and only the native backend compiles them."""
+"""Constraints that embed JSON in other text: tool calls and structural tags. Internal, and native backend only."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ MAX_TAGS = 512
 
 
 class ToolError(ConstraintError):
-    """A fault in a tool's parameters, as against one in the constraint beside them."""
+    """An error in a tool's parameter schema, as opposed to one in the request's other constraint."""
 
 
 class Tag(NamedTuple):
@@ -24,7 +24,7 @@ class Tag(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tagged(BaseConstraint):
-    """Free text in which each of `triggers` must go on as one of the `tags` that begin with it."""
+    """Structural tags: free text in which each trigger must continue as one of the `tags` that begin with it."""
 
     tags: Sequence[Tag]
     triggers: Sequence[str]
@@ -50,7 +50,7 @@ class Tagged(BaseConstraint):
     @staticmethod
     @contextmanager
     def placing(part: int) -> Iterator[None]:
-        """Says in a refusal which part it is about."""
+        """Prefixes the path of a `ConstraintError` with the location of the structure at index `part`."""
         try:
             yield
         except ConstraintError as error:
@@ -62,7 +62,7 @@ class Tagged(BaseConstraint):
 
 @dataclass(frozen=True, eq=False)
 class Calls(BaseConstraint):
-    """Up to `most` calls of `tools`. Unless it `must_call`, a reply may instead be the `answer`, or free text."""
+    """Up to `most` tool calls. Unless `must_call` is set, the reply may instead match `answer`, or be free text."""
 
     syntax: CallSyntax
     tools: Mapping[str, JsonSchema]
@@ -81,7 +81,7 @@ class Calls(BaseConstraint):
 
     @contextmanager
     def placing(self, part: int) -> Iterator[None]:
-        """Says in a refusal which part it is about."""
+        """Adds the tool's name to a `ConstraintError`, if `part` is the index of a tool."""
         with naming_tool(list(self.tools)[part] if part < len(self.tools) else None):
             yield
 
@@ -98,7 +98,7 @@ AnyConstraint = Constraint | Composite
 
 @contextmanager
 def naming_tool(name: str | None) -> Iterator[None]:
-    """Lays a refusal in this block at the door of the tool `name`, if there is one."""
+    """Re-raises a `ConstraintError` as a `ToolError` that names the tool. Does nothing if `name` is None."""
     try:
         yield
     except ConstraintError as error:

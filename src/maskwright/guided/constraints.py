@@ -19,7 +19,7 @@ class BaseConstraint:
 
     @cached_property
     def key(self) -> str:
-        """A digest of all that the allowed texts depend on, the order of properties included."""
+        """The cache key: a SHA-256 of the constraint and its options. The order of properties affects it."""
         try:
             text = json.dumps([type(self).__name__, *self._identity()])
         except (TypeError, ValueError, RecursionError) as error:
@@ -27,7 +27,7 @@ class BaseConstraint:
         return hashlib.sha256(text.encode()).hexdigest()
 
     def parse(self, text: str) -> Any:
-        """The value of a text that satisfies the constraint."""
+        """Converts a text that satisfies the constraint to a Python value."""
         return text
 
     def __repr__(self) -> str:
@@ -37,14 +37,13 @@ class BaseConstraint:
 class JsonSchema(BaseConstraint):
     """JSON text that is valid under `schema`: a dict, a bool, JSON text or a Pydantic model.
 
-    `whitespace` is `"spaced"` (`", "` and `": "`), `"compact"` (none), `"bounded"` (the model
-    picks nothing, a space, or a line break and an indent) or `"any"` (as JSON's standard has it).
-    `key_order` is `"declared"` or `"any"`. With `extra_keys=False`, an object that declares
-    `properties` and says nothing of other keys is kept to the declared ones.
-    `whitespace_pattern`, in place of `whitespace`, is a regex for the blanks between JSON tokens.
+    `whitespace` is `"spaced"` (`", "` and `": "`), `"compact"` (none), `"bounded"` (the model picks nothing, a space,
+    or a line break and an indent) or `"any"` (all that JSON allows). `key_order` is `"declared"` or `"any"`. With
+    `extra_keys=False`, an object that declares `properties` and does not constrain other keys is limited to the
+    declared ones. `whitespace_pattern`, in place of `whitespace`, is a regex for the whitespace between JSON tokens.
 
-    The defaults are `"spaced"`, `"declared"` and False. A backend that lacks a default does the
-    nearest thing that it can; one that lacks an option which was given refuses the constraint.
+    The defaults are `"spaced"`, `"declared"` and False. A backend that does not support a default uses its closest
+    behaviour; one that does not support an explicit option refuses the constraint.
     """
 
     def __init__(
@@ -81,7 +80,7 @@ class JsonSchema(BaseConstraint):
         self.extra_keys = extra_keys
 
     def with_defaults(self, **defaults: Any) -> "JsonSchema":
-        """A copy in which the options that were not asked for have these values, and still count as not asked for."""
+        """Returns a copy with these defaults for the options not set explicitly. `asked` is unchanged."""
         changed = copy.copy(self)
         vars(changed).pop("key", None)
         vars(changed).update({name: value for name, value in defaults.items() if name not in self.asked})
@@ -107,7 +106,7 @@ class JsonSchema(BaseConstraint):
 
 
 class Regex(BaseConstraint):
-    """Text that `pattern` matches whole, in the syntax of Python's `re` with ASCII classes."""
+    """Text that fully matches `pattern`, in the syntax of Python's `re` with ASCII classes."""
 
     def __init__(self, pattern: str) -> None:
         if not isinstance(pattern, str):

@@ -1,4 +1,4 @@
-"""Sets of tokens, as bits."""
+"""Token bitmasks."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ Mask = NDArray[np.int32]
 
 
 def mask_of(tokens: Iterable[int], size: int) -> Mask:
-    """For a vocabulary of `size` tokens."""
+    """Returns the mask that allows only `tokens`, for a vocabulary of `size` tokens."""
     return edited(np.zeros(-(-size // 32), np.int32), allow=tokens)
 
 
@@ -23,7 +23,7 @@ def edited(mask: Mask, allow: Iterable[int] = (), refuse: Iterable[int] = ()) ->
 
 
 def allowed(mask: Mask, size: int | None = None) -> NDArray[np.bool_]:
-    """For each token, whether `mask` has it."""
+    """Unpacks `mask` to one boolean per token."""
     return np.unpackbits(np.ascontiguousarray(mask).view(np.uint8), count=size, bitorder="little").view(np.bool_)
 
 

@@ -1,4 +1,4 @@
-"""What a guide backend provides: three small interfaces, and abilities that a matcher may add."""
+"""The backend interface: `Backend`, `Guide` and `Matcher`, plus optional matcher capabilities."""
 
 from typing import Protocol, runtime_checkable
 
@@ -7,10 +7,10 @@ from maskwright.guided.masks import Mask
 
 
 class Matcher(Protocol):
-    """One text's progress through a guide. Any call may raise `ConstraintError` at a work limit."""
+    """One sequence's state in a guide. Any call may raise `ConstraintError` at a work limit."""
 
     def mask(self) -> Mask:
-        """The tokens that may come next. Read-only, and good until the next call on this matcher.
+        """The bitmask of allowed next tokens. Read-only, and valid until the next call on this matcher.
 
         Stop tokens are set exactly when the text so far is complete.
         """
@@ -39,15 +39,15 @@ class Backend(Protocol):
 
 @runtime_checkable
 class NamesMasks(Protocol):
-    """A matcher whose masks have numbers, so that a pool need not hash them."""
+    """A matcher that gives each mask an id, so that a mask pool need not hash its contents."""
 
     def mask_id(self) -> int:
-        """A number that no different mask has, or will have, in this process."""
+        """The current mask's id. Two different masks never share an id within a process."""
 
 
 @runtime_checkable
 class Forces(Protocol):
-    """A matcher that can name the text which must come next."""
+    """A matcher that supports jump-forward decoding."""
 
     def forced_bytes(self) -> bytes:
         """Bytes that every valid continuation starts with. They may end inside a character."""
@@ -55,7 +55,7 @@ class Forces(Protocol):
 
 @runtime_checkable
 class RollsBack(Protocol):
-    """A matcher that can undo tokens."""
+    """A matcher that supports rollback."""
 
     def rollback(self, tokens: int) -> None:
         """Undoes the last `tokens` calls of `advance` that returned True."""
@@ -63,14 +63,14 @@ class RollsBack(Protocol):
 
 @runtime_checkable
 class Closes(RollsBack, Protocol):
-    """A matcher that knows a short way to finish. Counts leave out the stop token."""
+    """A matcher that can complete the text within a token budget. Counts exclude the stop token."""
 
     def can_finish_in(self, tokens: int) -> bool:
-        """Whether it knows a way to complete the text in at most `tokens` more tokens.
+        """Whether the matcher knows a completion of at most `tokens` more tokens.
 
-        After True for `n`, advancing by the first of `finishing_tokens()` gives True for `n - 1`.
-        That holds also if other tokens were tried and rolled back in between.
+        After True for `n`, advancing by the first of `finishing_tokens()` gives True for `n - 1`. That holds also if
+        other tokens were tried and rolled back in between.
         """
 
     def finishing_tokens(self) -> list[int]:
-        """The shortest way to complete the text that it knows. Empty if the text is complete."""
+        """The shortest known completion. Empty if the text is complete."""

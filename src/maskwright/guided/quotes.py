@@ -12,7 +12,7 @@ def is_quote(text: str, passages: Iterable[str]) -> bool:
 
 
 class QuoteFrom:
-    """Marks a Pydantic field as a non-empty span of one of `passages`: `Annotated[str, QuoteFrom(passages)]`."""
+    """Limits a Pydantic field to a non-empty substring of a passage: `Annotated[str, QuoteFrom(passages)]`."""
 
     def __init__(self, passages: str | Iterable[str]) -> None:
         self.passages = (passages,) if isinstance(passages, str) else tuple(passages)

@@ -1,4 +1,4 @@
-"""The bytes that each token stands for."""
+"""Maps token ids to bytes."""
 
 import hashlib
 import json
@@ -13,10 +13,10 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
 class Vocabulary:
-    """A model's tokens as bytes, which is all that a guide knows of the model.
+    """A model's tokens as byte strings. This is all that a backend needs to know about the model.
 
-    `tokens[t]` is None for a token that never matches as text: a special token, a stop token, or
-    padding where the logits are wider than the tokenizer.
+    `tokens[t]` is None for a token that never matches as text: a special token, a stop token, or padding where the
+    logits are wider than the tokenizer.
     """
 
     def __init__(
@@ -46,9 +46,8 @@ class Vocabulary:
     ) -> "Vocabulary":
         """Reads a transformers tokenizer: byte-level BPE, or SentencePiece with or without byte fallback.
 
-        `size` is the width of the model's logits, by default the tokenizer's. `stop_ids` are the
-        tokens that end a text, by default its EOS token. `as_text` are special tokens that a
-        constraint may ask for by their names, such as the marker of a tool call.
+        `size` is the width of the model's logits, by default the tokenizer's size. `stop_ids` default to its EOS token.
+        `as_text` lists special tokens that a constraint can match by their literal text, such as a tool-call marker.
         """
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise ValueError(f"{type(tokenizer).__name__} is not backed by the tokenizers library")
@@ -72,13 +71,14 @@ class Vocabulary:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of all that masks depend on."""
+        """A SHA-256 of the token bytes and stop ids, for cache keys."""
         return hashlib.sha256(repr((self.tokens, self.stop_ids)).encode()).hexdigest()
 
     def encode(self, text: str) -> list[int] | None:
-        """The tokenizer's own spelling of `text` in the middle of a reply: no space is put before it.
+        """Tokenizes `text` as a continuation, with no prefix space.
 
-        None where its tokens would not spell exactly `text`, as when the tokenizer normalises it.
+        Returns None if there is no encoder, or if the tokens do not decode to exactly `text`, as when the tokenizer
+        normalises it.
         """
         if self._encoder is None:
             return None
@@ -116,7 +116,7 @@ def _speller(config: dict[str, Any]) -> Callable[[str], bytes]:
 
 
 def _byte_level_alphabet() -> dict[str, int]:
-    """Byte-level BPE shows a printable byte as itself, and numbers the others from U+0100."""
+    """GPT-2's character-to-byte table: printable bytes map to themselves, and the rest start at U+0100."""
     printable = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
     others = sorted(set(range(256)) - printable)
     return {chr(byte): byte for byte in printable} | {chr(0x100 + i): byte for i, byte in enumerate(others)}
@@ -133,7 +133,7 @@ def _spell_byte_level(piece: str) -> bytes:
 
 
 def _mid_text_encoder(config: dict[str, Any]) -> Callable[[str], list[int]]:
-    """Encodes with a copy of the tokenizer that adds no leading space and sees no special tokens."""
+    """Returns an encoder on a copy of the tokenizer that adds no prefix space and does not parse special tokens."""
     for step in (*_steps(config["normalizer"]), *_steps(config["pre_tokenizer"])):
         if step["type"] == "Prepend":
             step["prepend"] = ""

@@ -1,4 +1,4 @@
-"""The final check of a finished text, by judges that share no code with any guide."""
+"""Validates finished output, with validators that are independent of the backends' matchers."""
 
 from maskwright.guided.composites import AnyConstraint, Composite
 from maskwright.guided.constraints import Choice, JsonSchema, Regex
@@ -12,11 +12,11 @@ __all__ = ["InvalidText", "Unchecked", "check"]
 
 
 class Unchecked(Exception):
-    """The check could not run to its end, which says nothing about the text."""
+    """Validation timed out or failed to run, so the text may be valid or not."""
 
 
 def check(constraint: AnyConstraint, text: str, timeout_s: float = 2.0) -> None:
-    """Raises `InvalidText` or `Unchecked`, or returns. A grammar has no second judge and always passes."""
+    """Validates `text`, or raises `InvalidText` or `Unchecked`. A `Grammar` has no validator and always passes."""
     allow(timeout_s)
     try:
         _check(constraint, text)

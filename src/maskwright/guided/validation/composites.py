@@ -1,4 +1,4 @@
-"""Finds the JSON in a finished text that sets it among other text, so that each piece can be judged."""
+"""Extracts the JSON from tool calls and structural tags, and validates each piece."""
 
 import json
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The time that a check has left."""
+"""The deadline of the validation in progress."""
 
 import time
 from contextvars import ContextVar

@@ -1,4 +1,4 @@
-"""The keywords that jsonschema reads otherwise than the standard, or with no time-out."""
+"""Replacements for jsonschema's keywords that depart from the standard or have no timeout."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -27,7 +27,7 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> _Errors:
 
 
 def _format(validator: Any, name: Any, value: Any, schema: Any) -> _Errors:
-    """Asserts the formats that the native guide does, in their widest reading, so that `oneOf` can tell them apart."""
+    """Checks the native backend's formats against their loose patterns, so that `oneOf` can tell them apart."""
     if isinstance(value, str) and isinstance(name, str) and name in FORMATS:
         loose = python_pattern(FORMATS[name].loose)
         if not loose.fullmatch(value, timeout=time_left(), concurrent=True):
@@ -40,7 +40,7 @@ def quote_from(validator: Any, passages: list[str], value: Any, schema: Any) -> 
 
 
 def _named_keys(value: dict[str, Any], schema: Any) -> set[str]:
-    """The keys that `properties` or `patternProperties` speak of."""
+    """Returns the keys of `value` that `properties` or `patternProperties` match."""
     declared, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
     return {key for key in value if key in declared or any(_search(pattern, key) for pattern in patterns)}
 
@@ -98,7 +98,7 @@ def _holds(validator: Any, value: Any, schema: Any) -> bool:
 
 
 def _in_place(validator: Any, value: Any, schema: Any) -> Iterator[tuple[Any, Any]]:
-    """`schema`, and the subschemas that it applies to `value` itself and that hold, each with its validator."""
+    """Yields (validator, subschema) for `schema` and for each in-place subschema that `value` satisfies."""
     if isinstance(schema, bool):
         return
     yield validator, schema
@@ -141,7 +141,7 @@ def _additional_items(validator: Any, subschema: Any, value: Any, schema: Any) -
 
 
 def _bound(name: str) -> Any:
-    """`name` is a number's bound. Draft 4 makes `minimum` exclusive with a flag; later drafts give a number."""
+    """Builds a numeric bound keyword that accepts both draft 4's boolean `exclusive*` and the later numeric one."""
     exclusive = f"exclusiveM{name[-6:]}"
 
     def keyword(validator: Any, bound: Any, value: Any, schema: Any) -> _Errors:

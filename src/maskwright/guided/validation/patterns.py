@@ -1,6 +1,6 @@
-"""Patterns for the final check, rewritten for the `regex` package, which can time out and release the GIL.
+"""Translates patterns for validation with the `regex` package, which has timeouts and can release the GIL.
 
-This shares no code with the compiler's regex reader on purpose: a judge must not inherit its mistakes.
+This deliberately shares no code with the compiler's regex parser, so that validation cannot inherit its bugs.
 """
 
 import re
@@ -23,12 +23,12 @@ _CLASS_ATOM = re.compile(rf"{_ESCAPE}|.", re.DOTALL)
 _ECMA_TOKEN = re.compile(rf"\[(?:\\.|[^]\\])*\]|\{{[0-9]+,?[0-9]*\}}|{_ESCAPE}|.", re.DOTALL)
 _PYTHON_TOKEN = re.compile(rf"\[\^?\]?(?:\\.|[^]\\])*\]|\{{[0-9]*,?[0-9]*\}}|{_ESCAPE}|.", re.DOTALL)
 
-_MAX_UNROLLED = 200_000  # `regex` unrolls minimum counts when it compiles, and no time-out covers that
+_MAX_UNROLLED = 200_000  # `regex` unrolls minimum counts at compile time, which no timeout covers
 
 
 @lru_cache(maxsize=256)
 def ecma_pattern(pattern: str) -> regex.Pattern[str]:
-    """Reads ECMA-262, as JSON Schema does. Raises `ValueError` or `regex.error` for what it cannot read."""
+    """Compiles a JSON Schema `pattern` (ECMA-262). Raises `ValueError` or `regex.error` if it is unsupported."""
     tokens = _ECMA_TOKEN.findall(pattern)
     if re.search(r"\(\?[a-z]*[ms]", "".join(token if len(token) == 1 else " " for token in tokens)):
         raise ValueError("validators disagree on the flags `m` and `s`")
@@ -37,14 +37,14 @@ def ecma_pattern(pattern: str) -> regex.Pattern[str]:
 
 @lru_cache(maxsize=256)
 def python_pattern(pattern: str) -> regex.Pattern[str]:
-    """Reads the syntax of `re`, with ASCII classes. `{e}` and `[:alpha:]` are plain text there, unlike in `regex`."""
+    """Compiles `re` syntax with ASCII classes. `{e}` and `[:alpha:]` are literals in `re`, unlike in `regex`."""
     tokens = [r"\{" if token == "{" else token for token in _PYTHON_TOKEN.findall(pattern)]
     tokens = [re.sub(r"(?<=\w):\]$", r"\\:]", token) for token in tokens]
     return _compile(list(map(_with_unicode_properties, tokens)), regex.VERSION0 | regex.ASCII)
 
 
 def _with_unicode_properties(token: str) -> str:
-    """`regex.ASCII` would keep `\\p{L}` to ASCII too."""
+    """Turns on Unicode mode for `\\p{...}`, which `regex.ASCII` would also limit to ASCII."""
     has_property = any(atom[:2] in (r"\p", r"\P") for atom in _CLASS_ATOM.findall(token))
     return f"(?u:{token})" if has_property else token
 
@@ -92,7 +92,7 @@ def _ecma_class(body: str) -> str:
 
 
 def _ecma_atom(atom: str) -> str:
-    """One character or class escape, spelled so that it means the same inside a set and outside."""
+    """Translates one character or class escape to a form that means the same inside and outside `[...]`."""
     letter, rest = atom[1:2], atom[2:]
     if letter.lower() in _CLASSES:
         return f"[{'^' * letter.isupper()}{_CLASSES[letter.lower()]}]"

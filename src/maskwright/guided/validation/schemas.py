@@ -1,4 +1,4 @@
-"""Judges a JSON text with jsonschema, under the right draft and with exact numbers."""
+"""Validates JSON text with jsonschema, under the schema's draft and with exact decimal numbers."""
 
 import json
 import math
@@ -41,7 +41,7 @@ def check_json(schema: Any, text: str) -> None:
 
 
 def _readings(schema: Any) -> list[Any]:
-    """The judges to try. Without `$schema`, references may follow an older draft, as `"id": "#name"` does."""
+    """Returns the validator classes to try. Without `$schema`, ids may follow an older draft: `"id": "#name"`."""
     uri = schema.get("$schema") if isinstance(schema, dict) else None
     for name, draft in _OLDER_DRAFTS.items():
         if isinstance(uri, str) and name in uri:
@@ -70,7 +70,7 @@ def _number(text: str) -> Decimal:
 
 @cache
 def _judge(draft: Any, ids: Any) -> Any:
-    """jsonschema's validator for `draft`, with our keywords, that finds ids and anchors as the draft `ids` does."""
+    """Builds a validator class for `draft` with our keywords. It resolves ids and anchors as the draft `ids` does."""
     keywords = dict(draft.VALIDATORS)
     if draft is Draft202012Validator:
         keywords |= {name: Draft7Validator.VALIDATORS[name] for name in ("dependencies", "additionalItems")}
@@ -91,7 +91,7 @@ def _judge(draft: Any, ids: Any) -> Any:
 
 
 def _evolve(validator: Any, **changes: Any) -> Any:
-    """Runs on entering each subschema. jsonschema's own would go back to its stock keywords at a `$schema`."""
+    """Checks the deadline at each subschema. jsonschema's own `evolve` would drop our keywords at a `$schema`."""
     time_left()
     return attrs.evolve(validator, **changes)
 
