@@ -1,4 +1,4 @@
-"""Keeps compiled guides. It stores what it is given and knows no grammar."""
+"""Memory and disk caches for compiled guides. Entries are opaque: this package imports no grammar code."""
 
 from maskwright.fsm_cache.disk import DiskCache
 from maskwright.fsm_cache.memory import CacheKey, GuideCache

@@ -1,4 +1,4 @@
-"""The disk tier: bytes by key, least recently used first out. Any fault is only a miss."""
+"""An LRU cache of bytes on disk. An I/O error or a corrupt file counts as a miss."""
 
 import hashlib
 import logging
@@ -21,7 +21,7 @@ _ABANDONED_AFTER_S = 3600
 
 
 class DiskCache:
-    """Several processes may share `folder`. They need no lock, since a file appears whole or not at all."""
+    """Several processes may share `folder` without a lock, since files are written by atomic rename."""
 
     def __init__(self, folder: str | os.PathLike[str], max_bytes: int = MAX_BYTES) -> None:
         self.folder = Path(folder).expanduser()
@@ -29,7 +29,7 @@ class DiskCache:
         self._has_warned = False
 
     def get(self, key: Sequence[str]) -> bytes | None:
-        """What was put under `key`, if it is still there and intact."""
+        """Returns the bytes stored under `key`, or None if they are missing or corrupt."""
         path = self._path(key)
         try:
             with path.open("rb") as file:
@@ -39,7 +39,7 @@ class DiskCache:
         if checksum != _checksum(path, data):
             logger.warning("ignoring the damaged cache file %s", path)
             return None
-        with suppress(OSError):  # a read-only cache still serves
+        with suppress(OSError):  # the cache may be read-only
             os.utime(path)
         return data
 
@@ -82,7 +82,7 @@ class DiskCache:
 
 
 def _checksum(path: Path, data: bytes) -> bytes:
-    """It covers the name too, so that a file cannot answer for another key."""
+    """Hashes the file name with the data, so that a renamed file is not served for another key."""
     digest = hashlib.sha256(path.name.encode())
     digest.update(data)
     return digest.digest()

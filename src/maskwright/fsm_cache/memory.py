@@ -1,4 +1,4 @@
-"""The memory tier: least recently used first out, bounded in bytes."""
+"""An in-memory LRU cache of compiled guides, bounded in bytes."""
 
 import logging
 import threading
@@ -13,15 +13,15 @@ logger = logging.getLogger(__name__)
 G = TypeVar("G")
 
 ASSUMED_GUIDE_BYTES = 1 << 20
-"""What a guide without `nbytes` is charged."""
+"""The size assumed for a guide that has no `nbytes`."""
 
-_ENTRY_BYTES = 1024  # the key and the bookkeeping, so that tiny guides cannot pile up for free
+_ENTRY_BYTES = 1024  # overhead per entry, so that the number of tiny guides is bounded too
 COMPILE_THREADS = 4
-"""For each backend. More than one, so that a small constraint does not queue behind a slow one."""
+"""Threads per backend. More than one, so that a small constraint does not queue behind a slow one."""
 
 
 class CacheKey(NamedTuple):
-    """All that a guide's masks depend on. `vocabulary` and `constraint` are digests."""
+    """Everything that a guide's masks depend on. `vocabulary` and `constraint` are hashes."""
 
     backend: str
     vocabulary: str
@@ -29,9 +29,9 @@ class CacheKey(NamedTuple):
 
 
 class GuideCache(Generic[G]):
-    """Compiles each key once, on threads of its own. Safe to call from any thread.
+    """Compiles guides on background threads, once per key however many callers wait. Thread-safe.
 
-    Eviction only drops the cache's reference, so it never disturbs a request that holds the guide.
+    Eviction only drops the cache's reference, so it never affects a request that holds the guide.
     """
 
     def __init__(self, max_bytes: int) -> None:
@@ -50,12 +50,12 @@ class GuideCache(Generic[G]):
         return key in self._entries or key in self._compiling
 
     def get(self, key: CacheKey, compile_guide: Callable[[], G]) -> Future[G]:
-        """The guide for `key`, without blocking. A failure reaches all who wait for it, and is not kept."""
+        """Returns a future for the guide. A compile error reaches every waiter, and is not cached."""
         with self._lock:
             if key in self._compiling:
                 return self._compiling[key]
             future: Future[G] = Future()
-            future.set_running_or_notify_cancel()  # it is shared: one waiter who leaves must not cancel it
+            future.set_running_or_notify_cancel()  # the future is shared, so no waiter may cancel it
             if key in self._entries:
                 guide, _ = self._entries[key]
                 self._store(key, guide)
@@ -66,7 +66,7 @@ class GuideCache(Generic[G]):
             return future
 
     def touch(self, key: CacheKey) -> None:
-        """Measures the guide again. Call it after use, since a lazy guide grows as it is used."""
+        """Updates the guide's size and LRU position. Call it after use, since a lazily built guide grows."""
         with self._lock:
             if key in self._entries:
                 self._store(key, self._entries[key][0])
@@ -79,7 +79,7 @@ class GuideCache(Generic[G]):
                 threads.shutdown(wait=False)
 
     def _threads_of(self, backend: str) -> ThreadPoolExecutor:
-        """Each backend has its own, so that one library's slow compiles never hold up another's."""
+        """Returns the backend's own thread pool, so that its slow compiles never block another backend's."""
         if self._is_closed:
             raise RuntimeError("the guide cache is closed")
         if backend not in self._threads:
@@ -95,7 +95,7 @@ class GuideCache(Generic[G]):
 
         try:
             guide = compile_guide()
-        except BaseException as error:  # or those who wait would wait for ever
+        except BaseException as error:  # otherwise the waiters would block for ever
             log("refused")
             with self._lock:
                 del self._compiling[key]
@@ -108,12 +108,12 @@ class GuideCache(Generic[G]):
             future.set_result(guide)
 
     def _store(self, key: CacheKey, guide: G) -> None:
-        """Makes `guide` the newest entry, at its present size. The caller holds the lock."""
+        """Stores `guide` as most recently used, at its current size, and evicts. The caller holds the lock."""
         if key in self._entries:
             self.nbytes -= self._entries.pop(key)[1]
         size = getattr(guide, "nbytes", ASSUMED_GUIDE_BYTES) + _ENTRY_BYTES
         if size > self.max_bytes:
-            return  # it could never stay, so it does not push the others out
+            return  # it can never fit, so do not evict others for it
         self._entries[key] = (guide, size)
         self.nbytes += size
         while self.nbytes > self.max_bytes:

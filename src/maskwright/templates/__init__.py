@@ -1,4 +1,4 @@
-"""From messages or raw text to prompt tokens, and the tokens that end a reply."""
+"""Renders messages or raw text to prompt tokens, and finds a model's stop tokens."""
 
 from maskwright.templates.errors import PromptError
 from maskwright.templates.renderer import PromptRenderer

@@ -1,4 +1,4 @@
-"""What a chat template can express, found by rendering samples through it."""
+"""Detects what a chat template supports by rendering sample conversations."""
 
 import re
 from collections.abc import Callable, Collection
@@ -18,7 +18,7 @@ _ARGUMENTS = {"city": "Oslo"}
 _PARAMETERS = {"type": "object", "properties": {"city": {"type": "string", "description": "A city."}}, "required": []}
 _TOOLS = [Tool(_NAME, "Maskwright0purpose", _PARAMETERS).definition()]
 _SPELT_ARGUMENTS = r'\{"city": ?"Oslo"\}'
-_SPELT_ID = re.compile(rf',\s*"id":\s*"{_ID}"|\[CALL_ID\]{_ID}')  # the server makes up ids, not the model
+_SPELT_ID = re.compile(rf',\s*"id":\s*"{_ID}"|\[CALL_ID\]{_ID}')  # the server generates call ids
 _THINK_BLOCK = re.compile("</?think>")
 _TAG = re.compile(r"<[^<>\s]+>|\[[A-Z_]+\]")
 
@@ -28,9 +28,9 @@ class TemplateCapabilities:
     has_system: bool = False
     has_documents: bool = False
     calls: CallSyntax | None = None
-    """None unless it shows tools and their results, and writes a call as a name followed by JSON."""
+    """None unless the template renders tools and tool results, and writes a call as a name followed by JSON."""
     calls_need_tools: bool = False
-    """Whether it leaves out earlier calls when no tools are offered."""
+    """Whether the template omits earlier calls when the request has no tools."""
     shows_call_ids: bool = False
 
 
@@ -40,7 +40,7 @@ def probe_capabilities(render: Callable[..., str], added_tokens: Collection[str]
     def sample(conversation: Conversation, **options: Any) -> str:
         try:
             return render(conversation, **options)
-        except Exception:  # a template is a program, and can raise anything
+        except Exception:  # a template can raise any exception
             return ""
 
     result = {"role": "tool", "tool_call_id": _ID, "name": _NAME, "content": MARK}
@@ -65,11 +65,11 @@ def _call_syntax(sample: Callable[..., str], added_tokens: Collection[str]) -> C
     before, _, after = sample([_QUESTION, {"role": "assistant", "content": MARK}], tools=_TOOLS).partition(MARK)
 
     def around(times: int) -> list[str]:
-        """What stands before, between and after the names and arguments, where the assistant's words would."""
+        """Renders `times` calls, and returns the markup before, between and after their names and arguments."""
         text = sample([_QUESTION, _calling(times)], tools=_TOOLS)
         start, end = _shared(text, before), len(text) - _shared(text[::-1], after[::-1])
         if _THINK_BLOCK.sub("", before[start:] + after[: len(after) - (len(text) - end)]).strip():
-            return []  # a call is another kind of turn, with a header or an end of its own
+            return []  # a call is not a normal assistant turn: its header or terminator differs
         turn = _SPELT_ID.sub("", text[start:end]).rpartition("</think>")[2].strip()
         call = f"{_NAME}(.+?){_SPELT_ARGUMENTS}"
         found = re.fullmatch("(.+?)" + "(.+?)".join([call] * times) + "(.*)", turn, re.DOTALL)
@@ -86,5 +86,5 @@ def _call_syntax(sample: Callable[..., str], added_tokens: Collection[str]) -> C
 
 
 def _shared(one: str, other: str) -> int:
-    """The length of their common start."""
+    """Returns the length of the common prefix."""
     return sum(takewhile(bool, map(str.__eq__, one, other)))

@@ -1,4 +1,4 @@
-"""What can go wrong with a prompt."""
+"""Errors raised while rendering a prompt."""
 
 
 class PromptError(ValueError):
@@ -15,6 +15,6 @@ class PromptError(ValueError):
 
 
 class FarTooLong(PromptError):
-    """A prompt whose start alone overflows the context, so that the rest was not read."""
+    """A prefix of the prompt already exceeds the context length, so the rest was not tokenized."""
 
     code = "context_length_exceeded"

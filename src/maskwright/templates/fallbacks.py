@@ -1,4 +1,4 @@
-"""Tools, calls and documents as plain text, for a template that has no place for them."""
+"""Plain-text rendering of tools, tool calls and documents, for chat templates that do not support them."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ CALL_SYNTAX = CallSyntax(
     closing="}\n</tool_call>",
     marker="<tool_call>",
 )
-"""The Hermes format, which more models have seen than any other."""
+"""The Hermes format, the most common one in models' training data."""
 
 
 def describe_tools(tools: Tools) -> str:
@@ -31,7 +31,7 @@ def describe_documents(documents: Sequence[Mapping[str, str]]) -> str:
 
 
 def ask_for_answer(conversation: Conversation) -> Conversation:
-    """Shown only a result, SmolLM2 135M and 360M make the same call again, and an agent's loop never ends."""
+    """Asks for an answer after a final tool result. Without that, SmolLM2 135M and 360M repeat the call for ever."""
     *earlier, last = conversation
     if last["role"] != "tool":
         return conversation
@@ -39,7 +39,7 @@ def ask_for_answer(conversation: Conversation) -> Conversation:
 
 
 def spell_out_calls(conversation: Conversation, syntax: CallSyntax) -> Conversation:
-    """Calls become the assistant's words, and their results the user's: plain ones, since a small model echoes tags."""
+    """Rewrites calls as assistant text, and results as user text without tags, which a small model would echo."""
     spelt: Conversation = []
     names = {str(call["id"]): call["function"]["name"] for each in conversation for call in each.get("tool_calls", ())}
     for previous, message in zip([{}, *conversation], conversation, strict=False):

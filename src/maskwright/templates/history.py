@@ -1,4 +1,4 @@
-"""Earlier tool calls, fitted to a template that has a place for them."""
+"""Adapts earlier tool calls and results to a chat template that supports tools."""
 
 import hashlib
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ def fit_calls(conversation: Conversation, capabilities: TemplateCapabilities) ->
 
 def _messages(conversation: Conversation, capabilities: TemplateCapabilities) -> Iterator[dict[str, Any]]:
     def fitted(call_id: object) -> object:
-        # Mistral's templates, the ones that show ids, want nine letters or digits.
+        # The templates that render call ids are Mistral's, which require nine alphanumeric characters.
         return hashlib.sha256(ascii(call_id).encode()).hexdigest()[:9] if capabilities.shows_call_ids else call_id
 
     takes_several = capabilities.calls is not None and capabilities.calls.between is not None

@@ -1,4 +1,4 @@
-"""Messages as clients send them, brought to the one shape that chat templates expect."""
+"""Validates client messages and normalises them to the form that chat templates expect."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,20 +11,20 @@ Message = Mapping[str, Any]
 Conversation = list[dict[str, Any]]
 
 MAX_MESSAGES = 16_384
-"""In a conversation; and as many calls in a message. A template takes tens of microseconds for each."""
+"""Limits messages per conversation, and tool calls per message. Each takes tens of microseconds to render."""
 
 _TEXT_OF_PART = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 
 
 def normalize(messages: object) -> Conversation:
-    """Gives each message a string as content, calls their arguments as data, and `developer` its older name."""
+    """Flattens content to a string, parses tool-call arguments, and maps the `developer` role to `system`."""
     if not isinstance(messages, list | tuple) or not 0 < len(messages) <= MAX_MESSAGES:
         raise PromptError(f"messages must be a list of at least one message, and at most {MAX_MESSAGES:,}", "messages")
     return [_message(message, f"messages[{index}]") for index, message in enumerate(messages)]
 
 
 def with_instructions(conversation: Conversation, instructions: Sequence[str]) -> Conversation:
-    """Adds `instructions` to the system message, which is made if there is none."""
+    """Appends `instructions` to the leading system message, creating one if needed."""
     if not instructions:
         return conversation
     first, *rest = conversation
@@ -34,7 +34,10 @@ def with_instructions(conversation: Conversation, instructions: Sequence[str]) -
 
 
 def alternating(conversation: Conversation, keeps_system: bool) -> Conversation:
-    """For strict templates: one message a turn, and what the system says as the user's words, unless it comes first."""
+    """Merges consecutive messages of one role, for templates that require alternating roles.
+
+    System messages become user messages, except leading ones if `keeps_system` is set.
+    """
     turns: Conversation = []
     for message in conversation:
         is_leading = keeps_system and all(turn["role"] == "system" for turn in turns[-1:])
@@ -58,7 +61,7 @@ def _message(message: object, place: str) -> dict[str, Any]:
     if not isinstance(role, str) or not role:
         raise PromptError(f"{place}.role must be a string such as 'user'", f"{place}.role")
     for field in ("function_call", "audio"):
-        if message.get(field):  # most templates would leave it out without a word
+        if message.get(field):  # most templates would silently drop it
             raise PromptError(f"{place}.{field} is not supported", f"{place}.{field}")
     kept = {key: value for key, value in message.items() if value not in (None, [])}
     content = message.get("content")
@@ -82,7 +85,7 @@ def _call(call: object, place: str) -> dict[str, Any]:
         raise PromptError(f"{place} must hold a function with a name and arguments", place)
     arguments = function.get("arguments") or {}
     if isinstance(arguments, str):
-        with suppress(ValueError, RecursionError):  # a client may send back a call that was cut, to ask for another
+        with suppress(ValueError, RecursionError):  # a client may send back a truncated call
             arguments = json.loads(arguments)
     return {"id": call.get("id"), "type": "function", "function": {"name": function["name"], "arguments": arguments}}
 

@@ -15,14 +15,14 @@ from maskwright.templates.messages import Conversation, Message, alternating, no
 from maskwright.templates.tools import Tools
 
 MAX_PROMPT_CHARS = 4_000_000
-"""About a million tokens. A tokenizer needs seconds for that, and some hundred bytes for each character."""
+"""About a million tokens. Tokenizing that takes seconds, and some hundred bytes of memory per character."""
 
 
 class PromptRenderer:
-    """Prompts for one tokenizer, with its own chat template unless `chat_template` (Jinja source) is given.
+    """Renders prompts with the tokenizer's chat template, or with `chat_template` (Jinja source) if given.
 
-    A template is never guessed from the model's name. transformers runs it in Jinja's sandbox.
-    With a `context`, a prompt that is many times longer is refused without being tokenized whole.
+    A template is never guessed from the model's name. transformers runs it in Jinja's sandbox. Given a `context`
+    length, the methods reject a far longer prompt without tokenizing all of it.
     """
 
     def __init__(self, tokenizer: Any, chat_template: str | None = None) -> None:
@@ -30,7 +30,7 @@ class PromptRenderer:
         self._template = chat_template
         self.has_template = bool(chat_template or tokenizer.chat_template)
         self._bos = _leading_tokens(tokenizer)
-        # A variable with one of these names would steer transformers itself, and could replace the template.
+        # These names are arguments of `apply_chat_template`, so a variable with one could replace the template.
         self._reserved = {"self", "messages", "conversations"} | set(
             inspect.signature(tokenizer.apply_chat_template).parameters
         )
@@ -38,10 +38,10 @@ class PromptRenderer:
             self._check_template(chat_template)
         self._capabilities = probe_capabilities(self._render, tokenizer.get_added_vocab())
         self.call_syntax = self._capabilities.calls or fallbacks.CALL_SYNTAX
-        """How the model is to write tool calls: as its template does, where that is with JSON."""
+        """The tool-call format: the template's own if it is JSON-based, else Hermes."""
 
     def text(self, prompt: str, add_special_tokens: bool = True, context: int | None = None) -> list[int]:
-        """A raw prompt. Special tokens written in it, such as fill-in-the-middle's, become those tokens."""
+        """Tokenizes a raw prompt. Special tokens in the text, such as fill-in-the-middle's, are parsed as such."""
         ids = self._encode(prompt, "prompt", context)
         return self._with_bos(ids) if add_special_tokens else ids
 
@@ -55,7 +55,7 @@ class PromptRenderer:
         documents: Sequence[Mapping[str, str]] = (),
         context: int | None = None,
     ) -> list[int]:
-        """A conversation. `variables` are passed to the template, like Qwen's `enable_thinking`."""
+        """Renders and tokenizes a conversation. `variables`, like Qwen's `enable_thinking`, go to the template."""
         if not self.has_template:
             raise PromptError(
                 "this model has no chat template: send a raw prompt (/v1/completions), or give one (--chat-template)",
@@ -76,13 +76,13 @@ class PromptRenderer:
         return self._with_bos(self._encode(text, "messages", context))
 
     def end_of_turn(self) -> int | None:
-        """The added token that the template puts after the assistant's words, if it uses one."""
+        """Returns the added token that ends an assistant turn in the template, or None."""
         question, answer = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": MARK}
-        # Some templates close no turn: there the reply ends where the next turn's header begins.
+        # Some templates have no end-of-turn token, so the next turn's header ends the reply.
         for conversation in ([question, answer], [question, answer, question]):
             try:
                 after = self._render(conversation).partition(MARK)[2].lstrip()
-            except Exception:  # no template, or one that wants other messages than these
+            except Exception:  # no template, or one that rejects these messages
                 return None
             added: dict[str, int] = self._tokenizer.get_added_vocab()
             if markers := [piece for piece in added if piece and after.startswith(piece)]:
@@ -90,14 +90,14 @@ class PromptRenderer:
         return None
 
     def call_markers(self) -> list[int]:
-        """The added tokens that are part of a tool call."""
+        """Returns the ids of the added tokens that occur in the tool-call markup."""
         markup = " ".join(filter(None, self.call_syntax))
         return [token for name, token in self._tokenizer.get_added_vocab().items() if name in markup]
 
     def _arrange(
         self, conversation: Conversation, tools: Tools | None, documents: Sequence[Mapping[str, str]]
     ) -> tuple[Conversation, dict[str, Any]]:
-        """Hands the template what it has a place for, and writes the rest into the messages."""
+        """Returns messages and template arguments. What the template does not support is put in the messages."""
         capabilities, instructions = self._capabilities, []
         extras: dict[str, Any] = {}
         if documents and capabilities.has_documents:
@@ -119,10 +119,10 @@ class PromptRenderer:
         return conversation, extras
 
     def _render_leniently(self, conversation: Conversation, **options: Any) -> str:
-        """Clients send two user messages in a row, or a late system message, which some templates refuse."""
+        """Retries with alternating roles, since some templates reject repeated roles or a late system message."""
         try:
             return self._render(conversation, **options)
-        except Exception as error:  # a template is a program, and can raise anything
+        except Exception as error:  # a template can raise any exception
             with suppress(Exception):
                 return self._render(alternating(conversation, self._capabilities.has_system), **options)
             raise PromptError(f"the chat template rejected the messages: {error}", "messages") from error
@@ -144,7 +144,10 @@ class PromptRenderer:
         return self._tokens(text)
 
     def _check_start(self, text: str, param: str, context: int) -> None:
-        """Cutting a text changes only the tokens near the cut, so twice the context is a safe margin."""
+        """Raises `FarTooLong` if a prefix has over twice `context` tokens.
+
+        Truncating a text changes only the tokens near the cut, so that margin is safe.
+        """
         chars = 16 * context
         while 2 * chars < len(text):
             if (count := len(self._tokens(text[:chars]))) > 2 * context:
@@ -156,7 +159,7 @@ class PromptRenderer:
         return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def _with_bos(self, ids: list[int]) -> list[int]:
-        """Adds the BOS that the tokenizer would, unless the text brought its own, perhaps after a blank."""
+        """Prepends the tokenizer's BOS, unless it is already among the first three tokens, as after whitespace."""
         return ids if not self._bos or self._bos[0] in ids[:3] else self._bos + ids
 
     def _check_template(self, source: str) -> None:
@@ -167,12 +170,12 @@ class PromptRenderer:
         except jinja2.TemplateSyntaxError as error:
             message = f"the chat template is not valid Jinja: line {error.lineno}: {error.message}"
             raise PromptError(message, "chat_template") from None
-        except Exception:  # it compiles, and only wants other messages than this one
+        except Exception:  # the template compiles, and only rejects this sample
             return
 
 
 def _leading_tokens(tokenizer: Any) -> list[int]:
-    """What the tokenizer puts before a text. What it puts after one is left out: a prompt has not ended."""
+    """Returns the special tokens that the tokenizer prepends. Appended ones, like EOS, do not belong in a prompt."""
     plain = tokenizer.encode("a", add_special_tokens=False)
     framed = tokenizer.encode("a")
     return list(framed[: framed.index(plain[0])])

@@ -1,4 +1,4 @@
-"""The tokens that end a reply."""
+"""Finds a model's stop tokens."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ from maskwright.templates.renderer import PromptRenderer
 
 
 def find_stop_ids(renderer: PromptRenderer, *configs: Any) -> list[int]:
-    """The template's end of turn, and every `eos_token_id` of `configs`: the model's, generation's, the tokenizer's.
+    """Returns the template's end-of-turn token and every `eos_token_id` of `configs`.
 
-    Checkpoints often name their chat EOS in only one of these places, and a reply that misses it never ends.
+    Pass the model config, the generation config and the tokenizer. Checkpoints often list their chat EOS in only one of
+    them, and without it generation never stops.
     """
     found = {renderer.end_of_turn()}
     for config in configs:

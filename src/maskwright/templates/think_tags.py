@@ -1,4 +1,4 @@
-"""The tokens between which a reasoning model thinks."""
+"""The tokens that open and close a model's reasoning block."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -13,9 +13,10 @@ class ThinkTags(NamedTuple):
     end: int
 
     def left_by(self, prompt: Sequence[int], vocabulary: Vocabulary, mid_reply: bool) -> Literal["open", "closed", ""]:
-        """How `prompt` leaves the reply's think block. Tags that a message only mentions do not count.
+        """Returns whether `prompt` ends with an open or a closed think block, or "" for neither.
 
-        So only blanks may follow the tag, unless the prompt may end in `mid_reply`: then anything within the turn.
+        Tags inside a message must not count, so only whitespace may follow the tag. With `mid_reply`, any text of the
+        same turn may.
         """
         for token in reversed(prompt):
             if token in self:
@@ -27,7 +28,7 @@ class ThinkTags(NamedTuple):
 
 
 def find_think_tags(tokenizer: Any, size: int) -> ThinkTags | None:
-    """A model that was trained to think has a token of its own for each tag, among its `size` logits."""
+    """Returns the first known pair of tags that are both added tokens with ids below `size`, or None."""
     added: dict[str, int] = tokenizer.get_added_vocab()
     pairs = (ThinkTags(added.get(start, size), added.get(end, size)) for start, end in _PAIRS)
     return next((tags for tags in pairs if max(tags) < size), None)

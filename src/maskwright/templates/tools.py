@@ -1,4 +1,4 @@
-"""The tools that a conversation offers."""
+"""Tool definitions and the tool choice of a request."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from maskwright.templates.errors import PromptError
 
 MAX_TOOLS = 512
 
-_NAME = re.compile(r'[^"\\\x00-\x1f]{1,256}')  # what stands in a JSON string as it is
+_NAME = re.compile(r'[^"\\\x00-\x1f]{1,256}')  # characters that need no escape in a JSON string
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Tool:
 
     @property
     def schema(self) -> dict[str, Any]:
-        """What its arguments must fit. They are an object, whether or not `parameters` say so."""
+        """The JSON Schema of the arguments. Its type is always `object`, even if `parameters` omit that."""
         return {**(self.parameters or {"properties": {}}), "type": "object"}
 
     def definition(self) -> dict[str, Any]:
-        """In the shape that chat templates read."""
+        """Returns the tool in OpenAI's format, which chat templates expect."""
         parameters = {"type": "object", **(self.parameters or {"properties": {}})}
         function = {"name": self.name, "description": self.description or "", "parameters": parameters}
         return {"type": "function", "function": function}
@@ -43,7 +43,7 @@ class Tool:
 
 @dataclass(frozen=True)
 class Tools:
-    """What the model may call. It must call one if that is `required`, and exactly the one that is `named`."""
+    """A request's tools. `required` forces a call, and `named` forces a call of that tool."""
 
     offered: Sequence[Tool]
     required: bool = False
