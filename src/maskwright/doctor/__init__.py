@@ -1,7 +1,7 @@
-"""Names the cause of a bad reply, by replaying its request with one thing changed at a time.
+"""Diagnoses a bad reply by replaying its request with one change at a time.
 
-The names here import no torch. `examination.examine` runs what `plan` asks for on a `local` or a
-`remote` server, `reference` is plain transformers, and `verdict.judge` reads the results.
+Importing this package does not import torch. `examination.examine` runs the experiments from `plan` on a `local` or
+`remote` server. `reference` runs the reference model in plain transformers, and `verdict.judge` interprets the results.
 """
 
 from maskwright.doctor.experiments import CannotDiagnose, Case

@@ -1,4 +1,4 @@
-"""Schemas and tools under which a model cannot go on for ever."""
+"""Adds length bounds to schemas and tools, so that generation must end."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,7 @@ _BOUNDS = {"array": ("maxItems", "minItems", 3), "string": ("maxLength", "minLen
 
 
 def bounded(schema: Any) -> Any:
-    """`schema` with a small upper bound on each array and free string that has none."""
+    """Returns `schema` with a small `maxItems` or `maxLength` on each unbounded array and free string."""
     if isinstance(schema, list):
         return [bounded(each) for each in schema]
     if not isinstance(schema, dict):
@@ -28,6 +28,6 @@ def bounded(schema: Any) -> Any:
 
 
 def bounded_tools(tools: Tools) -> Tools:
-    """One call at a time, with bounded parameters."""
+    """Returns `tools` with bounded parameters and no parallel calls."""
     offered = [replace(tool, parameters=bounded(tool.parameters)) for tool in tools.offered]
     return replace(tools, offered=offered, parallel=False)

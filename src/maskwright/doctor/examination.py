@@ -1,4 +1,4 @@
-"""Runs the plan's rounds until the verdict is settled."""
+"""Runs rounds of experiments until a verdict is reached."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -31,10 +31,10 @@ if TYPE_CHECKING:
     from maskwright.doctor.reference import Reference
 
 Progress = Callable[[str], None]
-"""Is told of each round as it starts. It may raise to end the examination."""
+"""Called with a message at the start of each round. It may raise to cancel the diagnosis."""
 
 SAMPLES = 3
-"""A sampled request that brings no seed is run with this many, the same in every experiment."""
+"""A sampled request without a seed runs with this many seeds, the same ones in every experiment."""
 
 _REFERENCE_FAILURES = (RuntimeError, IndexError)  # out of memory, or past the model's last position
 _PROMPT_FIELDS = ("tools", "functions", "documents", "reasoning_effort", "chat_template", "suffix")
@@ -100,7 +100,7 @@ class _Examination:
         return prompt
 
     def _is_hopeless(self) -> bool:
-        """Whether the server writes noise or nothing at all, so that no cure would show anything."""
+        """Whether every run failed or the server outputs noise, so that more experiments would prove nothing."""
         is_down = all(result.reply.ending == "error" for result in self.findings.results)
         return is_down or (self.findings.probe_is_wrong and not self.findings.engine_is_cleared)
 
@@ -180,7 +180,7 @@ class _Examination:
         self.findings.notes.append(note)
 
     def _note_refusal(self, guide: Guide, tokens: Sequence[Candidate]) -> None:
-        """Walks the reply that cured it through the guide that failed."""
+        """Notes the first token of the fixed reply that the faulty guide's mask rejects."""
         blamed = self.findings.replay.backend
         for index, (token, mask) in enumerate(zip(tokens, walk(guide, tokens), strict=False)):
             if token.id is not None and not mask[token.id]:

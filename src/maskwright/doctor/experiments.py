@@ -1,4 +1,4 @@
-"""What is asked of a server and what it answers, as plain data."""
+"""Data types for the doctor's experiments and their observed replies."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,18 +9,18 @@ from maskwright.guided.protocol import Guide
 from maskwright.runtime import Task
 
 MOST_TOKENS = 2048
-"""No experiment runs longer."""
+"""The most tokens that any experiment generates."""
 UNNAMED_BACKEND = "default"
-"""Stands for the backend of a server that does not tell which one it uses."""
+"""The backend name used when a server does not report one."""
 
 
 class CannotDiagnose(ValueError):
-    """The request cannot be put to the server at all, as when the address or the key is wrong."""
+    """The request cannot be sent to the server at all, for example because the URL or the API key is wrong."""
 
 
 @dataclass(frozen=True)
 class Case:
-    """The request under examination: its body, and the task that the body stands for."""
+    """The request to diagnose: its JSON body, and the `Task` parsed from it."""
 
     body: Mapping[str, Any]
     task: Task
@@ -54,7 +54,7 @@ class Kind(StrEnum):
 
 
 MEASUREMENTS = (Kind.PROBE, Kind.FREE, Kind.FREE_OWN)
-"""Short, greedy and unguided runs. They are compared with the reference, and are not meant to end."""
+"""Short, greedy, unconstrained runs for comparison with the reference model. They need not reach EOS."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,13 @@ class Experiment:
     kind: Kind
     task: Task
     change: str = ""
-    """The change as an instruction, which is the fix if it cures."""
+    """The change as an instruction to the user, reported as the fix if the reply is then healthy."""
     fields: Mapping[str, Any] = field(default_factory=dict)
-    """Fields of other servers, which no task can express."""
+    """Extra body fields for other servers, which a `Task` cannot express."""
     patience: int = MOST_TOKENS
-    """After this many tokens the reply is abandoned. That leaves the request as it is, as a `max_tokens` would not."""
+    """The doctor aborts the reply after this many tokens. Unlike `max_tokens`, this does not alter the request."""
     has_room: bool = False
-    """Whether it also has a larger budget, because it was cut without one."""
+    """Whether `max_tokens` was raised too, because the reply was truncated without that."""
 
     @property
     def label(self) -> str:
@@ -84,12 +84,12 @@ class Candidate(NamedTuple):
     id: int | None = None
     logprob: float | None = None
     top: tuple["Candidate", ...] = ()
-    """The likeliest tokens here before any mask, best first."""
+    """The top logprobs at this position before masking, best first."""
     forced: bool = False
 
 
 Ending = Literal["stop", "length", "abandoned", "error", "refused"]
-"""`abandoned`: the doctor had seen enough. `refused`: the server would not take the request."""
+"""`abandoned`: the doctor aborted the reply early. `refused`: the server rejected the request."""
 
 
 @dataclass(frozen=True)
@@ -97,14 +97,14 @@ class Observation:
     ending: Ending
     text: str = ""
     tokens: tuple[Candidate, ...] = ()
-    """Empty if the server does not tell them."""
+    """Empty if the server does not report tokens."""
     error: str = ""
     backend: str | None = None
     """The backend that the server says it used."""
     prompt_ids: tuple[int, ...] | None = None
     prompt_tokens: int | None = None
     reasoning_tokens: int = 0
-    """How many of the first `tokens` are a think block, which no guide sees and which is not in `text`."""
+    """The number of leading `tokens` that are reasoning. They are unconstrained, and are not in `text`."""
 
     @property
     def failed(self) -> bool:
@@ -112,22 +112,22 @@ class Observation:
 
 
 class Subject(Protocol):
-    """The server under examination."""
+    """The server being diagnosed."""
 
     is_remote: bool
     backends: Sequence[str]
-    """The names that a swap may try."""
+    """The backend names that experiments may try."""
     default_backend: str | None
     context: int | None
     stop_ids: frozenset[int] | None
     tolerance: float
-    """The mean KL divergence from the reference, in nats, that its rounding can explain."""
+    """The largest mean KL divergence from the reference model, in nats, that counts as rounding error."""
 
     def sampling(self, task: Task) -> Mapping[str, Any]:
-        """The task's sampling fields, with those of the server's defaults that are known."""
+        """Returns the task's sampling parameters, merged with the server's defaults where those are known."""
 
     def run(self, experiments: Sequence[Experiment]) -> list[Observation]:
-        """Runs them together."""
+        """Runs the experiments concurrently, and returns their observations in order."""
 
     def guide(self, task: Task) -> Guide | None:
-        """The guide that it uses for `task`, if that can be looked into."""
+        """Returns the compiled guide for `task`, or None if there is none to inspect."""

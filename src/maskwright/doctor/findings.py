@@ -1,4 +1,4 @@
-"""The results of an examination, and what follows from them. Nothing here runs a model."""
+"""Experiment results, and the facts derived from them. Nothing here runs a model."""
 
 import math
 import re
@@ -10,36 +10,36 @@ from maskwright.doctor.symptoms import Symptom
 
 PROBE_PROMPT = '[{"id": 1, "city": "Paris"}, {"id": 2, "city": "Rome"}, {"id":'
 PROBE_ANSWER = ' 3, "city": "'
-"""Any language model goes on like this. The city that follows is open, which is where small faults show."""
+"""Any language model continues like this. The next city is high-entropy, so small logit errors show there."""
 
 NOISE_LOSS = 3.0
-"""Nats a token on the probe's answer. A trained model is far below, and a random one at 10 or more."""
+"""The loss on `PROBE_ANSWER`, in nats per token, that marks noise. Trained models are far lower, random ones 10+."""
 MOST_REGRET = 2.5
-"""Nats. Rounding to bfloat16 moves single logits by about 1."""
+"""The limit on `Comparison.regret`, in nats. Rounding to bfloat16 moves single logits by about 1."""
 
 _MODEL_FAULT = re.compile(r"non_finite_logits|model_failed|\bnan\b", re.IGNORECASE)
 
 
 class Score(NamedTuple):
-    """The reference's view of one token of a reply."""
+    """One token of a reply, scored by the reference model."""
 
     token: Candidate
-    """With the reference's logprob and likeliest tokens."""
+    """The token, with the reference model's logprob and top logprobs."""
     kl: float | None
-    """From the server's distribution, if that is known."""
+    """KL(server || reference) at this position. None if the server gave no logprobs."""
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A reply as the reference sees it."""
+    """A reply, scored by the reference model."""
 
     scores: tuple[Score, ...] = ()
     kl: float | None = None
     """The mean over the reply, in nats. None if the server gave no logprobs."""
     regret: float = 0.0
-    """For a greedy, unguided reply: by how many nats the reference would least have chosen one of its steps."""
+    """For a greedy, unconstrained reply: the largest logprob gap between the reference's argmax and a chosen token."""
     finite: bool = True
-    """Whether the reference's own logits are."""
+    """Whether the reference model's logits are finite."""
 
     def disagrees(self, tolerance: float) -> bool:
         return self.regret > MOST_REGRET or (self.kl is not None and not self.kl <= tolerance)
@@ -47,7 +47,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Result:
-    """An experiment's outcome. Of several samples it holds the first bad one, so it is well only if all are."""
+    """An experiment's outcome. Of several samples it keeps the first bad one, so `is_well` means that all were."""
 
     experiment: Experiment
     reply: Observation
@@ -73,19 +73,19 @@ class Result:
         return self.reply.failed and _MODEL_FAULT.search(self.reply.error) is not None
 
     def runs_past(self, other: "Result") -> bool:
-        """Whether this reply says all that `other` does, and goes on where that one stops."""
+        """Whether `other` stopped, and this reply has its text as a proper prefix."""
         mine, theirs = self.reply.text.strip(), other.reply.text.strip()
         return other.reply.ending == "stop" and bool(theirs) and mine != theirs and mine.startswith(theirs)
 
     def repeats(self, other: "Result") -> bool:
-        """Whether it is the same reply, as far as both were watched."""
+        """Whether both have the same symptoms, and one text is a prefix of the other, as when one was aborted."""
         mine, theirs = self.reply.text, other.reply.text
         return self.symptoms == other.symptoms and (mine.startswith(theirs) or theirs.startswith(mine))
 
 
 @dataclass
 class Findings:
-    """All that a verdict rests on."""
+    """All the evidence that a verdict is based on."""
 
     results: list[Result] = field(default_factory=list)
     is_remote: bool = False
@@ -93,7 +93,7 @@ class Findings:
     reference_loss: float | None = None
     """The reference's loss on the probe's answer. None if there is no reference."""
     own_prompt: tuple[int, ...] | None = None
-    """The prompt as the model's own template and tokenizer have it."""
+    """The prompt token ids from the model's own chat template and tokenizer."""
     notes: list[str] = field(default_factory=list)
 
     def of(self, *kinds: Kind) -> list[Result]:
@@ -141,17 +141,17 @@ class Findings:
 
     @property
     def probe_is_wrong(self) -> bool:
-        """What can be told of the engine and model together, with no reference."""
+        """Whether the probe failed, which implicates the engine or the model. This needs no reference model."""
         probe = self.first(Kind.PROBE)
         if probe is None or probe.reply.failed:
             return probe is not None and probe.model_failed
         if probe.is_well:
-            return False  # a model that knows only chat may answer the probe in its own words, and stop
+            return False  # a chat-only model may answer the probe differently and stop
         return not "".join(probe.reply.text.split()).startswith("".join(PROBE_ANSWER.split()))
 
     @property
     def prompt_differs(self) -> bool | None:
-        """Whether the server shows the model another prompt than its own template does. None if unknown."""
+        """Whether the server's prompt differs from that of the model's own chat template. None if unknown."""
         if self.own_prompt is None:
             return None
         if not self.is_remote:
@@ -159,24 +159,24 @@ class Findings:
         free = self.first(Kind.FREE)
         if free is None or free.comparison is None:
             return None
-        # Logprobs that agree outweigh a count, which servers make in different ways.
+        # Use the prompt token count only without logprobs, since servers count in different ways.
         miscounts = free.comparison.kl is None and free.reply.prompt_tokens not in (None, len(self.own_prompt))
         return self._disagrees(free) or miscounts
 
     @property
     def is_intermittent(self) -> bool:
-        """Whether the unchanged request came out well on another try, so that any cure may be luck."""
+        """Whether an unchanged retry was healthy, so that any apparent fix may be chance."""
         return not self.replay.is_well and any(again.is_well for again in self.of(Kind.AGAIN))
 
     def took_effect(self, result: Result) -> bool:
-        """Whether a change of backend or whitespace was really made: a remote server may ignore the field."""
+        """Whether a change of backend or whitespace provably applied. A remote server may ignore the field."""
         if not self.is_remote or result.kind not in (Kind.BACKEND, Kind.BACKEND_ALONE, Kind.WHITESPACE):
             return True
         if result.kind != Kind.WHITESPACE:
             if result.reply.backend is not None:
                 return result.reply.backend == result.backend
             if any(control.reply.failed for control in self.of(Kind.UNKNOWN_BACKEND)) and not self.replay.reply.failed:
-                return True  # the server reads the name
+                return True  # the server validates the backend name
         is_repeatable = any(again.repeats(self.replay) for again in self.of(Kind.AGAIN))
         return is_repeatable and not result.repeats(self.replay)
 

@@ -1,4 +1,4 @@
-"""Looks into a guide without a model."""
+"""Replays tokens through a guide to inspect its masks, without a model."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,12 +11,12 @@ from maskwright.guided.protocol import Guide
 
 
 def walk(guide: Guide, tokens: Sequence[Candidate]) -> Iterator[NDArray[np.bool_]]:
-    """What `guide` allows before each of `tokens`, as far as it can follow them."""
+    """Yields the unpacked token mask before each of `tokens`, until one is unknown or rejected."""
     try:
         matcher = guide.matcher()
         for token in tokens:
             yield allowed(matcher.mask())
             if token.id is None or not matcher.advance(token.id):
                 return
-    except Exception:  # a faulty backend may raise anything, and its replay has told of that
+    except Exception:  # a faulty backend may raise anything; the replay already reports that
         return

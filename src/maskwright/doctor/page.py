@@ -1,4 +1,4 @@
-"""A diagnosis as one HTML page, with no script and no other file."""
+"""Renders a diagnosis as a self-contained HTML page without scripts."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Which experiments to run next. Each round is one batch, and a round that settles the verdict is the last."""
+"""Chooses the next experiments. Each round runs as one batch, and rounds end once there is a verdict."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ from maskwright.runtime.hint import with_hint
 
 _MEASURED = {"temperature": 0.0, "max_tokens": 16, "repetition_penalty": 1.0}
 _GLANCE_TOKENS = 160
-"""Enough to find a fault of the engine or the template. If there is none, a long reply is heard out."""
+"""Enough tokens to find an engine or template fault. If none shows, a long reply is rerun up to `MOST_TOKENS`."""
 _PLAIN_TOKENS = 24
 _AMPLE_TOKENS = 512
 _MODEST_TOKENS = 256
@@ -27,14 +27,14 @@ _SAMPLING_TWEAKS = {"presence_penalty": 0.0, "frequency_penalty": 0.0, "repetiti
 
 @dataclass(frozen=True)
 class Plan:
-    """It reads `findings` as they grow. `stop_ids` and `as_chat` come from the model's own files."""
+    """Plans each round from the `findings` so far. `stop_ids` and `as_chat` come from the reference model."""
 
     task: Task
     subject: Subject
     findings: Findings
     stop_ids: tuple[int, ...] = ()
     as_chat: tuple[int, ...] | None = None
-    """A bare prompt as a user's message."""
+    """The token ids of a raw prompt, rendered as a user message with the chat template."""
 
     def rounds(self) -> Iterator[Iterator[Experiment]]:
         for patience in (_GLANCE_TOKENS, MOST_TOKENS):
@@ -57,7 +57,7 @@ class Plan:
         yield self._with_room(self.findings.of(Kind.BOUNDED_SCHEMA, Kind.BRIEF, Kind.NO_CONSTRAINT))
 
     def fixes(self, verdict: Verdict) -> Iterator[Experiment]:
-        """Once the verdict stands: a fix where its experiments gave none, or a simpler one than theirs."""
+        """Yields experiments after the verdict, to find a fix if there is none yet, or a simpler one."""
         if verdict.name == "engine":
             budget = min(self.task.sampling.get("max_tokens", _PLAIN_TOKENS), _PLAIN_TOKENS)
             change = "Use another engine, or another version or set-up of this one: plain transformers runs this model."
@@ -74,13 +74,13 @@ class Plan:
             yield Experiment(Kind.FREE_OWN, self._unguided(Text(own), {**_MEASURED, "stop_token_ids": self.stop_ids}))
 
     def _again(self, patience: int) -> Iterator[Experiment]:
-        """The control: another server may not repeat itself, and then a cure may be luck."""
+        """The control run: a remote server may be nondeterministic, and then an apparent fix may be chance."""
         if self.subject.is_remote and not self.findings.replay.is_well:
             yield Experiment(Kind.AGAIN, self.task, patience=patience)
 
     def _template(self, patience: int) -> Iterator[Experiment]:
         replay, sampling = self.findings.replay, self.task.sampling
-        if not self.findings.prompt_differs:  # where it does, that is proof enough
+        if not self.findings.prompt_differs:  # a differing prompt is proof enough
             yield from self._again(patience)
         stops_alike = self.subject.stop_ids == frozenset(self.stop_ids) and not sampling.get("ignore_eos")
         if self.findings.own_prompt and (self.findings.prompt_differs or not stops_alike):
@@ -104,7 +104,7 @@ class Plan:
             return
         has_json = isinstance(constraint, JsonSchema) or task.tools is not None
         is_ours = "native" in self.subject.backends
-        if is_ours:  # forcing and closing are abilities of only some backends, so none may use them here
+        if is_ours:  # only some backends can jump forward or close the text early, so turn both off for all
             task = _with_options(task, force_tokens=False, on_length="truncate")
         if self.subject.is_remote:
             yield Experiment(Kind.UNKNOWN_BACKEND, _sampled(replace(task, backend="no-such-backend"), max_tokens=1))
@@ -118,7 +118,7 @@ class Plan:
         if not is_ours:
             yield Experiment(Kind.WHITESPACE, task, f"Send {json.dumps(_ONE_SPACE)}.", _ONE_SPACE)
             return
-        # Only one thing changes, so the request's own backend gets its forcing and closing back.
+        # Change only the whitespace: the request's own backend keeps jump-forward and early closing.
         spaced = _with_options(self.task, whitespace="spaced")
         yield self._guided(Kind.WHITESPACE, spaced)
         for name in self.subject.backends:
@@ -126,7 +126,7 @@ class Plan:
                 yield self._guided(Kind.WHITESPACE, replace(_with_options(task, whitespace="spaced"), backend=name))
 
     def _guide_on_reference(self) -> Iterator[Experiment]:
-        """For a server that has no other backend to offer."""
+        """Runs the native backend on the reference model, for a server on which no backend swap helped."""
         if self.subject.is_remote and self.task.constraint is not None and self.findings.own_prompt:
             change = "Serve it with a backend that bounds whitespace, such as Maskwright's native one."
             yield Experiment(Kind.PLAIN, self._own_task(), change)
@@ -180,12 +180,12 @@ class Plan:
             yield Experiment(Kind.PLAIN_SAMPLING, _sampled(task, **plain), f"Send {json.dumps(plain)}.")
 
     def _with_room(self, results: Iterable[Result]) -> Iterator[Experiment]:
-        """Two faults can hide each other. The first change that left the reply merely cut gets a larger budget."""
+        """Retries the first merely truncated result with a larger `max_tokens`, since two faults can overlap."""
         cut = next((result.experiment for result in results if result.is_only_cut), None)
         if cut and (budget := self._larger_budget()):
             task = _sampled(cut.task, max_tokens=budget)
             if "seed" not in self.task.sampling:
-                task = _without(task, "seed")  # it was one sample's
+                task = _without(task, "seed")  # the doctor added it for one sample
             yield replace(cut, task=task, change=f"{cut.change} Set max_tokens to {budget}.", has_room=True)
 
     def _no_constraint(self) -> Experiment:
@@ -247,7 +247,7 @@ def _with_options(task: Task, **changes: Any) -> Task:
 
 
 def _is_plain_text(chat: Chat) -> bool:
-    """Whether it is a conversation in strings that ends with the user, to which words can be added."""
+    """Whether all contents are strings, with no tool calls, and the last message is the user's."""
     is_text = all(isinstance(each, dict) and isinstance(each.get("content"), str) for each in chat.messages)
     has_calls = is_text and any(each.get("tool_calls") or not each.get("role") for each in chat.messages)
     return is_text and not has_calls and bool(chat.messages) and chat.messages[-1]["role"] == "user"

@@ -1,4 +1,4 @@
-"""The second opinion: the model's own files, run by plain transformers with none of our engine."""
+"""The reference model: the checkpoint run by plain transformers, without Maskwright's engine."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -31,11 +31,11 @@ from maskwright.templates import PromptRenderer, find_stop_ids
 
 _SCORED_TOKENS = 256
 _TOP = 10
-_TINY = 1e-6  # what is left of a distribution after its likeliest tokens is rounding, below this
+_TINY = 1e-6  # the floor for probabilities in the KL; less mass than this outside the top tokens is rounding error
 
 
 class Reference:
-    """`model` must be one that no engine has had: an engine rewrites its weights."""
+    """`model` must not have been given to an engine, which modifies the weights in place."""
 
     def __init__(self, model: PreTrainedModel, tokenizer: Any) -> None:
         self._model = model.eval()
@@ -51,7 +51,7 @@ class Reference:
 
     @classmethod
     def load(cls, config: EngineConfig) -> "Reference":
-        """On the CPU, so that it takes no memory from a server's GPU; in float32 if there is room."""
+        """Loads on the CPU, so that it takes no GPU memory from a server, and in float32 if that fits."""
         source = {"revision": config.revision, "trust_remote_code": config.trust_remote_code}
         try:
             with torch.device("meta"):
@@ -71,13 +71,13 @@ class Reference:
         return -float(logprobs[range(len(answer)), answer].mean())
 
     def prompt(self, task: Task) -> tuple[int, ...]:
-        """The task's prompt as the model's own files have it. Raises `PromptError`."""
+        """Renders the task's prompt with the model's own template and tokenizer. Raises `PromptError`."""
         if isinstance(task.prompt, Chat):
             task = replace(task, prompt=replace(task.prompt, add_generation_prompt=True))
         return tuple(prompt_ids(task, self._renderer, {}, None))
 
     def as_chat(self, task: Task) -> tuple[int, ...] | None:
-        """A bare text prompt as a user's message. None for one that has special tokens, and so a format."""
+        """Renders a raw text prompt as a user message. None if it has special tokens, and so is formatted already."""
         prompt = task.prompt
         if isinstance(prompt, Chat) or not isinstance(prompt.content, str) or not self._renderer.has_template:
             return None
@@ -90,12 +90,12 @@ class Reference:
         return b"".join(map(self._pieces.read, tokens)).decode(errors="replace")
 
     def prompt_text(self, prompt: Sequence[int]) -> str:
-        """The text that gives `prompt` on a server which adds the BOS itself."""
+        """Detokenizes `prompt` without its BOS, for a server that adds the BOS itself."""
         bos = self._renderer.text("")
         return self.spell(prompt[len(bos) :] if list(prompt[: len(bos)]) == bos else prompt)
 
     def identify(self, reply: Observation) -> Observation:
-        """A remote reply with this vocabulary's ids. Tokens that do not spell its text are no use, and are dropped."""
+        """Adds this vocabulary's ids to a remote reply's tokens. Drops the tokens if they do not match its text."""
         tokens = tuple(map(self._identify, reply.tokens))
         ids = _leading_ids(tokens)
         spelt = self._vocabulary.decode(ids).strip()
@@ -106,7 +106,7 @@ class Reference:
         return replace(reply, tokens=tokens if ids and longer.startswith(shorter) else ())
 
     def compare(self, prompt: tuple[int, ...], reply: Observation, is_greedy: bool) -> Comparison:
-        """Scores `reply` after `prompt`. `is_greedy` says that each token should be the likeliest."""
+        """Scores `reply` given `prompt`. With `is_greedy`, each token is expected to be the argmax."""
         tokens = list(reply.tokens) or self._tokenize(reply.text)
         known = _leading_ids(tokens[:_SCORED_TOKENS])
         logprobs = self._logprobs(list(prompt), known)
@@ -116,13 +116,13 @@ class Reference:
         scores = tuple(Score(self._view(row, token), _kl(token, row)) for token, row in steps)
         gaps = [score.kl for score in scores if score.kl is not None]
         kl = sum(gaps) / len(gaps) if gaps else None
-        # A reply with no text ended at once, or holds only tokens that cannot be seen.
+        # A reply with no text either stopped at once or has only special tokens.
         ended = len(known) == len(tokens) and (reply.ending == "stop" or not tokens)
         regret = self._regret(known, logprobs, ended) if is_greedy and not reply.failed else 0.0
         return Comparison(scores, kl, regret)
 
     def generate(self, task: Task) -> Observation:
-        """Answers `task` under the native backend, with its temperature and no other sampling setting."""
+        """Generates with the native backend. Of the sampling parameters it uses temperature, seed and max_tokens."""
         prompt = self.prompt(task)
         try:
             matcher = self._backend.compile(task.constraint).matcher() if task.constraint else None
@@ -167,19 +167,19 @@ class Reference:
 
     @torch.inference_mode()
     def _logprobs(self, prompt: list[int], reply: list[int]) -> torch.Tensor:
-        """A row for each token of `reply`, and one for what follows it."""
+        """Returns one row of logprobs for each token of `reply`, and one for the position after it."""
         rows = len(reply) + 1
         logits: torch.Tensor = self._forward(prompt + reply, rows, use_cache=False).logits[0, -rows:]
         return logits.float().log_softmax(-1).cpu()
 
     def _regret(self, tokens: list[int], logprobs: torch.Tensor, ended: bool) -> float:
-        """Judges a greedy reply by its text alone, as far as its tokens can be told from that."""
+        """Computes `Comparison.regret` without server logprobs, up to where the text leaves the tokens ambiguous."""
         rest = b"".join(map(self._pieces.read, tokens))
         worst = 0.0
         for token, row in zip(tokens, logprobs, strict=False):
             best = int(row.argmax())
             if best != token and (best in self._pieces.special or rest.startswith(self._pieces.read(best))):
-                return worst  # the server may well have chosen it: hidden from the text, or spelt another way
+                return worst  # the server may have chosen `best`: a hidden special token, or another tokenization
             worst = max(worst, float(row[best] - row[token]))
             rest = rest[len(self._pieces.read(token)) :]
         if ended and not (tokens and tokens[-1] in self.stop_ids):
@@ -197,7 +197,7 @@ class Reference:
 
     @cached_property
     def _ids(self) -> dict[bytes, int]:
-        """SentencePiece has some bytes twice, and the later one is the one that models use."""
+        """Maps bytes to token ids. Of SentencePiece's duplicates the later id wins, which is the one models use."""
         return {piece: token for token in range(self._vocabulary.size) if (piece := self._pieces.read(token))}
 
     @cached_property
@@ -210,7 +210,7 @@ def _leading_ids(tokens: Iterable[Candidate]) -> list[int]:
 
 
 def _kl(token: Candidate, reference: torch.Tensor) -> float | None:
-    """KL from the server's distribution to the reference's, over the tokens it told and all others as one."""
+    """KL(server || reference) over the tokens with reported logprobs, with all other tokens as one bucket."""
     told = {each.id: each.logprob for each in (token, *token.top) if each.id is not None and each.logprob is not None}
     if not told:
         return None
@@ -222,7 +222,7 @@ def _kl(token: Candidate, reference: torch.Tensor) -> float | None:
 
 
 def _dtype(parameters: int) -> torch.dtype:
-    """The reference takes at most three quarters of the free memory, so that it cannot get a server killed."""
+    """Picks the widest dtype that fits in 75% of free memory, so that loading cannot get a server OOM-killed."""
     free = psutil.virtual_memory().available
     with suppress(OSError, ValueError):  # no container, or one without a limit
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss)

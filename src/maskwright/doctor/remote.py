@@ -1,4 +1,4 @@
-"""Experiments on any OpenAI-compatible server, from the outside."""
+"""Runs experiments on any OpenAI-compatible server over HTTP."""
 
 import json
 import time
@@ -20,7 +20,7 @@ TIMEOUT_S = 120.0
 
 _AT_ONCE = 4
 _UNWATCHED_TOKENS = 256
-"""A larger budget is streamed, so that a runaway can be hung up on with the request left as it is."""
+"""Requests with a larger `max_tokens` are streamed, so that the doctor can abort a runaway by disconnecting."""
 _MOST_CHARS = 32 << 20
 _WRONG_DOOR = (401, 403, 404, 405)
 _OPTIONAL_GROUPS = (
@@ -45,17 +45,17 @@ class RemoteServer:
         if api_key and not (api_key.isascii() and api_key.isprintable()):
             raise CannotDiagnose("the API key must be printable ASCII")
         self.backends: Sequence[str] = ("outlines", "lm-format-enforcer", "xgrammar", "guidance")
-        self.tolerance = 1e-2  # its precision is unknown; bfloat16 and 8-bit weights stay below 0.002 on SmolLM2
+        self.tolerance = 1e-2  # the dtype is unknown; bfloat16 and 8-bit weights stay below 0.002 on SmolLM2
         self.context: int | None = None
         self.spell: Callable[[Sequence[int]], str] | None = None
-        """Turns a prompt into text, for a server that takes no token ids."""
+        """Detokenizes a prompt, for a server that does not accept token ids."""
         self._case = case
         self._timeout_s = timeout_s
         self._client = httpx.Client(
             base_url=base,
             headers={"Authorization": f"Bearer {api_key.strip()}"} if api_key else {},
             timeout=timeout_s,
-            trust_env=base.host not in ("localhost", "127.0.0.1", "::1"),  # no proxy leads to this machine
+            trust_env=base.host not in ("localhost", "127.0.0.1", "::1"),  # bypass proxies for loopback
         )
         self._name = str(base.copy_with(username=None, password=None, query=None))
         try:
@@ -78,7 +78,7 @@ class RemoteServer:
             return pool.map(self._run, experiments, chunksize=1)
 
     def _read_model_card(self) -> None:
-        """Learns the model's name and context. A server may well lack this route."""
+        """Reads the model's name and context length from `/models`, if the server has that route."""
         try:
             response = self._client.get("models")
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
@@ -115,7 +115,7 @@ class RemoteServer:
         return reply
 
     def _insist(self, call: Call, experiment: Experiment) -> tuple[int, Observation]:
-        """Leaves out optional fields until the server takes the call: those that it names, or else the least needed."""
+        """Posts `call`, dropping optional fields on each error: first those it names, then the least useful."""
         optional = call.optional
         while True:
             status, reply = self._post(call.route, call.body | optional, experiment)
@@ -151,10 +151,10 @@ class RemoteServer:
         return 200, reading.reply()
 
     def _watch(self, response: httpx.Response, reading: Reading, patience: int) -> bool:
-        """Reads events. Returns True if it hung up before the end."""
+        """Reads server-sent events into `reading`. Returns True if it aborted the stream early."""
         pending, deadline = "", time.monotonic() + self._timeout_s
         for piece in response.iter_text():
-            # Not `iter_lines`, which also splits at U+2028, and that may stand raw in a JSON string.
+            # `iter_lines` would also split at U+2028, which may appear unescaped in a JSON string.
             *lines, pending = (pending + piece).split("\n")
             for line in lines:
                 if line.startswith(("data:", "error:")):
@@ -169,7 +169,7 @@ class RemoteServer:
         return False
 
     def _pieces(self, pieces: Iterator[str]) -> Iterator[str]:
-        """A body that is bounded in time and size, however it trickles in."""
+        """Yields the body's chunks, and raises `ReadTimeout` past a total time or size limit."""
         deadline, size = time.monotonic() + self._timeout_s, 0
         for piece in pieces:
             size += len(piece)
@@ -179,7 +179,7 @@ class RemoteServer:
 
 
 def _base_url(url: str) -> httpx.URL:
-    """Takes the address with or without `/v1`, and that of either completion route."""
+    """Returns the API's base URL, given one with or without `/v1`, or that of either completions route."""
     try:
         parsed = httpx.URL(url.strip())
     except httpx.InvalidURL as error:

@@ -1,4 +1,4 @@
-"""Reads a reply in the dialects of OpenAI-compatible servers, whole or event by event."""
+"""Parses streamed and unstreamed replies from OpenAI-compatible servers, allowing for their differences."""
 
 import json
 import math
@@ -17,12 +17,12 @@ _ENDINGS: dict[str, Ending] = {
 
 @dataclass
 class Reading:
-    """A reply so far."""
+    """Accumulates one reply."""
 
     text: str = ""
     tokens: list[Candidate] = field(default_factory=list)
     events: int = 0
-    """Those that were not reasoning: about one for each token."""
+    """The number of events that were not reasoning: about one per token."""
     has_reasoning: bool = False
     finish_reason: str | None = None
     error: str | None = None
@@ -30,7 +30,7 @@ class Reading:
     prompt_tokens: int | None = None
 
     def add(self, payload: str) -> None:
-        """Takes a whole reply, or the data of one event."""
+        """Adds a whole response body, or the data of one stream event."""
         try:
             data = json.loads(payload)
             if data.get("error") or data.get("object") == "error":
@@ -67,7 +67,7 @@ class Reading:
 
 
 def error_message(payload: str) -> str:
-    """The gist of an error body, nested or flat, or of a page that is not JSON."""
+    """Extracts a short message from an error body: nested JSON, flat JSON or plain text."""
     try:
         data = json.loads(payload)
         error = data.get("error") or data.get("detail") or data
@@ -105,5 +105,5 @@ def _rank(token: Candidate) -> float:
 
 
 def _clean(text: str) -> str:
-    """JSON can carry a lone surrogate, which no file or terminal takes."""
+    """Replaces lone surrogates, which JSON can carry but UTF-8 cannot encode."""
     return text.encode(errors="replace").decode()

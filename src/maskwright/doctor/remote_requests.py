@@ -1,4 +1,4 @@
-"""An experiment as an edit of the user's own body, so that whatever it leaves alone goes out as it came."""
+"""Builds an experiment's request by editing the user's body, so that all other fields are sent unchanged."""
 
 import copy
 import json
@@ -31,11 +31,11 @@ class Call(NamedTuple):
     route: str
     body: dict[str, Any]
     optional: dict[str, Any]
-    """Fields that help, and that are left out if the server will not have them."""
+    """Fields that help the diagnosis, and are dropped if the server rejects them."""
 
 
 def call_for(case: Case, experiment: Experiment, room: int) -> Call:
-    """`room` is the budget for a chat that had none and moves to the completions route, whose default is 16."""
+    """`room` is the `max_tokens` for a chat without one that moves to `/completions`, where the default is 16."""
     task, is_measurement = experiment.task, experiment.kind in MEASUREMENTS
     body = copy.deepcopy({name: value for name, value in case.body.items() if name not in _REPLY_SHAPE_FIELDS})
     base = case.task

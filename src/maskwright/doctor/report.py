@@ -1,4 +1,4 @@
-"""A diagnosis as its readers get it."""
+"""The public `Diagnosis` result, and the wording of its evidence."""
 
 import re
 from collections.abc import Iterator
@@ -29,13 +29,13 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """What the doctor found. `fix` is a change that it tried, or None if it found none."""
+    """The doctor's result. `fix` is a change that was tested, or None if none was found."""
 
     verdict: Name
     summary: str
     fix: str | None
     backends: tuple[str, ...]
-    """Those at fault."""
+    """The backends at fault."""
     evidence: tuple[Evidence, ...] = field(repr=False)
     _trace: Trace = field(repr=False)
 
@@ -45,14 +45,14 @@ class Diagnosis:
         return head | {"evidence": [each._asdict() for each in self.evidence]}
 
     def to_html(self) -> str:
-        """One page that needs no other file."""
+        """Returns a self-contained HTML report."""
         from maskwright.doctor.page import page  # it imports this module
 
         return page(self, self._trace)
 
 
 class Table(NamedTuple):
-    """Experiments by backend. Those with no constraint stand in the column None."""
+    """The evidence by experiment and backend. Unconstrained experiments are in the column None."""
 
     columns: list[str | None]
     rows: dict[str, dict[str | None, Evidence]]
@@ -140,7 +140,7 @@ def _onset(trace: Trace) -> Iterator[str]:
 
 
 def _early_quote(trace: Trace) -> Iterator[str]:
-    """A model that quotes someone without an escape ends its string. The reply is valid, and has lost the rest."""
+    """Reports an unescaped quote that ended a string early. The reply is valid JSON, but the text is cut."""
     for index, step in enumerate(trace.steps):
         if step.was_overruled and (step.refused or "").lstrip()[:1].isalnum():
             before = trace.json_before(index)

@@ -1,4 +1,4 @@
-"""What can be seen to be wrong with a reply. A symptom never names the cause."""
+"""Detects the visible symptoms of a bad reply. `verdict` decides their cause."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -11,7 +11,7 @@ from maskwright.guided.backends.judge import judge
 from maskwright.guided.composites import AnyConstraint
 from maskwright.guided.validation import InvalidText, Unchecked
 
-_LOOP_TOKENS = 128  # a loop is watched for this long, since a list of twenty zeros is a loop that ends
+_LOOP_TOKENS = 128  # wait this long before aborting a loop, since valid output such as twenty zeros repeats too
 _LONGEST_PERIOD = 200
 _LOOK_BACK_CHARS = 2000
 _CHAT_MARKUP = re.compile(
@@ -21,7 +21,7 @@ _CHAT_MARKUP = re.compile(
 
 
 class Symptom(StrEnum):
-    """The values finish a sentence about the reply, or about the request if there is none."""
+    """Each value completes a sentence that starts with "The reply", or "The request" if there is no reply."""
 
     REFUSED = "is refused"
     ERROR = "fails"
@@ -38,7 +38,7 @@ class Symptom(StrEnum):
 def symptoms(
     reply: Observation, constraint: AnyConstraint | None, stop_ids: Collection[int] = ()
 ) -> tuple[Symptom, ...]:
-    """All that is wrong with `reply`, the most telling first. `stop_ids` are the model's own."""
+    """Returns the symptoms of `reply`, the most significant first. `stop_ids` are the model's own stop tokens."""
     if reply.failed:
         return (Symptom.REFUSED if reply.ending == "refused" else Symptom.ERROR,)
     return tuple(_symptoms(reply, constraint, stop_ids))
@@ -48,7 +48,7 @@ def _symptoms(reply: Observation, constraint: AnyConstraint | None, stop_ids: Co
     text, ended = reply.text, reply.ending == "stop"
     if not text.strip():
         yield Symptom.BLANK if text else Symptom.EMPTY
-    # Indented code and rows of zeros are innocent, so a reply that ended by itself gets more rope.
+    # Indented code and rows of zeros are legitimate, so the thresholds are higher if the reply stopped by itself.
     elif runaway_start(text, 256 if ended else 24) is not None:
         yield Symptom.RUNAWAY
     elif loop_start(text, 1000 if ended else 32) is not None:
@@ -62,7 +62,7 @@ def _symptoms(reply: Observation, constraint: AnyConstraint | None, stop_ids: Co
 
 
 def seen_enough(text: str, tokens: int, patience: int = MOST_TOKENS) -> bool:
-    """Whether a reply that is still coming can be abandoned."""
+    """Whether to abort a reply in progress: it reached `patience`, ends in long whitespace, loops or stays empty."""
     if tokens >= patience or (tokens >= 24 and len(text) - len(text.rstrip()) >= 48):
         return True
     if tokens < _LOOP_TOKENS or tokens % 16:
@@ -76,7 +76,7 @@ def runaway_start(text: str, least_chars: int = 24) -> int | None:
 
 
 def loop_start(text: str, least_chars: int = 32) -> int | None:
-    """Where the longest stretch begins that is one piece said three times or more."""
+    """Returns the offset of the longest span, if `least_chars` or more, that repeats one unit at least 3 times."""
     codes = np.array([ord(char) for char in text])
     longest, start = least_chars - 1, None
     for period in range(1, min(_LONGEST_PERIOD, len(text) // 3) + 1):
@@ -89,7 +89,7 @@ def loop_start(text: str, least_chars: int = 32) -> int | None:
 
 
 def passed_stop(reply: Observation, stop_ids: Collection[int]) -> int | None:
-    """The position of the first stop token that the reply went on after."""
+    """Returns the index of the first stop token after which generation continued."""
     return next((index for index, token in enumerate(reply.tokens[:-1]) if token.id in stop_ids), None)
 
 

@@ -1,4 +1,4 @@
-"""A diagnosis for the terminal. What a model or a server wrote is never read as markup or as controls."""
+"""Renders a diagnosis for the terminal. Model and server text is never interpreted as markup or control codes."""
 
 from rich import box
 from rich.console import Group
@@ -43,7 +43,7 @@ def _table(table: Table) -> Grid:
 
 
 def _remark(evidence: Evidence) -> str | None:
-    """What the table's one word leaves unsaid."""
+    """Returns the line to print below the table for a remark or an error, else None."""
     if evidence.experiment is None:
         return evidence.finding
     if evidence.outcome in ("error", "refused"):

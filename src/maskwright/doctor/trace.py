@@ -1,4 +1,4 @@
-"""The replay token by token, and where its trouble began."""
+"""A token-by-token trace of the replayed request, with the position where it went wrong."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -15,7 +15,7 @@ from maskwright.guided.protocol import Guide
 
 @dataclass(frozen=True)
 class Step:
-    """Probabilities are the model's own, before any mask."""
+    """One generated token. Probabilities are from before masking."""
 
     text: str
     probability: float | None = None
@@ -25,7 +25,7 @@ class Step:
     refused_probability: float | None = None
     kl: float | None = None
     respaced: float = 0.0
-    """The probability of the refused tokens that begin as this one does, but for their whitespace."""
+    """The total probability of masked tokens that start like this one but with different leading whitespace."""
 
     @property
     def was_overruled(self) -> bool:
@@ -37,7 +37,7 @@ class Step:
 class Trace:
     steps: tuple[Step, ...] = ()
     onset: int | None = None
-    """The step at which the trouble began. One past the last, if it began where the reply ends."""
+    """The index of the first faulty step, or `len(steps)` if the fault is at the end of the reply."""
     json_start: int | None = None
     """The step at which the answer begins, if its constraint is a schema."""
 
@@ -54,7 +54,8 @@ def trace(findings: Findings, guide: Guide | None, stop_ids: Collection[int]) ->
         return Trace((Step(replay.reply.text),))
     thought = replay.reply.reasoning_tokens
     masks = chain([None] * thought, walk(guide, tokens[thought:]) if guide else ())
-    # A remote mask cannot be seen. But what outranks the choice of a greedy, guided reply was refused.
+    # A remote server's mask is not visible. But under greedy decoding, any token ranked above the chosen one must have
+    # been masked.
     infers = guide is None and replay.backend is not None and replay.experiment.task.sampling.get("temperature") == 0
     steps = []
     for index, token in enumerate(tokens):

@@ -1,4 +1,4 @@
-"""From findings to a verdict: a pure function. The first rule that holds decides."""
+"""Derives a verdict from the findings, as a pure function. The first rule that matches decides."""
 
 from typing import Literal, NamedTuple
 
@@ -35,7 +35,7 @@ def _healthy(findings: Findings) -> Verdict | None:
         return None
     if findings.prompt_differs:
         own = next(reversed(findings.of(Kind.OWN_TEMPLATE)), None)
-        # Another prompt is no fault if the model's own gives the same reply, or a worse one.
+        # A different prompt is not a fault if the model's own template gives the same reply, or a worse one.
         if own is None or own.reply.failed or (own.is_only_cut and not own.experiment.has_room):
             return None
         if own.is_well and not _says_the_same(own, findings.replay):
@@ -74,13 +74,13 @@ def _engine(findings: Findings) -> Verdict | None:
         reason = "On the same tokens, the server's greedy choices are not those of plain transformers."
     if findings.is_remote and not fault.model_failed:
         reason += " Heavily quantised weights, or other weights than the reference's, would look the same."
-    # The reference runs on a short leash, so being cut does not count against it.
+    # The reference run has a small max_tokens, so truncation does not count against it.
     plain = next((run for run in findings.of(Kind.PLAIN) if run.is_well or run.is_only_cut), None)
     return Verdict("engine", f"{_seen(findings)} {reason}", plain)
 
 
 def _unclear_engine(findings: Findings) -> Verdict | None:
-    """No cure means anything on a server that writes noise: a mask makes valid JSON out of that too."""
+    """A server that outputs noise proves no fix: a token mask turns noise into valid JSON too."""
     if findings.engine_is_cleared or not findings.probe_is_wrong:
         return None
     reason = "The server also fails a probe that any language model passes, so the engine or the model is at fault."
@@ -110,7 +110,7 @@ def _guide(findings: Findings) -> Verdict | None:
     if replay.backend is None or replay.is_well:
         return None
     if replay.is_only_cut and findings.cures(Kind.MORE_TOKENS):
-        return None  # a guide that spells the same reply in fewer tokens is no better a guide
+        return None  # another backend that needs fewer tokens for the same reply does not show a guide fault
     seen, own = _seen(findings), _own_backend(findings)
     stalls = "The guide allows endless whitespace, where the model stalls when the constraint surprises it."
     bounded = findings.cures(Kind.WHITESPACE)
@@ -126,7 +126,7 @@ def _guide(findings: Findings) -> Verdict | None:
         return Verdict("guide", f"{seen} With only the backend changed, {cure.backend} cures it.", cure, blamed)
     if bounded:
         return Verdict("guide", f"{seen} Bounded whitespace on another backend cures it.", bounded[0], (own,))
-    # The reference differs from the server in everything, so all else must have been cleared.
+    # The reference run changes everything at once, so it counts only if the engine and the prompt are cleared.
     answers = any(free.is_well or free.is_only_cut for free in findings.of(Kind.NO_CONSTRAINT))
     if answers and findings.engine_is_cleared and findings.prompt_differs is False:
         for cure in findings.cures(Kind.PLAIN):
@@ -145,7 +145,7 @@ def _budget(findings: Findings) -> Verdict | None:
 
 
 def _prompt(findings: Findings) -> Verdict | None:
-    """By elimination, so what comes before it must have been cleared, and not merely left unchecked."""
+    """A verdict by elimination, so the earlier causes must have been ruled out, not merely left untested."""
     if findings.replay.is_well or not findings.engine_is_cleared or findings.cures(Kind.PLAIN_SAMPLING):
         return None
     if findings.is_remote and findings.prompt_differs is not False:
@@ -170,13 +170,13 @@ def _inconclusive(findings: Findings) -> Verdict:
 
 
 def _failing_swaps(findings: Findings) -> list[Result]:
-    """A backend that refuses a constraint has done no wrong, nor has one that ran out of tokens."""
+    """Returns the backend swaps that also failed. Refusing the constraint or running out of tokens does not count."""
     tried = (swap for swap in findings.of(Kind.BACKEND) if Symptom.REFUSED not in swap.symptoms)
     return [swap for swap in tried if not swap.is_well and not swap.is_only_cut and findings.took_effect(swap)]
 
 
 def _own_backend(findings: Findings) -> str:
-    """The replay's backend. A server that did not name it may have in another run, or by failing alike in a swap."""
+    """Returns the replay's backend. If unreported, infers it from another run, or from a swap that failed alike."""
     replay = findings.replay
     told = (result.reply.backend for result in findings.results if result.experiment.task.backend is None)
     alike = (swap.backend for swap in _failing_swaps(findings) if swap.repeats(replay))
@@ -185,7 +185,7 @@ def _own_backend(findings: Findings) -> str:
 
 def _passes_stop(findings: Findings, cure: Result) -> bool:
     if findings.replay.experiment.task.sampling.get("ignore_eos") and findings.prompt_differs is False:
-        return True  # a guide masks the stop then, so that the reply shows none being passed
+        return True  # a guide then masks the stop token, so the reply never shows one
     free, free_own = findings.first(Kind.FREE), findings.first(Kind.FREE_OWN)
     at_greedy_start = free is not None and free_own is not None and free.runs_past(free_own)
     return Symptom.MARKUP in findings.replay.symptoms or findings.replay.runs_past(cure) or at_greedy_start
