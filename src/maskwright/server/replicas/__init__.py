@@ -1,4 +1,4 @@
-"""Several copies of the server on Ray Serve, behind one ASGI app. Importing this does not import Ray."""
+"""Data-parallel replicas of the server on Ray Serve, behind one ASGI app. Importing this does not import Ray."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,10 +15,10 @@ __all__ = ["ReplicaError", "replicated"]
 
 @contextmanager
 def replicated(open_app: OpenApp, config: EngineConfig, count: int, address: str | None = None) -> Iterator[ASGIApp]:
-    """An app that forwards to `count` replicas, on the Ray cluster at `address` or else on a Ray of its own.
+    """Yields an app that forwards to `count` replicas, on the Ray cluster at `address` or else on a local Ray.
 
-    Each replica calls `open_app`, which is pickled; what that raises at the start is raised here.
-    `config` says which devices a replica needs. Enter it on the main thread, before anything imports Ray.
+    `open_app` is pickled and called in each replica; its start-up errors are re-raised here. `config` says which
+    devices a replica needs. Enter this on the main thread, before anything imports Ray.
     """
     with connected(address) as environment:
         from maskwright.server.replicas.deployment import deployed

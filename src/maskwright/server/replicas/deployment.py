@@ -1,7 +1,7 @@
-"""Puts the replicas on Ray Serve, and takes them off again. Import it only once Ray is connected.
+"""Deploys and removes the replicas on Ray Serve. Import it only once Ray is connected.
 
-Each replica is an application of its own. That leaves the choice of one to the front, with no need
-for Serve's experimental routers, and gives it a number that its replacements keep.
+Each replica is a separate Serve application. That lets `Front` do the routing without Serve's experimental routers, and
+gives each replica a number that survives restarts.
 """
 
 import logging
@@ -26,14 +26,14 @@ _QUIET = {"log_level": "WARNING", "enable_access_log": False}
 def deployed(
     open_app: OpenApp, config: EngineConfig, count: int, environment: Mapping[str, str]
 ) -> Iterator[list[Link]]:
-    """Waits until every replica has loaded its model."""
+    """Yields a `Link` for each replica, once all have loaded their model."""
     threads = os.environ.get("OMP_NUM_THREADS", "")
     nodes = list(available_resources_per_node().values())
     share = divide(nodes, config, count, int(threads) if threads.isdecimal() else None)
     deployment = serve.deployment(
         ray_actor_options={"num_cpus": share.cpus, "num_gpus": share.gpus},
         max_ongoing_requests=(1 << 31) - 1,  # the engine batches and queues, and must see every request to do so
-        max_constructor_retry_count=1,  # only at the start: replacements are tried for ever
+        max_constructor_retry_count=1,  # applies only at start-up: restarts are retried for ever
         health_check_period_s=1,
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=2,  # by then the front has drained, or has failed the open requests
@@ -42,7 +42,7 @@ def deployed(
     server = secrets.token_hex(4)
     names = [f"maskwright-{server}-{number}" for number in range(count)]
     arguments = (open_app, max(1, share.cpus), environment)
-    logging.getLogger("ray.serve").setLevel(logging.ERROR)  # the links tell of what matters
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)  # `Link` logs replica failures
     serve.start(proxy_location="Disabled", logging_config=_QUIET)
     with ExitStack() as cleanup:
         for name in names:

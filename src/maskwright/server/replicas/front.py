@@ -1,4 +1,4 @@
-"""The ASGI app that clients reach. It picks a replica, and passes the exchange on."""
+"""The client-facing ASGI app, which proxies each request to a replica."""
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ from maskwright.server.transport import EventStream, JsonResponse, unless_hung_u
 
 
 class Front:
-    """It reads a body whole, so it belongs behind a `AdmissionMiddleware`, which limits the size."""
+    """Buffers each request body, so it must run behind `AdmissionMiddleware`, which limits the size."""
 
     def __init__(self, links: Sequence[Link]) -> None:
         self._links = links
@@ -28,7 +28,7 @@ class Front:
         reply = _Reply(send)
         try:
             with suppress(ClientDisconnect):
-                # The gate lets some of these through unmeasured, and no route reads their bodies.
+                # The middleware skips the size check for some of these, and no route reads their bodies.
                 body = b"" if scope["method"] in ("GET", "HEAD") else await Request(scope, receive).body()
                 await unless_hung_up(receive, self._forward(scope, body, reply.send))
         except Exception as error:
@@ -46,7 +46,7 @@ class Front:
 
 
 class _Reply:
-    """What the client has been sent, which decides how it can be told of a failure."""
+    """Tracks how much of the response was sent, which decides how an error can be reported."""
 
     def __init__(self, send: Send) -> None:
         self._send = send
@@ -65,7 +65,7 @@ class _Reply:
             self._is_complete = not message.get("more_body")
 
     async def fail(self, error: ApiError, scope: Scope, receive: Receive) -> None:
-        """Half of a body that is no stream stays half, and the server closes the connection."""
+        """Sends an error response or event. A partial unstreamed body is left, and the server closes the connection."""
         if not self._is_started:
             await JsonResponse(error.body(), error.status)(scope, receive, self._send)
         elif self._is_stream and not self._is_complete:

@@ -1,4 +1,4 @@
-"""The front's end of one replica."""
+"""The front process's client for one replica."""
 
 import asyncio
 import logging
@@ -22,9 +22,9 @@ _PORTABLE = ("type", "asgi", "http_version", "method", "scheme", "path", "raw_pa
 
 
 class Link:
-    """Follows a replica that is up, and those that Serve puts in its place.
+    """Forwards requests to one replica, and tracks its health across restarts.
 
-    Serve holds a call until there is a replica to take it, which may be minutes, so calls are made only while `is_up`.
+    Serve queues a call until a replica is available, which may take minutes, so requests are sent only while `is_up`.
     """
 
     def __init__(self, number: int, handle: "DeploymentHandle[Any]") -> None:
@@ -32,7 +32,7 @@ class Link:
         self.is_up = True
         self._handle, self._streaming = handle, handle.options(stream=True)
         self._open: dict[asyncio.Task[None], Callable[[], object]] = {}
-        """Each open exchange, and how another thread cancels it."""
+        """Each request in flight, with a thread-safe function that cancels it."""
         self._question: Any = None
         self._closed = threading.Event()
         threading.Thread(target=self._follow, name=f"maskwright-replica-{number}", daemon=True).start()
@@ -49,7 +49,7 @@ class Link:
         relay = loop.create_task(self._relay(scope, body, send))
         self._open[relay] = partial(loop.call_soon_threadsafe, relay.cancel)
         try:
-            if self.is_up:  # read after joining `_open`, or a loss in between would go unnoticed
+            if self.is_up:  # check after registering in `_open`, or a failure in between would be missed
                 await asyncio.wait([relay])
                 with suppress(asyncio.CancelledError, RayError):
                     return relay.result()
@@ -61,7 +61,7 @@ class Link:
     def close(self) -> None:
         self._closed.set()
         if self._question is not None:
-            self._question.cancel()  # Serve lets a replica's open calls end before it stops it
+            self._question.cancel()  # Serve waits for open calls before it stops a replica
 
     async def _relay(self, scope: Scope, body: bytes, send: Send) -> None:
         portable = {name: scope[name] for name in (*_PORTABLE, "headers", "client", "server") if name in scope}

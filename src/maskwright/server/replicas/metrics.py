@@ -1,4 +1,4 @@
-"""`/metrics` of all the replicas as one page. Those of whichever one was asked would seem to jump about."""
+"""Merges the `/metrics` of all replicas. Scraping one replica at a time would make counters jump."""
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,8 +14,8 @@ from maskwright.server.replicas.link import Link
 
 
 async def gather_metrics(links: Sequence[Link], scope: Scope, send: Send) -> None:
-    """If no replica gives a page, as for a wrong key, the client gets a replica's refusal."""
-    # Without these headers, a replica answers in plain, uncompressed text.
+    """Sends the merged metrics. If no replica returns 200, as with a wrong key, forwards the first one's error."""
+    # Drop the Accept headers, so that each replica answers in uncompressed plain text.
     plain = {**scope, "headers": [header for header in scope["headers"] if not header[0].startswith(b"accept")]}
     answers: dict[int, list[Message]] = {}
 

@@ -1,4 +1,4 @@
-"""Which replica gets a request: the one whose caches it is likely to hit, unless that one is overloaded."""
+"""Cache-aware routing: prefers the replica with the request's guide or prefix cached, unless it is overloaded."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-_MAX_PARSED_BYTES = 1 << 20  # all streams pass through the loop that parses
+_MAX_PARSED_BYTES = 1 << 20  # parsing blocks the event loop that serves all streams
 _PREFIX_CHARS = 256
 _SPARE_REQUESTS = 4
 _CONSTRAINTS = (
@@ -28,7 +28,7 @@ _PROMPTS = ("instructions", "messages", "input", "prompt")
 
 
 def affinity_key(body: bytes) -> str | None:
-    """The request's constraint, or else the start of its prompt. Judging the body is left to the replica."""
+    """Returns the request's constraint, or else its prompt prefix, as a routing key. The replica validates the body."""
     if len(body) > _MAX_PARSED_BYTES:
         return None
     with suppress(ValueError, RecursionError):
@@ -41,9 +41,9 @@ def affinity_key(body: bytes) -> str | None:
 
 
 def choose(key: str | None, loads: Mapping[int, int]) -> int:
-    """One of the replicas in `loads`, which counts the open requests of those that are up.
+    """Picks a replica. `loads` maps each live replica to its number of open requests.
 
-    Each key ranks the replicas in an order of its own, so a replica that goes or comes moves only its own keys.
+    This is rendezvous hashing with bounded loads, so adding or removing a replica moves only that replica's keys.
     """
     if key is None:
         return min(loads, key=loads.__getitem__)
@@ -64,7 +64,7 @@ def _first(data: Any, paths: tuple[str, ...]) -> Any:
 
 
 def _opening(prompt: Any) -> Any:
-    """Of a conversation, the first message: that is what its later turns have in common."""
+    """Returns a conversation's first message, which all its later turns share. Other prompts are returned as is."""
     if isinstance(prompt, list) and isinstance(prompt[0], dict):
         return prompt[0].get("content")
     return prompt

@@ -1,4 +1,4 @@
-"""Divides a cluster's processors between the replicas."""
+"""Divides a cluster's CPUs and GPUs between the replicas."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -8,14 +8,14 @@ from maskwright.server.replicas.cluster import ReplicaError
 
 
 class Share(NamedTuple):
-    """What one replica reserves. With more replicas than CPUs, it reserves none of them."""
+    """The resources that one replica reserves. `cpus` is 0 if there are more replicas than CPUs."""
 
     cpus: int
     gpus: int
 
 
 def divide(nodes: Sequence[Mapping[str, float]], config: EngineConfig, count: int, max_cpus: int | None) -> Share:
-    """The largest share of which `count` fit. A share is on one of `nodes`, which hold what Ray has free."""
+    """Returns the largest share that fits `count` times in the free resources of `nodes`, each on a single node."""
     if config.device.startswith("cuda:"):
         raise ReplicaError(f"Ray gives each replica its GPUs, so the device cannot be {config.device}: use cuda")
     on_gpus = config.device == "cuda" or (config.device == "auto" and any(node.get("GPU") for node in nodes))
