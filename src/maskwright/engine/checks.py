@@ -1,4 +1,4 @@
-"""Checks of single values, whose errors name the field."""
+"""Parameter validation. Each check raises `InvalidParameter` with the field's name."""
 
 import math
 from collections.abc import Collection
@@ -14,7 +14,7 @@ def is_integer(value: object) -> TypeGuard[int]:
 
 
 def check_number(name: str, value: object, low: float, high: float = math.inf, *, open_low: bool = False) -> None:
-    """Requires a finite number from `low` to `high`; with `open_low`, not `low` itself."""
+    """Requires a finite number in `[low, high]`, or in `(low, high]` with `open_low`."""
     if isinstance(value, Real) and not isinstance(value, bool):
         above_low = not value <= low if open_low else not value < low
         if above_low and value <= high and value < math.inf:

@@ -1,4 +1,4 @@
-"""How to load a model, and how much memory and work the engine may use."""
+"""Engine settings: model loading, batch limits and KV cache size."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ DTYPES = {
     **dict.fromkeys(("float16", "half", "fp16"), "float16"),
     **dict.fromkeys(("bfloat16", "bf16"), "bfloat16"),
 }
-"""Each accepted spelling, and torch's name for it."""
+"""Maps each accepted dtype alias to torch's name for it."""
 
 
 @dataclass(frozen=True)
@@ -22,30 +22,30 @@ class EngineConfig:
     revision: str | None = None
     trust_remote_code: bool = False
     dtype: str = "auto"
-    """`auto` is the checkpoint's on CUDA, and on a CPU what the processor runs fast."""
+    """`auto` is a 16-bit dtype on CUDA. On a CPU it is float32, or bfloat16 given AMX and a bfloat16 checkpoint."""
     quantization: str | None = None
     """`int8` for smaller and faster weights on a CPU, at some cost in accuracy."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
     tensor_parallel_size: int = 1
-    """Processes that each hold a part of every layer; on CUDA, one for each GPU."""
+    """Number of tensor parallel ranks. Each is a process, with its own GPU on CUDA."""
     max_model_len: int | None = None
-    """Tokens of prompt and reply together. By default the model's context, cut to what the KV store holds."""
+    """Maximum prompt plus output tokens. Defaults to the model's context length, capped by the KV cache size."""
     max_num_seqs: int = 64
-    """Sequences that run at once. Others wait."""
+    """Maximum number of running sequences. The rest wait in the queue."""
     max_num_batched_tokens: int | None = None
-    """Tokens in one forward pass. By default 512 on a CPU and 8,192 on CUDA."""
+    """Maximum tokens per forward pass. Defaults to 512 on a CPU and 8,192 on CUDA."""
     kv_cache_memory_bytes: int | None = None
-    """By default at most 4 GiB on a CPU, and on CUDA what `gpu_memory_utilization` leaves."""
+    """KV cache size. Defaults to at most 4 GiB on a CPU, and to what `gpu_memory_utilization` leaves on CUDA."""
     gpu_memory_utilization: float = 0.9
     block_size: int = 16
-    """Tokens in a page of the KV store."""
+    """Tokens per KV cache page."""
     seed: int | None = None
-    """Seeds the requests that bring no seed. By default they differ from run to run."""
+    """Seeds requests that have no seed of their own. If unset, their output differs from run to run."""
     enable_prefix_caching: bool = True
-    """Whether sequences that start alike share their pages of the KV store."""
+    """Whether sequences with a common prefix share its KV cache pages."""
     drafts: bool = True
-    """Whether text that a reply seems to be copying is drafted, and verified in one pass."""
+    """Enables speculative decoding by prompt lookup."""
     enforce_eager: bool = False
     """Turns CUDA graphs off."""
     skip_self_check: bool = False

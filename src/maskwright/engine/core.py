@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 class _Rows(NamedTuple):
-    """One sequence's rows of the logits: first those that only give logprobs, then those of its choices."""
+    """One sequence's range of logits rows. Rows before `first_sample` only give logprobs; the rest are sampled."""
 
     sequence: Sequence
     first: int
@@ -42,7 +42,7 @@ _Result = TypeVar("_Result")
 
 
 class EngineCore:
-    """Owns the model, the KV store and the mask pool."""
+    """Owns the model runner, the scheduler, the KV cache and the mask pool."""
 
     def __init__(
         self,
@@ -81,7 +81,8 @@ class EngineCore:
     def step(self) -> None:
         batch = self._with_drafts(self.scheduler.schedule())
         for logits, layout in _isolate_failures(self._forward, batch, "the model"):
-            # A GPU is still busy with the pass while the last step's text goes out and the masks are found.
+            # On a GPU the forward pass is asynchronous, so it overlaps with sending the last step's outputs and with
+            # computing the masks.
             while self._unsent:
                 self._unsent.pop().flush()
             for sampled in _isolate_failures(partial(self._sample, logits), layout, "sampling"):
@@ -90,7 +91,7 @@ class EngineCore:
         self.scheduler.retire()
 
     def _with_drafts(self, batch: Batch) -> Batch:
-        """Drafts take only the tokens and pages that the pass has to spare."""
+        """Appends draft tokens to the batch, using only the token budget and KV pages that scheduling left over."""
         spare = self.limits.max_batch_tokens - sum(chunk.end - chunk.start for _, chunk in batch)
         for index, (sequence, chunk) in enumerate(batch):
             if self.drafter is not None and sequence.draft is not None and sequence.state.can_draft:
@@ -105,15 +106,14 @@ class EngineCore:
         logits = self.runner.forward([chunk for _, chunk in batch])
         layout, end = [], 0
         for sequence, chunk in batch:
-            sequence.num_computed_tokens = min(
-                chunk.end, len(sequence.state.tokens)
-            )  # a draft counts once it is verified
+            # Draft tokens count as computed only once they are accepted.
+            sequence.num_computed_tokens = min(chunk.end, len(sequence.state.tokens))
             first, end = end, end + len(chunk.positions)
             layout.append(_Rows(sequence, first, end - sequence.num_samples, end))
         return logits, layout
 
     def _sample(self, logits: torch.Tensor, layout: list[_Rows]) -> list[tuple[_Rows, list[SampledToken]]]:
-        """A token for each row of sequences that lie side by side in `logits`."""
+        """Samples one token per logits row. The sequences in `layout` must be contiguous in `logits`."""
         with self._mask_time.time():
             masks = [mask for rows in layout for mask in self._masks(rows)]
         sampling_inputs = [
@@ -139,7 +139,7 @@ class EngineCore:
             sequence.flush()
 
     def _masks(self, rows: _Rows) -> list[int]:
-        """A row of the pool for each row of logits. Where no token is taken from the logits, any will do."""
+        """Returns a mask pool index for each logits row. Rows whose sample is discarded get the all-allowed mask."""
         own: list[int] = []
         if (draft := rows.sequence.draft) is not None and not rows.sequence.done:
             with rows.sequence.guarded():
@@ -148,7 +148,7 @@ class EngineCore:
 
     @staticmethod
     def _biased(logits: torch.Tensor, layout: list[_Rows]) -> torch.Tensor:
-        """The logits with `logit_bias` and penalties. Logprobs need them without."""
+        """Returns the logits with `logit_bias` and penalties applied. The input stays raw, for logprobs."""
         penalized = [rows for rows in layout if rows.sequence.state.penalties.any]
         biased = logits.to(torch.float32, copy=True) if penalized else logits
         for rows in penalized:
@@ -159,7 +159,7 @@ class EngineCore:
 
 
 def _isolate_failures(work: Callable[[list[_Entry]], _Result], entries: list[_Entry], what: str) -> Iterator[_Result]:
-    """The result of `work` on all entries. If it raises, its results on each alone, which tells whose fault it is."""
+    """Yields `work(entries)`. If that raises, retries each entry alone and fails only those that raise again."""
     if not entries:
         return
     try:
@@ -168,11 +168,12 @@ def _isolate_failures(work: Callable[[list[_Entry]], _Result], entries: list[_En
         raise
     except Exception as cause:
         if len(entries) == 1:
-            logger.exception("%s failed", what)  # it saw only numbers, so its message quotes nobody
+            logger.exception("%s failed", what)  # safe to log: `work` sees token ids, never client text
             entries[0][0].fail(GenerationError("model_failed", f"{what} failed: {cause}"))
             return
     else:
         yield result
         return
-    for entry in entries:  # outside the handler, whose traceback would hold on to the memory that ran out
+    # Retry outside the `except` block: after an out-of-memory error, its traceback keeps the tensors alive.
+    for entry in entries:
         yield from _isolate_failures(work, [entry], what)

@@ -11,7 +11,7 @@ __all__ = ["load_model", "logits_width"]
 
 
 def load_model(config: EngineConfig) -> PreTrainedModel:
-    """The transformers model that `config` names. Under tensor parallelism, its attribute `ranks` holds the workers."""
+    """Loads the transformers model. Under tensor parallelism, its `ranks` attribute holds the `WorkerGroup`."""
     if config.tensor_parallel_size > 1:
         return WorkerGroup(config).model
     model = read_checkpoint(config)

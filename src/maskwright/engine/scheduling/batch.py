@@ -1,4 +1,4 @@
-"""What the scheduler hands to a model runner."""
+"""The interface between the scheduler and a model runner."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -8,28 +8,28 @@ import torch
 
 @dataclass
 class CacheState:
-    """What the model holds of one sequence. Dropping it loses nothing that cannot be computed again."""
+    """One sequence's KV cache state. It can be dropped at any time and recomputed from the tokens."""
 
     pages: list[int] = field(default_factory=list)
-    """The sequence's pages of the KV store, in order. The plain path only counts them."""
+    """The page table: the sequence's KV cache pages, in order. `FallbackRunner` uses them only for accounting."""
     published: int = 0
-    """How many of them the prefix cache has been told of."""
+    """How many leading pages have been published to the prefix cache."""
     cache: Any = None
-    """On the plain path, transformers' own cache, which holds `cached` tokens."""
+    """`FallbackRunner` only: the transformers cache object, which holds `cached` tokens."""
     cached: int = 0
 
 
 class Chunk(NamedTuple):
-    """`tokens[start:end]` of one sequence, to be fed in this pass. Those before `start` were fed already."""
+    """The slice `tokens[start:end]` of one sequence in a forward pass. Earlier tokens are already in the KV cache."""
 
     tokens: list[int]
     start: int
     end: int
     logits: int
-    """How many of the chunk's last positions need logits. It may be none."""
+    """How many of the chunk's last positions need logits. May be 0."""
     cache_state: CacheState
     unneeded: frozenset[int] = frozenset()
-    """Those among these last positions that need none after all, because a forced token follows."""
+    """Positions in that range whose logits are skipped, because the next token is forced."""
 
     @property
     def positions(self) -> list[int]:
@@ -38,21 +38,21 @@ class Chunk(NamedTuple):
 
 
 class Runner(Protocol):
-    """Runs the model. Feeding a chunk again, as after a failure, gives the same logits."""
+    """A model runner. `forward` is idempotent, so a chunk can be retried after a failure."""
 
     token_bytes: int
-    """The memory that one token's keys and values take."""
+    """KV cache bytes per token, over all layers."""
     is_paged: bool
-    """Whether the pages hold all that it knows of a sequence. Only then are pages shared, and drafts fed."""
+    """Whether all of a sequence's state is in KV cache pages. Prefix caching and speculative decoding require it."""
 
     def reserve(self, pages: int) -> None:
-        """Makes room for this many pages, and forgets all sequences."""
+        """Resizes the KV cache to `pages` pages, discarding its contents."""
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
-        """Records CUDA graphs for passes within these limits, where it can. They last until the next `reserve`."""
+        """Captures CUDA graphs for batches within these limits, if supported. The next `reserve` discards them."""
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
-        """The logits that the chunks ask for, in their order: `[positions, vocabulary]`."""
+        """Runs one forward pass. Returns `[positions, vocabulary]` logits for each chunk's `positions`, in order."""
 
     def close(self) -> None:
-        """Frees what it reserved, and gives the model its own attention back."""
+        """Frees the KV cache and restores the model's original attention implementation."""

@@ -1,4 +1,4 @@
-"""Keeps one request from taking the engine from the others. None of this changes a reply."""
+"""Fair sharing of the batch between requests. It affects only timing, never a request's output."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -6,43 +6,43 @@ from itertools import count
 from time import monotonic
 
 _HEAVY_DIVISOR = 8
-"""Among others, a request that has had a whole pass's tokens gets only this part of each further pass."""
+"""Under contention, a request that has used a full batch of tokens gets at most 1/8 of each later batch."""
 _MAX_GUIDE_S_PER_STEP = 0.25
-"""A request brings no more sequences to a step than its guide can serve in this time."""
+"""Beyond its first, a request gets only as many sequences in a step as its guide can process in this time."""
 _SLOW_GUIDE_S = 0.01
-"""For one sequence and step. A mask that is looked up takes microseconds."""
+"""A guide that takes longer than this per sequence and step is throttled. A cached mask takes microseconds."""
 
 
 @dataclass(eq=False)
 class RequestShare:
-    """What one request has had of the engine. All its prompts and choices share it."""
+    """One request's resource usage, for fair scheduling. All its prompts and choices are charged to it."""
 
     arrival: int = field(default_factory=count().__next__)
     tokens: int = 0
     guide_s: float = 0.0
-    """Processor time in this step, outside the forward pass."""
+    """CPU time spent on this request in the current step, outside the forward pass."""
     usual_s: float = 0.0
-    """The same for one of its sequences, in the last step that had any."""
+    """`guide_s` per sequence, in the last step that scheduled this request."""
 
 
 class TokenBudget:
-    """Divides each pass between the accounts.
+    """Divides the token budget of each forward pass between requests.
 
-    Guides run on the engine's thread, so the batch waits for them. After a step in which costly ones
-    took some time, those sit out for as long, which leaves the others at least half of the engine.
+    Guides run on the engine thread and block the whole batch. After slow guides take t seconds in a step, their
+    requests are skipped for the next t seconds, which leaves the others at least half of the engine's time.
     """
 
     def __init__(self, pass_tokens: int) -> None:
         self.left = self._pass_tokens = self._heavy_tokens = pass_tokens
-        """Tokens that the pass still has room for."""
+        """Tokens still available in this pass."""
         self.is_throttling = False
-        """Whether costly guides sit this pass out."""
+        """Whether requests with slow guides are skipped in this pass."""
         self._throttle_until = 0.0
         self._tokens: Counter[RequestShare] = Counter()
         self._sequences: Counter[RequestShare] = Counter()
 
     def begin_pass(self, requests: int) -> None:
-        """Settles the last step, and starts to divide the next between so many accounts."""
+        """Charges the last step's usage to its requests, and resets the budget for `requests` active requests."""
         slow_s = 0.0
         for share, sequences in self._sequences.items():
             share.tokens += self._tokens[share]
@@ -58,7 +58,7 @@ class TokenBudget:
         self._heavy_tokens = max(1, self.left // _HEAVY_DIVISOR) if requests > 1 else self.left
 
     def available(self, share: RequestShare) -> int:
-        """The tokens that one more sequence of `share` may have in this pass."""
+        """Returns how many tokens another sequence of `share` may schedule in this pass."""
         sequences = self._sequences[share]
         is_out_of_time = sequences and share.guide_s + (sequences + 1) * share.usual_s > _MAX_GUIDE_S_PER_STEP
         if is_out_of_time or (self.is_throttling and share.usual_s > _SLOW_GUIDE_S):
@@ -68,7 +68,7 @@ class TokenBudget:
         return min(self.left, self._heavy_tokens - self._tokens[share])
 
     def take(self, share: RequestShare, tokens: int) -> None:
-        """One more sequence of `share` is at work in this step."""
+        """Records that a sequence of `share` was scheduled with `tokens` tokens."""
         self.left -= tokens
         self._tokens[share] += tokens
         self._sequences[share] += 1

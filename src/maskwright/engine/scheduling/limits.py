@@ -1,4 +1,4 @@
-"""How long a sequence may be, and how many tokens the KV store holds."""
+"""Works out the context length and the KV cache size."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from maskwright.engine.scheduling.batch import CacheState, Chunk, Runner
 
 _CPU_KV_BYTES = 4 << 30
 _DEFAULT_CONTEXT = 2048
-"""For a model whose config names no limit, such as one with ALiBi or a recurrent one."""
+"""For models whose config states no context length, such as ALiBi and recurrent models."""
 
 
 class Limits(NamedTuple):
@@ -22,7 +22,7 @@ class Limits(NamedTuple):
 
 
 def rope_switch(model_config: Any) -> int | None:
-    """The length past which LongRoPE changes its frequencies, for all positions of a pass at once."""
+    """Returns the sequence length above which LongRoPE switches frequencies for the whole batch, or None."""
     for rope in _ropes(model_config):
         if rope.get("rope_type") == "longrope":
             return int(rope["original_max_position_embeddings"])
@@ -30,9 +30,10 @@ def rope_switch(model_config: Any) -> int | None:
 
 
 def context_length(model_config: Any, asked: int | None) -> int:
-    """The tokens that a sequence may have. By default no more than keep RoPE's frequencies fixed.
+    """Validates a requested `max_model_len`, or returns the default, which stops before LongRoPE switches.
 
-    Dynamic RoPE needs no care here: it changes only past `max_position_embeddings`, which is refused.
+    Dynamic RoPE needs no special case: it rescales only beyond `max_position_embeddings`, and such lengths are
+    rejected.
     """
     names = ("max_position_embeddings", "max_seq_len", "seq_length")
     stated = next((value for name in names if (value := getattr(model_config, name, None))), None)
@@ -47,7 +48,7 @@ def context_length(model_config: Any, asked: int | None) -> int:
 
 
 def fit_limits(config: EngineConfig, context: int, runner: Runner, device: torch.device, width: int) -> Limits:
-    """Sizes the KV store, and cuts a default context to what it holds, so that any one sequence fits."""
+    """Sizes the KV cache, and caps a default context length at that size so that any single sequence fits."""
     batch_tokens = config.max_num_batched_tokens or (8192 if device.type == "cuda" else 512)
     if config.kv_cache_memory_bytes is not None:
         kv_bytes = config.kv_cache_memory_bytes
@@ -80,7 +81,10 @@ def _ropes(model_config: Any) -> list[dict[str, Any]]:
 def _free_cuda_bytes(
     config: EngineConfig, runner: Runner, device: torch.device, context: int, batch_tokens: int, width: int
 ) -> int:
-    """Our share of the device, less the weights, the peak of the largest pass, and the CUDA graphs."""
+    """Returns the bytes left for the KV cache within `gpu_memory_utilization`.
+
+    Subtracts the peak memory of a profiling pass at the largest batch (weights included), CUDA graphs and the sampler.
+    """
     length = min(batch_tokens, context)
     pages = list(range(pages_for(length, config.block_size)))
     runner.reserve(len(pages))
@@ -89,7 +93,7 @@ def _free_cuda_bytes(
     peak = torch.cuda.max_memory_allocated(device)
     graphs = 0
     if not config.enforce_eager:
-        # Part of a graph is the driver's, which torch does not count. So we make them all once, and see what is gone.
+        # torch does not count a graph's driver memory, so capture all graphs once and measure the drop in free memory.
         before, _ = _free_and_total(device)
         runner.capture(config.max_num_seqs, batch_tokens, context)
         graphs = max(0, before - _free_and_total(device)[0])

@@ -1,4 +1,4 @@
-"""Hands out the pages of the KV store, and finds full ones again by what they hold."""
+"""KV cache page allocation and the prefix cache."""
 
 import hashlib
 from array import array
@@ -8,7 +8,7 @@ from itertools import takewhile
 
 
 class PrefixHashes:
-    """The keys of one sequence's full pages. Each is a digest of the salt and of all tokens up to the page's end."""
+    """Prefix cache keys for one sequence's full pages. Each hashes the salt and all tokens up to the page's end."""
 
     def __init__(self, tokens: Sequence[int], salt: str | None) -> None:
         self._tokens = tokens
@@ -22,10 +22,10 @@ class PrefixHashes:
 
 
 class PageAllocator:
-    """A page that nobody holds counts as free, but keeps its contents until no blank page is left."""
+    """Reference-counted pages. An unreferenced cached page counts as free, and is evicted (LRU) once none is empty."""
 
     def __init__(self, count: int) -> None:
-        # A stack: the pages used last are used next, so memory that is never needed is never touched.
+        # A stack: recently freed pages are reused first, so memory that is never needed is never touched.
         self._empty = list(reversed(range(count)))
         self._evictable: OrderedDict[int, None] = OrderedDict()
         self._ref_counts: Counter[int] = Counter()
@@ -37,17 +37,17 @@ class PageAllocator:
         return len(self._empty) + len(self._evictable)
 
     def take(self, count: int) -> list[int]:
-        """Pages to write to. There must be so many free."""
+        """Allocates `count` writable pages. The caller must check `free` first."""
         pages = [self._empty.pop() if self._empty else self._evict() for _ in range(count)]
         self._ref_counts.update(pages)
         return pages
 
     def lookup(self, keys: Iterable[bytes]) -> list[int]:
-        """The pages for as many of `keys` as are known, from the first on."""
+        """Returns the cached pages for the longest prefix of `keys` that hits."""
         return [self._page_of[key] for key in takewhile(self._page_of.__contains__, keys)]
 
     def share(self, pages: list[int]) -> list[int]:
-        """Holds pages that are `lookup`. They are only to be read."""
+        """Adds a reference to pages returned by `lookup`. They are read-only."""
         for page in pages:
             self._evictable.pop(page, None)
         self._ref_counts.update(pages)
@@ -58,7 +58,7 @@ class PageAllocator:
             self._page_of[key], self._key_of[page] = page, key
 
     def release(self, pages: Sequence[int]) -> None:
-        for page in reversed(pages):  # so that a text's end is evicted before its start
+        for page in reversed(pages):  # so that a prefix's last pages are evicted first
             self._ref_counts[page] -= 1
             if self._ref_counts[page] == 0:
                 del self._ref_counts[page]
@@ -74,5 +74,5 @@ class PageAllocator:
 
 
 def _digest(data: bytes) -> bytes:
-    """Cryptographic, or one client could craft a prompt that takes another's pages."""
+    """A cryptographic hash, so that a client cannot craft a collision with another client's pages."""
     return hashlib.blake2b(data, digest_size=16).digest()

@@ -1,4 +1,4 @@
-"""Decides which tokens of which sequences go into the next pass."""
+"""The continuous batching scheduler."""
 
 from collections import Counter, deque
 
@@ -13,11 +13,11 @@ Batch = list[tuple[Sequence, Chunk]]
 
 
 class Scheduler:
-    """Prefill, forced text and decode are one thing: tokens not yet fed.
+    """Schedules uncomputed tokens, with no distinction between prefill, jump-forward and decode.
 
-    The next sequence to start is of the request that has the fewest running, and among equals of the
-    oldest. When room runs out, the request that has the most gives up its newest, which is computed
-    again later. The store holds at least one whole context, so the oldest sequence always goes on.
+    Admission favours the request with the fewest running sequences, then the oldest. When pages or batch slots run out,
+    the request with the most running sequences has its newest preempted, to be recomputed later. The KV cache holds at
+    least one full context, so the oldest sequence always makes progress.
     """
 
     def __init__(self, limits: Limits, caches_prefixes: bool, metrics: Metrics) -> None:
@@ -29,7 +29,7 @@ class Scheduler:
         self._pages = PageAllocator(limits.pages)
         self._budget = TokenBudget(limits.max_batch_tokens)
         self._has_starved_request = False
-        """Whether the last pass had no room for a request that has nothing running."""
+        """Whether the last pass could not admit a request that has no running sequence."""
         metrics.running.set_function(lambda: len(self._running))
         metrics.waiting.set_function(lambda: sum(map(len, list(self._waiting.values()))))
         metrics.kv_usage.set_function(lambda: 1 - self.free_pages / limits.pages)
@@ -47,19 +47,19 @@ class Scheduler:
         self._waiting.setdefault(sequence.share, deque()).append(sequence)
 
     def schedule(self) -> Batch:
-        """It may be empty, as when guides wrote whole replies."""
+        """Returns the next batch. It may be empty, as when jump-forward completed every output."""
         running = self._running_counts()
         if self._has_starved_request and max(running.values(), default=0) > 1:
             self._preempt(self._running)
         self._has_starved_request = False
         self._budget.begin_pass(len(running.keys() | self._waiting.keys()))
-        if not (batch := self._fill()) and self._budget.is_throttling:  # nobody is there to gain from it
+        if not (batch := self._fill()) and self._budget.is_throttling:  # nothing else can run, so stop throttling
             self._budget.is_throttling = False
             batch = self._fill()
         return batch
 
     def reserve(self, sequence: Sequence, tokens: int) -> bool:
-        """Gives `sequence` pages for so many tokens in all, if enough are free."""
+        """Grows the page table of `sequence` to hold `tokens` tokens. Returns False if too few pages are free."""
         missing = self._missing_pages(sequence, tokens)
         if missing > self.free_pages:
             return False
@@ -68,7 +68,7 @@ class Scheduler:
         return True
 
     def retire(self) -> None:
-        """Offers the pages that have filled up to others, and lets go of the sequences that are done."""
+        """Publishes newly full pages to the prefix cache, and releases finished sequences."""
         for sequence in self._running:
             if self._caches_prefixes:
                 self._publish(sequence)
@@ -94,14 +94,14 @@ class Scheduler:
         return batch
 
     def _admit(self) -> bool:
-        """Starts one more sequence, if there is room for the one whose turn it is."""
+        """Moves the next waiting sequence to running. Returns False if there is none or it does not fit."""
         running = self._running_counts() if self._waiting else Counter()
         for share in sorted(self._waiting, key=lambda share: (running[share], share.arrival)):
             sequence = self._next_candidate(share)
             if sequence is None or (cached := self._cached_pages(sequence)) is None:
                 continue
             sequence.cache_state.pages = self._pages.share(cached)
-            # A spare page for each running sequence saves preempting the newcomer a few steps on.
+            # Keep one spare page per running sequence, or the new one would be preempted a few steps later.
             needed = self._missing_pages(sequence, sequence.target) + len(self._running)
             if len(self._running) == self._limits.max_sequences or needed > self.free_pages:
                 self._release(sequence)
@@ -115,7 +115,10 @@ class Scheduler:
         return False
 
     def _next_candidate(self, share: RequestShare) -> Sequence | None:
-        """A sequence begins only now, since writing what its guide forces is work that must be rationed too."""
+        """Returns the next waiting sequence of `share`, if its budget allows one.
+
+        `Sequence.begin` is deferred to here because its jump-forward is guide work, which counts against the budget.
+        """
         while self._budget.available(share) and (sequence := self._first_waiting(share)):
             if sequence.has_begun:
                 return sequence
@@ -125,7 +128,7 @@ class Scheduler:
         return None
 
     def _first_waiting(self, share: RequestShare) -> Sequence | None:
-        """Forgets those before it that are done, and the account if none is left."""
+        """Returns the first unfinished sequence in the queue of `share`. Drops finished ones, and an empty queue."""
         queue = self._waiting[share]
         while queue and queue[0].done:
             queue.popleft()
@@ -134,14 +137,14 @@ class Scheduler:
         return queue[0] if queue else None
 
     def _cached_pages(self, sequence: Sequence) -> list[int] | None:
-        """Its first pages, as far as the store has them. None if it had better wait for the next one."""
+        """Returns the prefix cache hits, or None to wait because another sequence is computing the next page."""
         size = self._limits.page_size
         keys = sequence.prefix_hashes.up_to(sequence.skippable // size, size) if self._caches_prefixes else []
         pages = self._pages.lookup(keys)
         return None if len(pages) < len(keys) and self._is_being_computed(keys[len(pages)], len(pages)) else pages
 
     def _is_being_computed(self, key: bytes, page: int) -> bool:
-        """Whether a running sequence is about to compute this page, as the first of `n` samples is for the others."""
+        """Whether a running sequence is about to compute this page, as the first of `n` samples does for the rest."""
         size = self._limits.page_size
         return any(
             other.num_computed_tokens < (page + 1) * size <= other.target
