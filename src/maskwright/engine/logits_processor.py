@@ -1,4 +1,4 @@
-"""A constraint for transformers' own `generate`."""
+"""Constrained decoding for transformers' `generate`."""
 
 from collections.abc import Iterable
 from typing import Any, cast
@@ -17,20 +17,20 @@ from maskwright.guided.masks import Mask, mask_of
 from maskwright.guided.protocol import Backend, Matcher
 
 _BUDGET_MARGIN = 64
-"""With this much of the budget to spare, tokens beyond the best few are taken to fit without a trial."""
+"""With this many tokens of budget to spare, tokens outside the top candidates are assumed to fit, unchecked."""
 
 _backends: WeakKeyDictionary[Any, dict[tuple[Any, ...], tuple[Vocabulary, Backend]]] = WeakKeyDictionary()
-"""Reading a vocabulary takes far longer than compiling a constraint, so processors share it."""
+"""Cached per tokenizer, because building a `Vocabulary` takes far longer than compiling a constraint."""
 
 
 class LogitsProcessor(transformers.LogitsProcessor):
-    """Keeps each row of `model.generate(..., logits_processor=[this])` to `constraint`.
+    """Constrains each row of `model.generate(..., logits_processor=[this])` to `constraint`.
 
-    `stop_ids` must be tokens at which `generate` stops; by default it is the tokenizer's EOS. Given
-    the `max_new_tokens` that `generate` has, it closes the text before they run out.
+    `stop_ids` must be tokens at which `generate` stops, and defaults to the tokenizer's EOS. Pass the same
+    `max_new_tokens` as to `generate`, and the output is completed before the budget runs out.
 
-    It serves one call at a time, and any number in turn: input that is not the last input plus one
-    token starts a new text. So it cannot follow assisted generation, which goes back and forth.
+    An instance can be reused by consecutive `generate` calls, but not by concurrent ones: any input other than the
+    previous input plus one token resets it. Assisted generation rolls tokens back, so it is not supported.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         self._previous: torch.Tensor | None = None
         self._prompt_length = 0
         self._matchers: list[Matcher | None] = []
-        """One for each row. None once the row has stopped, or is a beam that left the constraint."""
+        """One matcher per batch row. None once the row has stopped, or is a beam that violated the constraint."""
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.FloatTensor:
         self._update_matchers(input_ids.to("cpu", copy=True))
@@ -77,7 +77,8 @@ class LogitsProcessor(transformers.LogitsProcessor):
                     self._advanced(matcher, reply[-1:]) if same else self._advanced(self._guide.matcher(), reply)
                     for matcher, reply, same in zip(self._matchers, replies, in_place, strict=True)
                 ]
-                # Had all rows stopped, `generate` would have too: this is its output as a new prompt.
+                # `generate` returns once all rows have stopped. So with no live matcher, this is a new call whose
+                # prompt is the previous output.
                 if any(self._matchers):
                     return
         self._prompt_length = input_ids.shape[1]
@@ -100,11 +101,11 @@ class LogitsProcessor(transformers.LogitsProcessor):
         rows = torch.arange(len(scores), device=scores.device)
         mask_with_torch(bias[:, : self._vocabulary.size], torch.from_numpy(pool).to(scores.device), rows)
         masked = scores + bias
-        # Another processor, such as min_new_tokens, may have banned all that the guide allows. The guide wins.
+        # If another processor, such as min_new_tokens, banned every token that the guide allows, the guide wins.
         return torch.where(masked.isneginf().all(-1, keepdim=True), bias, masked)
 
     def _closing(self, matcher: Matcher, mask: Mask, scores: torch.Tensor, left: int) -> Mask:
-        """`generate` picks the token after we return, so near the budget only tokens that were tried may stay."""
+        """Narrows `mask` near the budget to tokens checked to fit, since `generate` samples after this returns."""
         closer = cast(ClosingMatcher, matcher)
         if not closer.can_finish_in(left):
             return mask

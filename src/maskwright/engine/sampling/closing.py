@@ -1,4 +1,4 @@
-"""Keeps a text finishable within its budget."""
+"""Closing: steers a constrained output so that it is complete before its token budget runs out."""
 
 from collections.abc import Iterable, Iterator
 from typing import Protocol
@@ -8,21 +8,21 @@ import torch
 from maskwright.guided.protocol import Closes, Matcher
 
 CANDIDATES = 48
-"""How many of the best tokens are tried before the guide's own way to finish is taken."""
+"""How many top-scoring tokens are tried before falling back to the matcher's `finishing_tokens`."""
 
 
 class ClosingMatcher(Matcher, Closes, Protocol):
-    """A matcher that can close."""
+    """A matcher that also implements `Closes`."""
 
 
 def best_tokens(scores: torch.Tensor) -> list[int]:
-    """The best few tokens that a row of masked scores allows, best first."""
+    """Returns up to `CANDIDATES` allowed tokens from a row of masked scores, best first."""
     values, tokens = scores.topk(min(CANDIDATES, len(scores)))
     return tokens[values > -torch.inf].tolist()
 
 
 def fits(matcher: ClosingMatcher, token: int, budget: int) -> bool:
-    """Whether the text can go on with `token` and be complete within `budget` tokens, that one included."""
+    """Whether `token` is allowed and the output can still complete within `budget` tokens, including `token`."""
     if not matcher.advance(token):
         return False
     possible = matcher.can_finish_in(budget - 1)
@@ -31,9 +31,9 @@ def fits(matcher: ClosingMatcher, token: int, budget: int) -> bool:
 
 
 def fitting(matcher: ClosingMatcher, candidates: Iterable[int], budget: int, stops: tuple[int, ...]) -> Iterator[int]:
-    """Those of `candidates` that fit, then the next token of the guide's own way to finish.
+    """Yields the `candidates` that fit the budget, then the first of the matcher's `finishing_tokens`.
 
-    So it yields at least one, given that the matcher can finish in `budget` tokens.
+    The matcher must be able to finish in `budget` tokens, so the last token yielded always fits.
     """
     for token in candidates:
         if (token in stops and matcher.is_complete) or fits(matcher, token, budget):

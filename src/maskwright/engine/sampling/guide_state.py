@@ -1,4 +1,4 @@
-"""One choice's way through its guide: the matcher, and whichever optional abilities it has."""
+"""Per-sequence guide state: the matcher, plus jump-forward, rollback and closing where it supports them."""
 
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
@@ -15,7 +15,7 @@ from maskwright.guided.protocol import Closes, Forces, Guide, RollsBack
 
 
 class GuideState:
-    """Follows a reply of at most `budget` tokens. With `close`, it sees that the text is complete by then."""
+    """Tracks an output of at most `budget` tokens. With `close`, steers it to be complete within that budget."""
 
     def __init__(
         self, guide: Guide, vocabulary: Vocabulary, retokenizer: Retokenizer | None, budget: int, close: bool
@@ -33,7 +33,7 @@ class GuideState:
         self.reset_budget(budget)
 
     def reset_budget(self, budget: int) -> None:
-        """Sets the budget anew, before the first token."""
+        """Sets the token budget. Valid only before the first token."""
         matcher = self.matcher
         self._budget = budget
         self.budget_too_small = isinstance(matcher, Closes) and not matcher.can_finish_in(budget)
@@ -42,12 +42,12 @@ class GuideState:
 
     @property
     def needed(self) -> int:
-        """How many tokens finishing takes, where it can close."""
+        """Tokens needed to complete the output, or 0 if closing is off."""
         return len(self._closer.finishing_tokens()) if self._closer else 0
 
     @property
     def must_stop(self) -> bool:
-        """Whether nothing but a stop token may follow."""
+        """Whether the output is complete and only EOS is allowed."""
         return self.matcher.is_complete and not edited(self.matcher.mask(), refuse=self._vocabulary.stop_ids).any()
 
     def try_token(self, token: int) -> bool:
@@ -65,21 +65,21 @@ class GuideState:
             del self._tokens[length:]
 
     def within_budget(self, token: int, scores: Callable[[], torch.Tensor], stops: Collection[int]) -> int:
-        """The sampled `token`; or, if the text could not be finished after it, the best one that can."""
+        """Returns `token` if the output can still complete within the budget, else the best token that lets it."""
         if self._closer is None or token in stops or fits(self._closer, token, self._left):
             return token
         self.closed_early = True
         return next(fitting(self._closer, best_tokens(scores()), self._left, (*self._vocabulary.stop_ids, *stops)))
 
     def shrink_budget(self) -> int:
-        """Cuts the budget to what finishing takes, or to the tokens so far if it cannot close. Returns the budget."""
+        """Shrinks the budget to the tokens so far plus `needed`, and returns it."""
         self._budget = min(self._budget, len(self._tokens) + self.needed)
         return self._budget
 
     def is_loop_required(self, period: int) -> bool:
-        """Whether a loop of `period` tokens may be the constraint's own demand, as under `minItems`.
+        """Whether the constraint itself may require a repetition of `period` tokens, as `minItems` can.
 
-        It is asked as the loop goes on, and says so while each round leaves less that must be written.
+        Called repeatedly while the output repeats. True as long as each repeat reduces the tokens needed to finish.
         """
         if self._closer is None:
             return False
@@ -89,7 +89,7 @@ class GuideState:
         return needed > period and (earlier is None or needed < self._needed_at[earlier])
 
     def forced_tokens(self) -> Iterator[int]:
-        """The tokens that need no choice. The caller advances by each in turn."""
+        """Yields the jump-forward tokens. The caller must advance by each one before taking the next."""
         written = -1
         while (
             self._retokenizer and written < len(self._tokens) and (forced := cast(Forces, self.matcher).forced_bytes())
@@ -101,15 +101,15 @@ class GuideState:
                 yield token
 
     def likely_forced_token(self) -> int | None:
-        """The likely next token where text is forced, but its spelling was left to the model."""
+        """Returns the likely next token when bytes are forced but jump-forward left their tokenization to the model."""
         if self._retokenizer and (forced := cast(Forces, self.matcher).forced_bytes()):
             return self._retokenizer.first_token(forced, self._tokens[-CONTEXT_TOKENS:])
         return None
 
     def accepts(self, text: str) -> bool:
-        """Whether `text`, which the reply starts with and which may end inside a token, is complete.
+        """Whether `text`, a prefix of the output that may end inside a token, satisfies the constraint.
 
-        A second matcher trails the first, so that asking about ever longer texts takes linear time.
+        Uses a second matcher that resumes from the last call, so checking ever longer prefixes takes linear time.
         """
         matcher, read = self._trailing
         if not 0 <= read <= len(text):

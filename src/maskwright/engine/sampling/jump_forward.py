@@ -1,7 +1,7 @@
-"""Spells the text that a guide forces as the tokenizer would.
+"""Jump-forward decoding: tokenizes the bytes that a guide forces the way the tokenizer would.
 
-Left to pick among all the spellings that a mask allows, a model writes `s|ta|tu|s`, which it never
-saw in training, and loses the thread.
+A mask allows every tokenization of forced text. Left to choose, a model may write `s|ta|tu|s`, which it never saw in
+training, and the rest of its output degrades.
 """
 
 import codecs
@@ -16,7 +16,7 @@ from maskwright.guided.masks import allows_any
 from maskwright.guided.protocol import Matcher
 
 CONTEXT_TOKENS = 4
-"""How text is split depends a little on what stands before it."""
+"""Preceding tokens that are re-encoded with the forced bytes, since tokenization depends on the left context."""
 
 
 class Retokenizer:
@@ -30,10 +30,10 @@ class Retokenizer:
         self._longest = max(map(len, self._pieces))
 
     def retokenize(self, matcher: Matcher, forced: bytes, before: Sequence[int]) -> Iterator[int]:
-        """The tokens for `forced` after the tokens `before`. The caller advances `matcher` by each in turn.
+        """Yields the tokens for `forced`, following the tokens `before`. The caller advances `matcher` by each.
 
-        It stops short where the guide allows a token that reaches past the forced text, as ` "$` does
-        past ` "`. There the right spelling depends on what follows, which is for the model to say.
+        Stops early if the guide allows a token that extends past the forced bytes, as ` "$` extends ` "`. The right
+        tokenization then depends on what follows, so the model must choose.
         """
         tokens = self._encode(forced, before)
         rest = memoryview(self._vocabulary.decode(tokens))
@@ -44,15 +44,15 @@ class Retokenizer:
             rest = rest[len(self._vocabulary.tokens[token] or b"") :]
 
     def first_token(self, forced: bytes, before: Sequence[int]) -> int | None:
-        """How `forced` would begin if nothing merged with it."""
+        """Returns the first token of `forced`, assuming that it does not merge with what follows."""
         return next(iter(self._encode(forced, before)), None)
 
     def _encode(self, forced: bytes, before: Sequence[int]) -> list[int]:
-        # The context may start inside a character; and with none, so may the forced bytes.
+        # The context may start in the middle of a UTF-8 character. With no context, so may the forced bytes.
         for context in (self._vocabulary.decode(before).lstrip(bytes(range(0x80, 0xC0))), b""):
             tokens = self._vocabulary.encode(_whole_characters(context + forced)) or []
             starts = [0, *accumulate(len(self._vocabulary.tokens[token] or b"") for token in tokens)]
-            if len(context) in starts:  # else the tokenizer merges across the seam, but the context is written
+            if len(context) in starts:  # otherwise a token spans the boundary, and the context cannot change
                 return tokens[starts.index(len(context)) :]
         return []
 
@@ -63,7 +63,7 @@ class Retokenizer:
 
 
 def _whole_characters(data: bytes) -> str:
-    """`data` without a last character that is cut. Empty if it is not UTF-8."""
+    """Decodes `data`, dropping an incomplete last character. Returns "" for invalid UTF-8."""
     try:
         return codecs.getincrementaldecoder("utf-8")().decode(data)
     except UnicodeDecodeError:

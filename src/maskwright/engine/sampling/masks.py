@@ -1,4 +1,4 @@
-"""Token masks, and the pool that keeps them on the device so that a step sends only row numbers."""
+"""A device-resident cache of token bitmasks, so that a step usually uploads only row indices."""
 
 import hashlib
 from collections import OrderedDict
@@ -18,7 +18,7 @@ _REFUSED_BY_BYTE = torch.from_numpy(np.unpackbits(np.arange(256, dtype=np.uint8)
 
 
 def mask_key(matcher: Matcher) -> Hashable:
-    """What tells the matcher's present mask from all others: its number, or else its content."""
+    """Returns a cache key for the matcher's current mask: its `mask_id` if it has one, else a hash of the mask."""
     if mask_id := getattr(matcher, "mask_id", None):  # cheaper at each step than isinstance with NamesMasks
         return int(mask_id())
     return hashlib.sha256(matcher.mask().tobytes()).digest()
@@ -32,7 +32,7 @@ def mask_with_torch(logits: torch.Tensor, pool: torch.Tensor, rows: torch.Tensor
 
 
 class MaskPool:
-    """The masks that were used last. It holds at least `batch`, so a step never evicts its own."""
+    """An LRU cache of masks. It has at least `batch` rows, so a step never evicts a mask that it uses."""
 
     def __init__(self, width: int, device: torch.device, batch: int, max_bytes: int = _POOL_BYTES) -> None:
         empty = mask_of((), width)
@@ -46,7 +46,7 @@ class MaskPool:
             self._mask = mask_with_triton
 
     def row(self, key: Hashable, make: Callable[[], Mask]) -> int:
-        """The row of the mask that `key` names. Calls `make` only if the pool lacks it."""
+        """Returns the pool row of the mask `key`. Calls `make` only on a cache miss."""
         if key in self._rows:
             self._rows.move_to_end(key)
             return self._rows[key]
@@ -65,11 +65,11 @@ class MaskPool:
         return self.row("full", lambda: np.full(self._masks.shape[1], -1, np.int32))
 
     def apply(self, logits: torch.Tensor, rows: list[int]) -> None:
-        """Masks each row of `logits`, in place, with the pool's row that is named for it."""
+        """Masks `logits[i]` in place with the pool's row `rows[i]`."""
         self._mask(logits, *self.on_device(rows))
 
     def on_device(self, rows: list[int]) -> tuple[torch.Tensor, torch.Tensor]:
-        """The whole pool, brought up to date, and `rows`."""
+        """Uploads pending masks. Returns the pool and `rows` as device tensors."""
         device = self._masks.device
         if self._unsent:
             masks = upload(np.stack(list(self._unsent.values())), device)

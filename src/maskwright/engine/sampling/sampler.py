@@ -1,8 +1,8 @@
-"""From logits to scores whose highest is the sampled token.
+"""Gumbel-max sampling: adds Gumbel noise to the masked logits and takes the argmax.
 
-Sampling adds Gumbel noise and takes the maximum. The noise is a hash of the seed, the position in
-the reply and the token, so nothing else that the engine does can change what a seed gives. The
-scores also rank the runners-up, which are fair samples in their turn if the best one is refused.
+The noise is a hash of the seed, the output position and the token id, so batching and preemption cannot change a seeded
+result. The noisy scores also rank the other tokens: if the best is rejected, the next best is an unbiased sample from
+the rest.
 """
 
 import hashlib
@@ -20,24 +20,24 @@ from maskwright.engine.request import SamplingParams
 from maskwright.engine.sampling.masks import MaskPool
 
 NOT_FINITE = -1
-"""In place of a token."""
+"""Returned instead of a token id for a row with NaN or infinite logits."""
 
 _GREEDY_BELOW = 1e-5
 _FILTER_PENALTY = 64.0
-"""Taken from the tokens that top_k, top_p and min_p cut. No noise makes up for it, yet they keep their order."""
+"""Subtracted from tokens that top_k, top_p or min_p filter out. Noise cannot offset it, yet they stay ranked."""
 _NUCLEUS_GUESS = 256
-"""Most nuclei lie within this many tokens, which are far cheaper to find than a full sort."""
+"""The top-p set usually fits in this many tokens, and `topk` is far cheaper than a full sort."""
 _SORTED_AT_ONCE = 64
-"""Rows. It bounds the memory that top_p takes on CUDA."""
+"""Rows sorted per call, which bounds the memory that top_p takes on CUDA."""
 
 
 class SamplingInput(NamedTuple):
-    """One token to be sampled."""
+    """The parameters for sampling one row of logits."""
 
     params: SamplingParams
     seed: int
     position: int
-    """In the reply."""
+    """The token's index in the output."""
 
     @property
     def is_random(self) -> bool:
@@ -45,12 +45,12 @@ class SamplingInput(NamedTuple):
 
     @property
     def key(self) -> int:
-        """What its noise depends on."""
+        """The seed of this position's noise."""
         return derive_seed(self.seed, self.position)
 
 
 class Penalties:
-    """One choice's `logit_bias` and penalties. They change few logits, and leave all finite."""
+    """One sequence's `logit_bias` and penalties. They touch few logits, and keep all of them finite."""
 
     def __init__(self, params: SamplingParams, prompt: Sequence[int]) -> None:
         self._counts_tokens = bool(params.presence_penalty or params.frequency_penalty)
@@ -60,7 +60,7 @@ class Penalties:
         self._counts: Counter[int] = Counter()
 
     def count(self, token: int) -> None:
-        """Notes a token of the reply."""
+        """Records an output token."""
         if self._params.repetition_penalty != 1:
             self._seen.add(token)
         if self._counts_tokens:
@@ -87,16 +87,16 @@ def derive_seed(*numbers: int) -> int:
 
 
 def sample(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]) -> torch.Tensor:
-    """A token for each row of `logits`, under the mask in the pool's row that is named for it, or `NOT_FINITE`."""
+    """Samples a token from each `logits[i]` under the pool's mask `rows[i]`, or gives `NOT_FINITE` for that row."""
     if kernels_run_on(logits.device):
         return _sample_with_kernel(logits, pool, rows, inputs)
-    # This looks at the logits before masking, which would turn NaN into valid text with an ordinary stop.
+    # Check before masking, which could hide NaN logits and give valid-looking output with a normal finish reason.
     finite = logits.amax(-1).isfinite() & logits.amin(-1).isfinite()
     return scores(logits, pool, rows, inputs).max(-1).indices.where(finite, NOT_FINITE)
 
 
 def scores(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]) -> torch.Tensor:
-    """Masked and noisy logits. The highest of a row is the sampled token."""
+    """Returns the masked logits with noise added. The argmax of each row is the sampled token."""
     masked = logits.to(torch.float32, copy=True)
     pool.apply(masked, rows)
     perturb(masked, inputs)
@@ -104,7 +104,7 @@ def scores(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[S
 
 
 def perturb(logits: torch.Tensor, inputs: list[SamplingInput]) -> None:
-    """Turns masked float32 logits into scores, in place. Greedy rows stay as they are."""
+    """Applies temperature, filters and noise to masked float32 logits, in place. Greedy rows are unchanged."""
     rows = [row for row, each in enumerate(inputs) if each.is_random]
     if not rows:
         return
@@ -118,7 +118,7 @@ def perturb(logits: torch.Tensor, inputs: list[SamplingInput]) -> None:
 def _sample_with_kernel(
     logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]
 ) -> torch.Tensor:
-    """Nothing here waits for the device."""
+    """Samples with the Triton kernel, with no host-device sync."""
     from maskwright.engine.kernels.sample import Noise, sample_with_triton
 
     noise = None
@@ -130,7 +130,7 @@ def _sample_with_kernel(
 
 
 def _floors(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]) -> torch.Tensor:
-    """The lowest logit that each row keeps. Unlike a score, the kernel can compare a logit without rounding."""
+    """Returns the lowest logit that passes each row's filters. The kernel compares logits exactly, unlike scores."""
     floors = logits.new_full((len(logits),), -torch.inf, dtype=torch.float32)
     cut = [index for index, each in enumerate(inputs) if each.is_random and _has_filter(each.params)]
     for first in range(0, len(cut), _SORTED_AT_ONCE):
@@ -152,9 +152,10 @@ def _apply_temperature(logits: torch.Tensor, params: list[SamplingParams]) -> to
 
 
 def _cutoffs(scores: torch.Tensor, params: list[SamplingParams], may_sync: bool) -> torch.Tensor:
-    """The lowest score that each row keeps. The best score is 0, and is always kept.
+    """Returns the lowest score that passes each row's top_k, top_p and min_p. The best score, 0, always passes.
 
-    Seeing whether a guess at the size of the nuclei held means waiting for the device.
+    With `may_sync`, tries the top `_NUCLEUS_GUESS` tokens before a full sort. Checking that they sufficed syncs with
+    the device.
     """
     cutoffs = _column(scores, [math.log(p.min_p) if p.min_p else -math.inf for p in params])
     width = scores.shape[1]
@@ -170,7 +171,7 @@ def _cutoffs(scores: torch.Tensor, params: list[SamplingParams], may_sync: bool)
         best = scores.topk(count).values if count < width else scores.sort(descending=True).values
         in_top_k = torch.arange(count, device=scores.device) < top_k
         weights = best.exp() * in_top_k
-        # top_p is a share of what top_k leaves.
+        # top_p applies to the probability mass left after top_k.
         total = torch.where(top_k < count, weights.sum(-1, keepdim=True), scores.exp().sum(-1, keepdim=True))
         in_top_p = (weights.cumsum(-1) - weights < top_p * total) | (top_p == 1)
         kept = (in_top_k & in_top_p).sum(-1, keepdim=True)
@@ -188,7 +189,7 @@ def _gumbel(keys: list[int], width: int, device: torch.device) -> torch.Tensor:
     """`[keys, width]` standard Gumbel noise, from -3 to 23."""
     bits = _fmix32(_token_hashes(width, device) ^ upload(keys, device, torch.int32)[:, None])
     uniform = (bits & 0x7FFFFFFF).float().add_(0.5).mul_(2.0**-31).clamp_(max=1 - 2.0**-24)
-    # Floats are finest near 0, so it is the small numbers that become the large noise which decides a draw.
+    # Floats are densest near 0, so map small uniforms to the large noise values that decide the argmax.
     return uniform.neg_().log1p_().neg_().log_().neg_()
 
 

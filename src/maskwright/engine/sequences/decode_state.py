@@ -1,4 +1,4 @@
-"""What one choice says: its tokens, its text, and the rules by which it ends."""
+"""One sequence's output: its tokens, its text and its stop conditions."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,17 +21,17 @@ from maskwright.guided.masks import Mask, edited
 
 _NONE: frozenset[int] = frozenset()
 _LOOP_CHECK_INTERVAL = 16  # tokens
-_MAX_FORCED_IN_DRAFT = 32  # forced tokens; no draft has room for more
+_MAX_FORCED_IN_DRAFT = 32  # more than `MAX_DRAFT`, so a draft never holds a truncated run
 
 
 class DecodeState:
-    """Sampled and forced tokens alike go through `_commit`. Methods that use the guide raise what it raises."""
+    """Sampled and forced tokens both go through `_commit`. Exceptions from the guide propagate to the caller."""
 
     def __init__(self, request: Request, tables: TokenTables, room: int) -> None:
         self.tokens = list(request.prompt)
-        """The prompt, then the reply."""
+        """Prompt tokens followed by output tokens."""
         self.forced: list[bool] = []
-        """For each token of the reply, whether the guide wrote it."""
+        """For each output token, whether it was forced rather than sampled."""
         self.params = params = request.params
         self.penalties = Penalties(params, request.prompt)
         is_standalone = request.guide is None and not request.continues_prompt
@@ -59,7 +59,7 @@ class DecodeState:
         return len(self.forced)
 
     def begin(self) -> None:
-        """Starts the guide, and writes what it forces before any choice is made."""
+        """Creates the matcher, and appends any tokens that are forced before the first sample."""
         request = self._request
         if request.tokens_to_score:
             for token in request.tokens_to_score:
@@ -87,7 +87,7 @@ class DecodeState:
         return self._guide_state is None or self._guide_state.rolls_back
 
     def guess(self, drafted: Sequence[int]) -> Guess | None:
-        """While `speculating` by the `drafted` tokens, what may come next."""
+        """Proposes the token that follows `drafted`. Call it inside `speculating`, after advancing by `drafted`."""
         if (
             self._guide_state
             and self._reasoning.is_over
@@ -97,9 +97,10 @@ class DecodeState:
         return self._lookup.guess(drafted)
 
     def try_draft_token(self, token: int, offset: int) -> list[int] | None:
-        """While `speculating` by `offset` tokens, takes `token` and those that are then forced, and returns them.
+        """Advances the guide by `token` and the tokens forced after it, and returns them all.
 
-        None if the guide refuses it, or if nothing would be left to choose.
+        Call it inside `speculating`, `offset` tokens into the draft. Returns None if the guide rejects `token`, or if
+        the output or the reasoning block would end there.
         """
         run, guide_state = [token], self._guide_state
         if self._reasoning.is_open:
@@ -116,7 +117,7 @@ class DecodeState:
 
     @contextmanager
     def speculating(self) -> Iterator[None]:
-        """The tokens that the guide takes in this block are undone at its end."""
+        """Rolls the guide back to the committed tokens on exit."""
         try:
             yield
         finally:
@@ -124,7 +125,7 @@ class DecodeState:
                 self._guide_state.rollback_to(len(self) - self._reasoning.length)
 
     def mask_rows(self, pool: MaskPool, draft: Sequence[int], sample_offsets: Sequence[int]) -> list[int]:
-        """For each of `sample_offsets`, the row of `pool` with the tokens that may follow so many of the `draft`."""
+        """Returns the pool row of the mask after `draft[:offset]`, for each of `sample_offsets`."""
         if self._reasoning.is_open:
             return [pool.row("reasoning", lambda: self._tables.free_mask)] * len(sample_offsets)
         rows = []
@@ -150,7 +151,7 @@ class DecodeState:
         return pool.row((key, allow, refuse), partial(self._mask, allow, refuse))
 
     def extend(self, token: int, scores: Callable[[], torch.Tensor]) -> None:
-        """Adds the token that was sampled from `scores`, and all that the guide forces after it."""
+        """Appends `token`, which was sampled from `scores`, and any tokens that the guide forces after it."""
         if not self._reasoning.is_over:
             if self._reasoning.is_open or token in self._reasoning.options:
                 return self._extend_reasoning(token)
@@ -161,7 +162,7 @@ class DecodeState:
             token = self._guide_state.within_budget(token, scores, stops)
             if self._closing and not was_closing and (loop := self._loop(SHORT_LOOP)):
                 self._warn_of(loop)
-        # Under a guide the model's own stop token is never text: if it comes unwished, nothing else could.
+        # Under a guide, EOS is never text. A suppressed EOS is sampled only if nothing else is allowed, so stop.
         if token in stops or (self._guide_state is not None and token in self._tables.vocabulary.stop_ids):
             self._commit_stop(token)
         else:
@@ -170,7 +171,7 @@ class DecodeState:
         return None
 
     def _extend_reasoning(self, token: int) -> None:
-        """A model that would end its reply in mid-thought still owes the answer, so it only ends the thought."""
+        """Appends a reasoning token. EOS is replaced by the closing tag, since the answer must still follow."""
         is_stop = token in self._tables.vocabulary.stop_ids
         self._append_reasoning(self._reasoning.end if is_stop else token, forced=is_stop)
         if self._reasoning.is_open and len(self) % _LOOP_CHECK_INTERVAL == 0 and (loop := self._loop(LONG_LOOP)):
@@ -201,7 +202,7 @@ class DecodeState:
 
     @property
     def _may_shrink_budget(self) -> bool:
-        """Whether the length was left to us."""
+        """Whether a repetition may end the output: no `max_tokens` or `ignore_eos`, and `min_tokens` is reached."""
         return self.params.max_tokens is None and not self.params.ignore_eos and len(self) >= self.params.min_tokens
 
     @property
@@ -209,7 +210,7 @@ class DecodeState:
         return self._guide_state is not None and self._guide_state.closed_early
 
     def _stops(self, length: int) -> frozenset[int]:
-        """The tokens that may end the reply where the guide stands, after `length` tokens."""
+        """Returns the stop tokens allowed in the guide's current state, after `length` output tokens."""
         if length < self.params.min_tokens or (self._guide_state and not self._guide_state.matcher.is_complete):
             return _NONE
         return self._active_stops
@@ -217,7 +218,7 @@ class DecodeState:
     def _mask(self, allow: frozenset[int], refuse: frozenset[int]) -> Mask:
         mask = self._guide_state.matcher.mask() if self._guide_state else self._tables.free_mask
         narrowed = edited(mask, allow, refuse)
-        # A wish not to stop gives way to the guide: one of `stop_token_ids` may be the only way on, as text.
+        # If suppressing stop tokens empties the mask, the guide wins: it may need one of `stop_token_ids` as text.
         return narrowed if narrowed.any() else mask
 
     def _write_forced(self) -> None:
@@ -253,7 +254,7 @@ class DecodeState:
         return self.text.append(self._tables.pieces.read(token, self.params.skip_special_tokens)) if shown else []
 
     def _stop_at(self, match: StopMatch) -> bool:
-        """Ends the reply at a stop string, unless that would break its constraint."""
+        """Ends the output at a stop string and returns True, unless that would violate the constraint."""
         length = match.end if self.params.include_stop_str_in_output else match.start
         if self._guide_state is not None and not self._guide_state.accepts(self.text.text[:length]):
             self._warn("stop_string_ignored", f"stopping at {match.stop!r} would have broken the constraint")
@@ -264,7 +265,7 @@ class DecodeState:
         return True
 
     def _look_for_loop(self) -> None:
-        """A long loop ends a reply whose length was left to us, by cutting its budget."""
+        """Warns of a long repetition and, where allowed, shrinks the budget to end the output."""
         loop = self._loop(LONG_LOOP)
         if loop is None or (self._guide_state and self._guide_state.is_loop_required(len(loop.unit))):
             return
@@ -299,7 +300,7 @@ class DecodeState:
             if self._guide_state.budget_too_small:
                 self._warn("budget_too_small", f"the guide knows no valid text of at most {self._budget} tokens")
         elif self._request.on_length == "close_as_stop":
-            # With "length" hidden, only this flag can tell that the budget, not the model, ended the text.
+            # The finish reason becomes "stop", so only this flag shows that the budget ended the output.
             self.closed_early = self._guide_state.closed_early or reason == "length"
             self.finish_reason = "stop"
         elif self._guide_state.closed_early:

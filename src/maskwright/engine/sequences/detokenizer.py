@@ -1,4 +1,4 @@
-"""From tokens to the text of a reply, piece by piece."""
+"""Incremental detokenization and stop string matching."""
 
 import codecs
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from maskwright.guided import Vocabulary
 
 
 class Pieces:
-    """How each token reads. A `Vocabulary` leaves out what only free text needs: the special tokens."""
+    """Maps token ids to bytes, including the special tokens that a `Vocabulary` omits and only free text needs."""
 
     def __init__(self, vocabulary: Vocabulary, tokenizer: Any) -> None:
         self._tokens = vocabulary.tokens
@@ -18,14 +18,14 @@ class Pieces:
             if token < vocabulary.size and vocabulary.tokens[token] is None
         }
         self.drops_first_space: bool = tokenizer.decode(vocabulary.encode(" a") or []) == "a"
-        """SentencePiece puts a space before a text, and takes it off again when it decodes."""
+        """Whether decoding strips a leading space, as SentencePiece does."""
 
     def read(self, token: int, skip_special: bool = False) -> bytes:
         return self._tokens[token] or (b"" if skip_special else self.special.get(token, b""))
 
 
 class StopMatch(NamedTuple):
-    """An occurrence of a stop string. They sort in the order in which they are completed."""
+    """An occurrence of a stop string. Matches sort by end position."""
 
     end: int
     start: int
@@ -33,7 +33,7 @@ class StopMatch(NamedTuple):
 
 
 class Detokenizer:
-    """A reply's text so far. It hands out only what can no longer change, so the parts add up to the whole."""
+    """The output text so far. `take` returns only text that can no longer change, so the deltas add up to it."""
 
     def __init__(self, stops: Sequence[str], drop_first_space: bool) -> None:
         self.text = ""
@@ -55,11 +55,11 @@ class Detokenizer:
         self._decoder.reset()
 
     def flush(self) -> None:
-        """Shows a last character that was never finished as U+FFFD, as tokenizers do."""
+        """Decodes an incomplete last character as U+FFFD, as tokenizers do."""
         self.text += self._decoder.decode(b"", final=True)
 
     def take(self, final: bool) -> str:
-        """The text that is new since the last call. Unless `final`, it keeps what may begin a stop string."""
+        """Returns the text added since the last call. Unless `final`, holds back a possible stop string prefix."""
         new = self.text[self._taken :]
         if self._stops and not final:
             held = (at for at in range(len(new)) if any(stop.startswith(new[at:]) for stop in self._stops))

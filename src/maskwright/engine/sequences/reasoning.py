@@ -1,4 +1,4 @@
-"""The think block with which a reasoning model's reply may begin."""
+"""Tracks the reasoning block (`<think>...</think>`) at the start of an output."""
 
 from functools import lru_cache
 from typing import Literal
@@ -7,20 +7,20 @@ from maskwright.engine.request import Thinking
 from maskwright.guided import Vocabulary
 
 ANSWER_SHARE = 4096
-"""Tokens. The answer is left half of the budget, or this many if that is less, or what it needs if that is more."""
+"""Tokens reserved for the answer: half the budget up to this cap, or more if the constraint needs more."""
 
-_LINE_BREAKS = 2  # that models write between the block and the answer
+_LINE_BREAKS = 2  # newlines allowed between the closing tag and the answer
 _NONE: frozenset[int] = frozenset()
 
 
 class ReasoningState:
-    """Follows a reply's tokens until its answer starts: the opening tag, free text, the closing tag, line breaks."""
+    """A state machine over the tokens before the answer: opening tag, free text, closing tag, newlines."""
 
     def __init__(self, thinking: Thinking | None, vocabulary: Vocabulary) -> None:
         self.length = 0
-        """The tokens that it took."""
+        """Tokens consumed, including tags and newlines."""
         self.spent = 0
-        """Those between the tags."""
+        """Tokens between the tags."""
         self._stage: Literal["before", "open", "after", "over"]
         self._stage = "over" if thinking is None else "open" if thinking.is_open else "before"
         self._start, self.end = (thinking.start, thinking.end) if thinking else (-1, -1)
@@ -30,7 +30,7 @@ class ReasoningState:
         self._breaks_left = _LINE_BREAKS
 
     def plan(self, budget: int, needed: int) -> None:
-        """Fits the block into a reply of `budget` tokens whose answer takes at least `needed`."""
+        """Limits the reasoning so that an answer of at least `needed` tokens still fits in `budget`."""
         room = budget - max(needed, min((budget + 1) // 2, ANSWER_SHARE)) - (1 if self.is_open else 2)
         if room < 0 and not self.is_open:
             self.leave()
@@ -53,7 +53,7 @@ class ReasoningState:
 
     @property
     def options(self) -> frozenset[int]:
-        """Outside the tags: the tokens that may come in place of the answer's first."""
+        """Tokens allowed besides the answer's first: the opening tag before the block, or newlines after it."""
         if self._stage == "after":
             return _line_breaks(self._vocabulary, self._breaks_left)
         return frozenset([self._start]) if self._stage == "before" else _NONE
@@ -64,7 +64,7 @@ class ReasoningState:
         return not is_end and (self._limit is None or self.spent + offset + 1 < self._limit)
 
     def take(self, token: int) -> bool:
-        """Returns False, and is over, if `token` belongs to the answer."""
+        """Consumes `token`. If it belongs to the answer instead, ends the reasoning and returns False."""
         if self.is_open:
             self._stage = "after" if token == self.end else "open"
             self.spent += token != self.end

@@ -1,4 +1,4 @@
-"""Notices a reply that says the same thing over and over."""
+"""Detects output that is stuck in an exact repetition loop."""
 
 import json
 import re
@@ -8,9 +8,9 @@ from typing import NamedTuple
 from maskwright.guided.pointers import pointer
 
 LONG_LOOP = 256
-"""Tokens. Honest repeats, such as a row of zeros or a ruled line, are far shorter."""
+"""Tokens of repetition that count as a loop. Legitimate repeats, such as a row of zeros, are far shorter."""
 SHORT_LOOP = 32
-"""Tokens. Enough to say that a loop is why a reply ran into its limit."""
+"""Tokens of repetition that are reported as a loop when the output hits its length limit."""
 
 _MIN_REPEATS = 5
 _MAX_PERIOD = 256
@@ -23,7 +23,7 @@ class Loop(NamedTuple):
 
 
 def find_loop(tokens: Sequence[int], min_length: int) -> Loop | None:
-    """The exact loop that `tokens` end with, if it has several rounds and at least `min_length` tokens."""
+    """Returns the loop that ends `tokens`, if it has at least `_MIN_REPEATS` repeats and `min_length` tokens."""
     if len(tokens) < min_length:
         return None
     for period in range(1, min(_MAX_PERIOD, len(tokens) // _MIN_REPEATS) + 1):
@@ -34,10 +34,10 @@ def find_loop(tokens: Sequence[int], min_length: int) -> Loop | None:
 
 
 def place_in_json(start: str) -> str:
-    """The JSON Pointer of the value that the `start` of a JSON text has reached. Empty at the top, or in other text."""
+    """Returns the JSON Pointer of the value where the JSON prefix `start` ends. Empty at the root or for non-JSON."""
     if not start.lstrip().startswith(("{", "[")):
         return ""
-    steps: list[int | str | None] = []  # None while a key is due
+    steps: list[int | str | None] = []  # None while a key is expected
     previous = ""
     try:
         for token in _JSON_TOKEN.findall(start):

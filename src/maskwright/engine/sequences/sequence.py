@@ -1,4 +1,4 @@
-"""One choice inside the engine: how much of it the model has seen, and how much its caller has."""
+"""One sequence of a request: which of its tokens are computed, and which outputs were sent."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -25,11 +25,11 @@ from maskwright.reporting import log_failure
 logger = logging.getLogger(__name__)
 
 _SCORED_PER_PASS = 32
-"""Forced tokens of one sequence that get their logprobs in one pass, since each takes a row of logits."""
+"""Maximum forced tokens per sequence that get logprobs in one pass, since each needs a row of logits."""
 
 
 class SampledToken(NamedTuple):
-    """The token that was sampled from one row of logits, and the scores that it won among."""
+    """A sampled token, and a function that computes the scores it was sampled from."""
 
     token: int
     scores: Callable[[], torch.Tensor]
@@ -40,10 +40,10 @@ class SampledToken(NamedTuple):
 
 
 class Sequence:
-    """Forced tokens are in the reply before the model has seen them.
+    """The scheduler's unit of work: one of a request's `n` samples.
 
-    Their logprobs come from the pass that feeds them, and they are held back until then. So a reply
-    that has ended may still need a pass.
+    Forced tokens are appended before the model has computed them. If logprobs are requested, their output is held back
+    until the forward pass that computes them, so a finished sequence may still need a pass.
     """
 
     def __init__(
@@ -62,10 +62,10 @@ class Sequence:
         self.has_begun = False
         self.cache_state = CacheState()
         self.num_computed_tokens = 0
-        """How many tokens the model has seen."""
+        """How many tokens are in the KV cache."""
         self.prefix_hashes = PrefixHashes(self.state.tokens, request.cache_salt)
         self.draft: Draft | None = None
-        """What this pass verifies, which may be nothing. None if the pass gives it no token."""
+        """The draft that this pass verifies, possibly empty. None if this pass samples nothing, as in mid-prefill."""
         self.done = False
         """Whether its last output was sent, or it was aborted."""
         self._index = index
@@ -80,12 +80,12 @@ class Sequence:
 
     @property
     def target(self) -> int:
-        """How many tokens the model must see. Nothing needs the logits after a reply's last token."""
+        """How many tokens must be computed. A finished output's last token is excluded: nothing reads its logits."""
         return len(self.state.tokens) - (self.state.finish_reason is not None)
 
     @property
     def skippable(self) -> int:
-        """How many tokens need no pass if the KV store has them already: all before the first logits."""
+        """How many tokens may come from the prefix cache: all before the first position that needs logits."""
         return self._scored - 1  # a token's logprob is in the logits of the position before it
 
     @property
@@ -94,7 +94,7 @@ class Sequence:
         return 0 if self.draft is None else len(self.draft.sample_offsets)
 
     def begin(self) -> None:
-        """Sends what the guide forces before any choice is made, which may be the whole reply."""
+        """Starts the guide and sends the tokens that it forces before the first sample, possibly the whole output."""
         self.has_begun = True
         with self.guarded():
             self.state.begin()
@@ -118,7 +118,7 @@ class Sequence:
         )
 
     def append_draft(self, draft: Draft, chunk: Chunk) -> Chunk:
-        """`chunk`, followed by `draft`."""
+        """Sets this pass's draft, and returns `chunk` extended by its tokens."""
         self.draft, size = draft, len(draft.tokens)
         if not size:
             return chunk
@@ -128,12 +128,15 @@ class Sequence:
         )
 
     def sampling_inputs(self, unused: int) -> list[SamplingInput]:
-        """One for each choice, after so many for rows of logits from which no token is taken."""
+        """Returns one input per logits row. The first `unused` rows only give logprobs."""
         offsets = [0] * unused + (self.draft.sample_offsets if self.draft else [])
         return [SamplingInput(self.state.params, self._seed, len(self.state) + offset) for offset in offsets]
 
     def commit(self, samples: list[SampledToken], drafter: Drafter | None) -> None:
-        """Takes the tokens that were sampled at its choices, the last of `samples`, for as long as the draft holds."""
+        """Verifies the draft: appends sampled tokens up to and including the first that differs from it.
+
+        `samples` has one entry per logits row. Only the last `num_samples` are used; the rest are checked for NaN.
+        """
         first_sample = len(samples) - self.num_samples
         for sample in samples[:first_sample]:
             sample.check()
@@ -153,7 +156,7 @@ class Sequence:
             drafter.record_acceptance(state, draft, sampled, accepted)
 
     def score(self, logits: torch.Tensor) -> None:
-        """Takes the logprobs that are due from the logits of the chunk that was just fed."""
+        """Computes pending logprobs from the logits of the chunk that just ran."""
         count = self.state.params.logprobs
         if count is None or self.done or not len(logits):
             return
@@ -167,7 +170,7 @@ class Sequence:
             self._logprobs.append(Logprob(token, read(token), logprob, top))
 
     def flush(self) -> None:
-        """Sends what is new, once it has its logprobs."""
+        """Sends the new output, unless some of its logprobs are still pending."""
         state = self.state
         ended = state.finish_reason is not None
         if self.done or self._scored < len(state.tokens) or (self._sent == len(state) and not ended):
@@ -200,7 +203,7 @@ class Sequence:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Whatever the guide raises in this block fails this sequence and no other, and its time is charged."""
+        """Fails only this sequence if the block raises, and charges the block's CPU time to the request."""
         began = thread_time()
         try:
             yield
@@ -214,7 +217,7 @@ class Sequence:
 
     @property
     def _scored(self) -> int:
-        """How many tokens need no logprob, or have theirs."""
+        """The index of the first token whose logprob is pending, or the sequence length if there is none."""
         if self.state.params.logprobs is None:
             return len(self.state.tokens)
         return self._prompt_length + len(self._logprobs)

@@ -1,4 +1,4 @@
-"""What all replies share, worked out once from the vocabulary."""
+"""Lookup tables that are built once per vocabulary and shared by all sequences."""
 
 from typing import Any
 
@@ -16,4 +16,4 @@ class TokenTables:
         self.token_of = {piece: token for token, piece in enumerate(vocabulary.tokens) if piece}
         known = [token for token in range(vocabulary.size) if self.pieces.read(token)]
         self.free_mask = mask_of([*known, *vocabulary.stop_ids], vocabulary.size)
-        """All tokens but the padding, where the logits are wider than the tokenizer."""
+        """The mask for unguided text. It excludes only padding ids, which exist if the logits outnumber the tokens."""

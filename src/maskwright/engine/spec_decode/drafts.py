@@ -1,7 +1,7 @@
-"""Drafts what a reply may say next, so that one pass can verify several tokens.
+"""Builds drafts for speculative decoding, so that one forward pass can verify several tokens.
 
-A draft never changes a reply: each token is still sampled from its own logits, mask and noise, and
-the draft only decides whether the logits for the next one are there already.
+A draft never changes the output. Each token is still sampled from its own logits, mask and noise; a matching draft
+token only means that the next position's logits are already computed.
 """
 
 from collections import defaultdict
@@ -13,10 +13,10 @@ from maskwright.engine.spec_decode.prompt_lookup import Guess
 from maskwright.metrics import Metrics
 
 MAX_DRAFT = 15
-"""Tokens, the forced ones included."""
+"""Maximum tokens in a draft, including forced ones."""
 
 _PASS_COST = {"cpu": 12.0, "cuda": 100.0}
-"""What a pass costs beyond its tokens, in tokens: about the device's arithmetic over its memory bandwidth."""
+"""Fixed cost of a forward pass, in tokens: roughly the device's ratio of compute to memory bandwidth."""
 _EMA_WEIGHT = 1 / 32
 
 
@@ -26,15 +26,15 @@ class Draft:
 
     tokens: list[int] = field(default_factory=list)
     sample_offsets: list[int] = field(default_factory=lambda: [0])
-    """The numbers of its tokens after which one is sampled."""
+    """The offsets at which a token is sampled: `n` means after `tokens[:n]`."""
     guesses: list[Guess] = field(default_factory=list)
-    """What is expected at each choice. The last may not have been worth drafting."""
+    """The guess at each sample offset. The last may be absent from `tokens`, if it was not worth drafting."""
 
 
 class Drafter:
-    """Drafts as far as the chance of being right pays for the tokens.
+    """Extends a draft while its expected saving exceeds the expected cost of rejected tokens.
 
-    It learns the chances from every guess, drafted or not, so it switches off and on by itself.
+    Acceptance rates are moving averages over all guesses, drafted or not, so speculation turns itself off and on.
     """
 
     def __init__(self, device_type: str, metrics: Metrics) -> None:
@@ -43,7 +43,7 @@ class Drafter:
         self._acceptance_rates: defaultdict[Hashable, float] = defaultdict(lambda: 0.5)
 
     def propose(self, state: DecodeState, max_tokens: int, batch_size: int) -> Draft:
-        """A draft of at most `max_tokens` tokens, for a pass that so many `batch_size` share."""
+        """Returns a draft of at most `max_tokens` tokens, for a batch of `batch_size` sequences."""
         draft, acceptance = Draft(), 1.0
         with state.speculating():
             while guess := state.guess(draft.tokens):
@@ -60,7 +60,7 @@ class Drafter:
         return draft
 
     def record_acceptance(self, state: DecodeState, draft: Draft, sampled: list[int], accepted: int) -> None:
-        """`sampled` are the tokens at the draft's choices, as far as it held."""
+        """Updates metrics and acceptance rates. `sampled` has the tokens sampled up to the first rejection."""
         self._metrics.drafted.inc(len(draft.tokens))
         self._metrics.accepted.inc(accepted)
         for guess, token in zip(draft.guesses, sampled, strict=False):

@@ -1,4 +1,4 @@
-"""Guesses a reply's next token from where the same text stood before."""
+"""Prompt lookup (n-gram speculation): proposes what followed the output's suffix earlier in the text."""
 
 import re
 from bisect import bisect_right
@@ -15,14 +15,14 @@ _TAIL_BYTES = 24
 class Guess(NamedTuple):
     token: int
     source: int | str
-    """What it rests on. For a match, 0 is the longest kind."""
+    """What produced the guess: "forced", or the index of the suffix that matched, where 0 is the longest."""
 
 
 class PromptLookup:
-    """Searches bytes rather than tokens, because a word is split otherwise after a quote than after a space."""
+    """Matches bytes rather than tokens, because a word is tokenized differently after a quote than after a space."""
 
     def __init__(self, tokens: Sequence[int], vocabulary: Vocabulary, token_of: Mapping[bytes, int]) -> None:
-        """`tokens` are the prompt and the reply, and go on growing."""
+        """`tokens` is the sequence's live list of prompt and output tokens."""
         self._tokens = tokens
         self._vocabulary = vocabulary
         self._token_of = token_of
@@ -30,7 +30,7 @@ class PromptLookup:
         self._ends = [0]
 
     def guess(self, drafted: Sequence[int]) -> Guess | None:
-        """What may follow the tokens so far and then the `drafted` ones."""
+        """Proposes the token that follows the sequence plus `drafted`, or None if no suffix matches."""
         self._catch_up()
         tail = (bytes(self._text[-_TAIL_BYTES:]) + self._vocabulary.decode(drafted))[-_TAIL_BYTES:]
         word = _LAST_WORD.search(tail)
