@@ -60,7 +60,7 @@ RECORD = {
     "additionalProperties": False,
 }
 SCHEMA = {"type": "array", "items": RECORD, "minItems": 100}
-"""No reply reaches its end, so the batch stays full."""
+"""No output can complete this schema within its budget, so the batch stays full."""
 
 
 def random_model(setup: Setup) -> PreTrainedModel:
@@ -80,7 +80,7 @@ def random_model(setup: Setup) -> PreTrainedModel:
 
 
 def synthetic_vocabulary(size: int) -> mw.Vocabulary:
-    """All bytes, then words, numbers and runs of punctuation, and last a stop token."""
+    """Builds a vocabulary of all single bytes, then random words, numbers and punctuation, then an EOS token."""
     rng = random.Random(0)
     tokens = dict.fromkeys(bytes([byte]) for byte in range(256))
     while len(tokens) < size - 1:
@@ -118,7 +118,7 @@ def report(name: str, measured: float, base_name: str, base: float, target: str)
 
 
 def measure_masking(setup: Setup) -> None:
-    """The floor is the bytes that a kernel must move, at the rate of a large copy on this device."""
+    """Times the masking kernels against their floor: the bytes they must move, at the device's copy bandwidth."""
     batch, width, device = setup.batch, setup.vocabulary, setup.device
     sets = setup.beyond_cache_bytes // (batch * width * setup.dtype.itemsize)
     logits = torch.randn(sets, batch, width, dtype=setup.dtype, device=device)
@@ -136,7 +136,7 @@ def measure_masking(setup: Setup) -> None:
 
 
 def generate_seconds(model: PreTrainedModel, setup: Setup) -> float:
-    """transformers' time for a token at batch 1, without the prefill."""
+    """Returns the seconds per decoded token of transformers' `generate` at batch size 1, excluding prefill."""
     prompt = torch.randint(setup.vocabulary, (1, setup.prompt), device=setup.device)
     generate = partial(model.generate, prompt, attention_mask=torch.ones_like(prompt), do_sample=False, pad_token_id=0)
     whole, first = (seconds(partial(generate, max_new_tokens=count), setup) for count in (setup.reply, 1))

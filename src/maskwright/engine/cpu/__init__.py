@@ -1,8 +1,8 @@
-"""Native float32 kernels for what lies between a layer's matrix products. Each has a twin in torch.
+"""Native float32 CPU kernels for attention and the small operations between matmuls. Each has a torch equivalent.
 
-A product streams its weights through the processor's caches and leaves them cold, so each small
-torch operation after it costs several microseconds, and together they cost half as much as the
-products. And torch cannot attend to pages without first copying them.
+A matmul streams its weights through the CPU caches and leaves them cold. Each small torch operation after it then costs
+several microseconds, which adds up to half the time of the matmuls. torch also cannot attend to KV cache pages without
+copying them first.
 """
 
 import torch

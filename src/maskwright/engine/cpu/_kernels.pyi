@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-# `module.cpp` has the arguments: addresses, sizes and factors.
+# See `module.cpp` for the arguments: raw addresses, sizes and scalars.
 add_and_norm: Callable[..., None]
 rotate: Callable[..., None]
 silu_gate: Callable[..., None]

@@ -9,7 +9,7 @@
 
 namespace mw {
 
-// A new token: its row in the pass, its position, and where its sequence's slots start in the table.
+// A query token: its index in the batch, its position, and where its sequence starts in the slot table.
 struct Query {
     int64_t row, position, first_slot;
 };
@@ -19,12 +19,12 @@ struct Attention {
     const float *keys, *values;  // [slot, kv_head, width]
     const int64_t* slots;
     int64_t query_stride, heads, kv_heads, width;  // the width is a multiple of LANES
-    int64_t window;                                // 0 for none, like the next
+    int64_t window;                                // 0 disables it, as does a softcap of 0
     float softcap, scale;
 };
 
-// The softmax over some of a query's keys. For each head it holds the weighted sum of the values, then the
-// best score, which the weights are relative to, and the sum of the weights.
+// Online softmax state for one query over a range of its keys. Per head it stores the weighted sum of the values, the
+// maximum score (which the weights are relative to) and the sum of the weights.
 class Partial {
   public:
     Partial(const Attention& attention, float* memory) : a_(attention), memory_(memory) {}
@@ -56,7 +56,7 @@ class Partial {
         }
     }
 
-    // Writes the result of `count` partials that lie in a row from this one on.
+    // Merges `count` consecutive partials, starting with this one, and writes the attention output.
     VECTORISED void finish(int64_t count, float* out) {
         for (int64_t head = 0; head < a_.heads; ++head, out += a_.width) {
             float top = best(head), total = 0;
@@ -72,14 +72,14 @@ class Partial {
     }
 
   private:
-    static constexpr int BLOCK = 32;  // keys, which stay in the first cache while the heads take turns
+    static constexpr int BLOCK = 32;  // keys per block, small enough to stay in L1 across all heads
 
     float* sum_of(int64_t head) { return memory_ + head * (a_.width + 2); }
     float& best(int64_t head) { return sum_of(head)[a_.width]; }
     float& weight(int64_t head) { return sum_of(head)[a_.width + 1]; }
     Partial later(int64_t count) { return {a_, memory_ + count * size(a_)}; }
 
-    // Heads read a slot piecemeal, which the processor cannot foresee.
+    // Each head reads only part of a slot, a pattern that the hardware prefetcher misses.
     void prefetch(int64_t slot) const {
         const int64_t size = a_.kv_heads * a_.width;
         for (int64_t at = slot * size; at < (slot + 1) * size; at += 64 / sizeof(float))
@@ -97,7 +97,7 @@ class Partial {
         std::fill(scores + count, scores + BLOCK, -INFINITY);
     }
 
-    // Turns scores into weights. Returns the factor by which the earlier keys' weights shrink.
+    // Converts scores to softmax weights. Returns the factor that rescales the earlier keys' weights.
     float weigh(int64_t head, int count, float* scores) {
         Floats tops = all(best(head)), total = {};
         for (int at = 0; at < count; at += LANES) tops = load(scores + at) > tops ? load(scores + at) : tops;
@@ -124,7 +124,7 @@ class Partial {
     float* memory_;
 };
 
-// Writes `out[row]` for each query. With fewer queries than keep the threads busy, each one's keys are split.
+// Writes `out[row]` for each query. With too few queries to occupy the threads, splits each one's keys (split-KV).
 inline void attend(const Attention& a, const Query* queries, int64_t count, float* out, int threads) {
     auto first_key = [&](const Query& query) {
         return a.window ? std::max<int64_t>(0, query.position + 1 - a.window) : 0;

@@ -1,4 +1,4 @@
-"""A pass whose decodes and short appends attend natively. Its twin is `PagedPass`."""
+"""Paged attention on the native CPU kernel, for decodes and short appends. `PagedPass` is the torch reference."""
 
 from itertools import accumulate
 
@@ -10,12 +10,12 @@ from maskwright.engine.models.attention import KVCache, PagedPass
 from maskwright.engine.scheduling.batch import Chunk
 
 _MAX_QUERIES = 128
-"""Longer chunks are left to torch, whose products of whole tiles are then faster."""
+"""Longer chunks go to torch, whose tiled matmuls are faster at that size."""
 _LANES = 8
 
 
 class NativePass(PagedPass):
-    """Falls back to `PagedPass` for long chunks, and for heads of a shape that the kernel lacks."""
+    """Falls back to `PagedPass` for long chunks, and for head shapes that the kernel does not support."""
 
     def __init__(self, chunks: list[Chunk], kv_cache: KVCache, device: torch.device) -> None:
         super().__init__(chunks, kv_cache, device)
@@ -69,5 +69,5 @@ class NativePass(PagedPass):
 
 
 def _contiguous_heads(heads: torch.Tensor) -> torch.Tensor:
-    """With each token's heads side by side. The tokens themselves may lie apart."""
+    """Returns `heads` with each token's heads contiguous. The stride between tokens may be anything."""
     return heads if heads.stride()[1:] == (heads.shape[2], 1) else heads.clone(memory_format=torch.contiguous_format)

@@ -1,4 +1,4 @@
-"""The operations of `fused.py` and `packing.py`, on contiguous float32 tensors."""
+"""Bindings to the native kernels used by `models/fused.py` and `models/packing.py`, for contiguous float32 tensors."""
 
 import torch
 
@@ -37,7 +37,7 @@ def silu_gate(gate_up: torch.Tensor) -> torch.Tensor:
 
 
 def spread(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Turns each row, in blocks, by a Hadamard matrix. Returns the result as values up to 1, and each row's scale."""
+    """Applies a blockwise Hadamard transform to each row. Returns the rows scaled to [-1, 1], and their scales."""
     values, width = values.float().contiguous(), values.shape[-1]
     out, scales = torch.empty_like(values), values.new_empty(*values.shape[:-1], 1)
     block = min(MAX_SPREAD, width & -width)

@@ -1,5 +1,5 @@
-// The Python face of the kernels. Tensors come as addresses, which `layers.py` and `attention.py` vouch for:
-// taking a tensor itself would cost more than most of these calls.
+// Python bindings for the kernels. Tensors are passed as raw addresses, and `layers.py` and `attention.py` must ensure
+// their layout: converting a tensor argument would cost more than most of these calls.
 #include <nanobind/nanobind.h>
 
 #include "attention.hpp"

@@ -1,4 +1,4 @@
-// What is done to one token's activations between two matrix products.
+// Per-token kernels that run between matmuls.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +21,7 @@ VECTORISED inline void add_and_norm(float* hidden, const float* change, const fl
     for (int64_t i = 0; i < width; ++i) out[i] = hidden[i] * scale * weight[i];
 }
 
-// Multiplies each head, as complex numbers, by `freqs_cis`. With `norms`, it takes each head's RMS norm first.
+// Applies RoPE: multiplies each head, as complex numbers, by `freqs_cis`. With `norms`, RMS-normalizes it first.
 VECTORISED inline void rotate(float* heads, int64_t count, int64_t width, const float* freqs_cis, const float* norms,
                               float epsilon) {
     for (int64_t head = 0; head < count; ++head, heads += width) {
@@ -42,7 +42,7 @@ VECTORISED inline void silu_gate(const float* gate, int64_t width, float* out) {
     for (; i < width; ++i) out[i] = gate[i] / (1 + std::exp(-gate[i])) * gate[width + i];
 }
 
-// Turns each `block` of a row by a Hadamard matrix, and scales the result to at most 1. Returns the scale.
+// Applies a Hadamard transform to each `block` of a row, and scales the result to [-1, 1]. Returns the scale.
 VECTORISED inline float spread(const float* row, int64_t width, int64_t block, float* out) {
     std::copy_n(row, width, out);
     auto butterflies = [&](int64_t half) {
@@ -54,7 +54,7 @@ VECTORISED inline float spread(const float* row, int64_t width, int64_t block, f
     };
     butterflies(1), butterflies(2), butterflies(4), butterflies(8), butterflies(16),
         butterflies(32);                 // unrolled, they vectorise
-    float largest = 1e-30f, poison = 0;  // a maximum would drop NaN
+    float largest = 1e-30f, poison = 0;  // `poison` propagates NaN, which max would drop
 #pragma omp simd reduction(max : largest) reduction(+ : poison)
     for (int64_t i = 0; i < width; ++i) largest = std::max(largest, std::abs(out[i])), poison += 0 * out[i];
     for (int64_t i = 0; i < width; ++i) out[i] *= 1 / largest;

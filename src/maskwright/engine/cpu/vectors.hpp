@@ -1,4 +1,4 @@
-// Eight floats at a time, in the compiler's own vector type, so that one source serves x86 and Arm.
+// 8-lane float SIMD in the compiler's vector extensions, so that one source serves x86 and Arm.
 #pragma once
 
 #include <cstdint>
@@ -54,8 +54,8 @@ inline Floats sums(const Floats* v) {
     return shuffle<0, 1, 2, 3, 8, 9, 10, 11>(a, b) + shuffle<4, 5, 6, 7, 12, 13, 14, 15>(a, b);
 }
 
-// As 2^n times a Taylor series of the rest, to float's precision. NaN stays NaN. Below -64 it is 0,
-// because the subnormal numbers that would follow are a hundred times slower.
+// Computes 2^n times a Taylor series of the remainder, to float precision. NaN propagates. Returns 0 below -64, because
+// the subnormal numbers that would follow are a hundred times slower.
 inline Floats exp(Floats x) {
     constexpr float ROUNDER = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
     const Floats cut = x > 88 ? all(88) : x < -64 ? all(-64) : x;

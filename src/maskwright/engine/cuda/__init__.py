@@ -1,1 +1,1 @@
-"""Forward passes on the Triton kernels, launched one by one or replayed as CUDA graphs."""
+"""The CUDA model runner: Triton kernels, launched eagerly or replayed as CUDA graphs."""

@@ -1,4 +1,4 @@
-"""Attention for one pass, on the kernels."""
+"""Paged attention on the Triton kernels."""
 
 import torch
 
@@ -8,7 +8,7 @@ from maskwright.engine.models.attention import KVCache, PagedPass
 
 
 class KernelPass(PagedPass):
-    """A pass that keeps all it knows of the batch on the device, so that it can be captured."""
+    """Keeps all batch metadata in device tensors, so that the forward pass can be captured in a CUDA graph."""
 
     def __init__(self, inputs: Inputs, kv_cache: KVCache, tiling: Tiling) -> None:
         self.windows = []

@@ -1,4 +1,4 @@
-"""Records work on a CUDA device as graphs."""
+"""CUDA graph capture."""
 
 import warnings
 from collections.abc import Callable
@@ -9,7 +9,7 @@ Work = Callable[[], object]
 
 
 class Recorder:
-    """Its graphs share their scratch memory, so they must run one at a time and keep no results in it."""
+    """Captures graphs into one memory pool, so they must run one at a time and write their results outside it."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -17,14 +17,14 @@ class Recorder:
         self._stream = torch.cuda.Stream(device)
 
     def record(self, work: Work) -> Work:
-        """Returns what replays `work`. It runs `work` first, so that compiling and set-up stay out of the graph."""
+        """Captures `work` and returns its replay function. A warm-up run keeps compilation out of the graph."""
         graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize(self._device)
-        # Unlike `torch.cuda.graph`, this puts the thread's stream back when a capture fails.
+        # Unlike `torch.cuda.graph`, this restores the thread's current stream if the capture fails.
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             try:
                 work()
-                if count_syncs(work):  # as where a mixture of experts counts its tokens
+                if count_syncs(work):  # as when an MoE layer counts tokens per expert
                     raise RuntimeError("the model waits for the device within a pass")
             finally:
                 self._stream.synchronize()
@@ -38,7 +38,7 @@ class Recorder:
 
 
 def count_syncs(work: Work) -> int:
-    """Runs `work`, and counts the times that torch waits for the device."""
+    """Runs `work`, and returns the number of host-device syncs that it caused."""
     mode = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

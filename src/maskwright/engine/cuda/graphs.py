@@ -1,4 +1,4 @@
-"""CUDA graphs of the forward pass, for a ladder of sizes."""
+"""CUDA graphs of the forward pass, for a fixed set of batch sizes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,14 +11,14 @@ from maskwright.engine.models.transfer import staged
 from maskwright.engine.scheduling.batch import Chunk
 
 SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512)
-"""Tokens in a pass. A larger pass keeps the device busy for longer than its launches take."""
+"""Captured batch sizes, in tokens. Above these, GPU time exceeds the kernel launch overhead."""
 
 
 class Graphs:
-    """Replays any pass of few tokens, whatever its mix of decode and appends, padded to the next size.
+    """Replays any small batch, with any mix of decode and prefill, padded to the next captured size.
 
-    A graph holds addresses. So all graphs read one input array and write one array of logits, and they
-    serve only the KV store that `run` used when they were made.
+    A graph records addresses. So all graphs share one input buffer and one logits buffer, and are valid only for the KV
+    cache that `run` used during capture.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class Graphs:
         max_tokens: int,
         max_pages: int,
     ) -> None:
-        """`max_pages` are those of one sequence. Raises if the pass cannot be captured."""
+        """`max_pages` is per sequence. Raises if the forward pass cannot be captured."""
         sizes = {min(size, max_tokens) for size in SIZES}
         shapes = [tiling.shape_for(size, max_sequences) for size in sorted(sizes, reverse=True)]
         self._tiling = tiling
@@ -40,12 +40,12 @@ class Graphs:
         self._logits = torch.empty_like(run(self._send([], shapes[0])))
         self._replays: dict[Shape, Work] = {}
         recorder = Recorder(device)
-        for shape in shapes:  # the largest first, so that the others fit in its scratch memory
+        for shape in shapes:  # largest first, so that the others reuse its pool memory
             padding_only = self._send([], shape)
             self._replays[shape] = recorder.record(partial(_run_into, self._logits[: shape.rows], run, padding_only))
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor | None:
-        """The logits that the chunks ask for, or None if no graph is large enough."""
+        """Returns the chunks' logits, or None if no graph is large enough."""
         tokens = sum(chunk.end - chunk.start for chunk in chunks)
         shape = next((shape for shape in reversed(self._replays) if tokens <= shape.tokens), None)
         if shape is None or len(chunks) > self._max_sequences:

@@ -1,4 +1,4 @@
-"""A whole pass as one array of integers, so that one copy sends it and a CUDA graph can be fed it."""
+"""Packs a batch's inputs and attention metadata into one integer array: one copy, and one CUDA graph input."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -12,30 +12,30 @@ from maskwright.engine.kernels.attention import SPLIT_JOBS
 from maskwright.engine.scheduling.batch import Chunk
 
 _PART_KEYS = 128
-"""The fewest keys that are worth a job of their own."""
+"""The minimum number of keys in one part of a split tile."""
 
 
 class Job(NamedTuple):
-    """`count` queries of one sequence, against one of `parts` equal parts of the keys that they see."""
+    """Work for the attention kernel: `count` queries of one sequence, against one of `parts` splits of their keys."""
 
     first_token: int
-    """The first query's place in the pass."""
+    """The first query's index in the flattened batch."""
     count: int  # type: ignore[assignment]
     start: int
     """The first query's position in its sequence."""
     table: int
-    """Where the sequence's pages begin among those of the pass."""
+    """The offset of the sequence's page table in `Inputs.pages`."""
     part: int = 0
     parts: int = 1
 
 
 class Inputs(NamedTuple):
-    """The sections of a pass's array, in their order."""
+    """Views of the packed array's sections, in order."""
 
     tokens: torch.Tensor
     positions: torch.Tensor
     slots: torch.Tensor
-    """Where each token's key and value go. Padding has -1."""
+    """The slot mapping: each token's KV cache slot, or -1 for padding."""
     rows: torch.Tensor
     """The tokens whose logits are wanted."""
     jobs: torch.Tensor
@@ -43,7 +43,7 @@ class Inputs(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """The lengths of the sections. The pages come last, and take what is left."""
+    """The lengths of the array's sections. The page tables come last and fill the remainder."""
 
     tokens: int
     rows: int
@@ -59,18 +59,18 @@ class Shape(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """How passes are cut into jobs."""
+    """Cuts a batch into attention jobs of at most `tile_tokens` queries."""
 
     tile_tokens: int
     page_size: int
 
     def shape_for(self, tokens: int, sequences: int) -> Shape:
-        """A shape that holds any pass of at most so many tokens and sequences, and its padding."""
+        """Returns a shape that fits any batch of up to `tokens` tokens and `sequences` sequences, padding included."""
         tiles = min(tokens, sequences + 1 + tokens // self.tile_tokens)
         return Shape(tokens, tokens, tiles + SPLIT_JOBS)
 
     def lay_out(self, chunks: list[Chunk], shape: Shape | None = None) -> tuple[NDArray[np.int64], Shape]:
-        """The pass's array, padded to `shape` if one is given, and the array's shape."""
+        """Returns the packed array for `chunks` and its shape. Pads it to `shape` if one is given."""
         tokens: list[int] = []
         positions: list[int] = []
         slots: list[int] = []
@@ -87,7 +87,7 @@ class Tiling(NamedTuple):
             rows += [len(tokens) - chunk.end + position for position in chunk.positions]
             pages += own[: (chunk.end - 1) // size + 1]
         if shape is not None:
-            # Padding lies before position 0. So it sees no keys, and attention gives it zeros.
+            # Padding gets negative positions, so it attends to no keys and its attention output is zero.
             tiles += self._tiles(len(tokens), range(len(tokens) - shape.tokens, 0), 0)
             slots += [-1] * (shape.tokens - len(tokens))
         jobs = list(_split(tiles))
@@ -105,9 +105,9 @@ class Tiling(NamedTuple):
 
 
 def _split(tiles: list[Job]) -> Iterator[Job]:
-    """Shares `SPLIT_JOBS` jobs among the tiles by their keys, so that a few long sequences still fill the device.
+    """Split-KV: divides `SPLIT_JOBS` jobs among the tiles by key count, so that a few long sequences fill the GPU.
 
-    The longest come first: the kernels expect the split ones there, and the device then ends on short jobs.
+    Yields the longest first: the kernels expect split jobs at the front, and the launch then ends on short jobs.
     """
     by_keys = sorted(((max(0, tile.start + tile.count), tile) for tile in tiles), reverse=True)
     share = max(_PART_KEYS, -(-sum(keys for keys, _ in by_keys) // SPLIT_JOBS))

@@ -1,4 +1,4 @@
-"""The paged path on the kernels."""
+"""The paged runner on the Triton kernels."""
 
 import logging
 
@@ -18,11 +18,11 @@ logger = logging.getLogger(__name__)
 
 
 class KernelRunner(PagedRunner):
-    """Replays a graph where one fits the pass, and else launches its kernels. Neither waits for the device."""
+    """Replays a CUDA graph if one fits the batch, and otherwise runs eagerly. Neither syncs with the device."""
 
     def __init__(self, model: PreTrainedModel, page_size: int) -> None:
         super().__init__(model, page_size)
-        # The kernels are right for any tile. One that just fills a program is the fastest.
+        # Any tile size is correct. The fastest one exactly fills a Triton program's `QUERY_ROWS`.
         config = model.config.get_text_config()
         heads = getattr(config, "num_attention_heads", 1)
         kv_heads = getattr(config, "num_key_value_heads", None) or heads
@@ -40,7 +40,7 @@ class KernelRunner(PagedRunner):
         max_pages = pages_for(max_model_len, self._tiling.page_size)
         try:
             self._graphs = Graphs(self._run, self._tiling, self._device, max_sequences, max_batch_tokens, max_pages)
-        except Exception as failure:  # the architecture's own code, which may do what a graph cannot hold
+        except Exception as failure:  # model code may use operations that cannot be captured
             self._capturable = False
             logger.warning("%s runs without CUDA graphs, which is slower: %s", type(self._model).__name__, failure)
 

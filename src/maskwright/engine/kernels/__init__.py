@@ -1,4 +1,4 @@
-"""Triton kernels. Each has a twin in torch. Import their modules only where `kernels_run_on` says yes."""
+"""Triton kernels, each with a torch reference. Import their modules only if `kernels_run_on` returns True."""
 
 import logging
 import os

@@ -1,9 +1,9 @@
 # mypy: allow-untyped-defs
-"""Attention that reads keys and values in their pages. Its twin is `attention.PagedPass`.
+"""Paged attention in Triton. The torch reference is `PagedPass` in `models/attention.py`.
 
-The host cuts a pass into jobs (`cuda/layout.py`), which the kernels read from the device, so one launch
-shape serves any mix of decode, appends and prefill. A job is a tile of one sequence's queries and a part
-of its keys. Heads that share keys count as more queries, so a tile's keys are read once.
+The host cuts a batch into jobs (`cuda/layout.py`), which the kernels read from device memory, so one launch grid serves
+any mix of decode and prefill. A job is a tile of one sequence's queries and a split of its keys. Query heads that share
+a KV head are folded into the tile's rows, so its keys are read once.
 """
 
 import math
@@ -15,9 +15,9 @@ import triton.language as tl
 from maskwright.engine.kernels.launch import launch, with_dense_rows
 
 QUERY_ROWS = 64
-"""Tokens times shared heads in a program: the least that Hopper's matrix instructions take."""
+"""Rows per program (tokens times query heads per KV head): the minimum for Hopper's matrix instructions."""
 SPLIT_JOBS = 32
-"""Jobs that share their tile with others are at most this many, and come first."""
+"""The maximum number of split-KV jobs. They come first in the job list."""
 _NO_WINDOW = 1 << 30
 _KEY_BLOCK_BYTES = 16 << 10
 """Keeps a program within the 99 KiB of shared memory that the smaller Ampere and Ada chips give it."""
@@ -51,7 +51,7 @@ def attend_with_triton(
     _, kv_heads, value_width = values.shape
     widths = _widths(keys, values)
     widest = max(widths["KEY_BLOCK"], widths["VALUE_BLOCK"])
-    # float32 gets no matrix instructions, so there empty rows cost as much as full ones.
+    # float32 does not use tensor cores here, so padding rows cost as much as real ones.
     rows = QUERY_ROWS if query.dtype != torch.float32 and widest <= 256 else 16
     output = query.new_empty(tokens, heads, value_width)
     partials = query.new_empty(SPLIT_JOBS, tile_tokens, heads, value_width, dtype=torch.float32)
@@ -80,7 +80,7 @@ def attend_with_triton(
 
 
 def _widths(key: torch.Tensor, value: torch.Tensor) -> dict[str, int]:
-    """Each width, and the block that holds it: a power of two, and no less than a matrix product takes."""
+    """Returns each head size and its block size: a power of two, and at least the 16 that `tl.dot` needs."""
     key_width, value_width = key.shape[2], value.shape[2]
     key_block, value_block = (max(16, triton.next_power_of_2(width)) for width in (key_width, value_width))
     return {"KEY_WIDTH": key_width, "KEY_BLOCK": key_block, "VALUE_WIDTH": value_width, "VALUE_BLOCK": value_block}
@@ -129,7 +129,7 @@ def _attend(
     first_key += part * span
     end_key = tl.minimum(end_key, first_key + span)
 
-    # A finite start keeps inf - inf from a query that sees none of a block's keys.
+    # A finite initial maximum avoids inf - inf for a query that sees none of a block's keys.
     peak = tl.full([ROWS], -1e30, tl.float32)
     weight = tl.zeros([ROWS], tl.float32)
     total = tl.zeros([ROWS, VALUE_BLOCK], tl.float32)
@@ -170,7 +170,7 @@ def _merge(
     output, partials, log_weights, jobs,
     HEADS: tl.constexpr, TILE_TOKENS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, PARTS: tl.constexpr,
 ):  # fmt: skip
-    """Joins the parts of each tile that was split. Its jobs share out its tokens."""
+    """Merges the partial results of each split tile. The tile's jobs divide its tokens between them."""
     job, head = tl.program_id(0), tl.program_id(1)
     first_token, count, _, _, part, parts = _job(jobs, job)
     if parts <= 1:
@@ -188,7 +188,7 @@ def _merge(
 
 @triton.jit
 def _job(jobs, job):
-    """The fields of `layout.Job`."""
+    """Loads the fields of a `cuda.layout.Job`."""
     at = jobs + job * 6
     first_token, count, start = tl.load(at).to(tl.int32), tl.load(at + 1).to(tl.int32), tl.load(at + 2).to(tl.int32)
     table, part, parts = tl.load(at + 3), tl.load(at + 4).to(tl.int32), tl.load(at + 5).to(tl.int32)
@@ -197,7 +197,7 @@ def _job(jobs, job):
 
 @triton.jit
 def _read(starts, wanted, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    """The `WIDTH` numbers from each wanted one of `starts` on, padded with zeros."""
+    """Loads `WIDTH` values from each pointer in `starts` where `wanted` is set, padded with zeros."""
     columns = tl.arange(0, BLOCK)[None, :]
     return tl.load(starts[:, None] + columns, mask=wanted[:, None] & (columns < WIDTH), other=0.0)
 

@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs
-"""Masks logits straight from the pool. Its twin is `masks.mask_with_torch`."""
+"""Applies bitmasks from the mask pool to logits. The torch reference is `mask_with_torch` in `sampling/masks.py`."""
 
 import torch
 import triton
@@ -8,7 +8,7 @@ import triton.language as tl
 from maskwright.engine.kernels.launch import launch
 
 BLOCK = 2048
-"""Tokens for one program. A row of 128k logits makes 63, and each thread holds 16 logits."""
+"""Tokens per program. A row of 128k logits takes 63 programs, and each thread holds 16 logits."""
 
 
 def mask_with_triton(logits: torch.Tensor, pool: torch.Tensor, rows: torch.Tensor) -> None:
@@ -21,7 +21,7 @@ def mask_with_triton(logits: torch.Tensor, pool: torch.Tensor, rows: torch.Tenso
 
 @triton.jit
 def read_block(logits, pool, pool_stride, rows, row, block, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    """A block's tokens, their logits, and which are allowed. Each row of these holds one word of the mask."""
+    """Returns a block's token ids, logits and allowed flags, each with one row per 32-bit mask word."""
     word_ids = block * (BLOCK // 32) + tl.arange(0, BLOCK // 32)[:, None]
     bits = tl.arange(0, 32)[None, :]
     tokens = word_ids * 32 + bits
@@ -35,5 +35,5 @@ def _mask(logits, logits_stride, pool, pool_stride, rows, WIDTH: tl.constexpr, B
     row = tl.program_id(0).to(tl.int64)
     logits += row * logits_stride
     tokens, values, allowed = read_block(logits, pool, pool_stride, rows, row, tl.program_id(1), WIDTH, BLOCK)
-    # Writing only the refused logits would move less, but could not use 16-byte stores.
+    # Storing only the masked logits would move fewer bytes, but could not use 16-byte stores.
     tl.store(logits + tokens, tl.where(allowed, values, float("-inf")), mask=tokens < WIDTH)

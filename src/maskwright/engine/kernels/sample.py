@@ -1,7 +1,8 @@
 # mypy: allow-untyped-defs
-"""Checks, masks and samples in one read of the logits. Its twin is the highest of `sampler.scores`.
+"""Fused finiteness check, masking and sampling, in one read of the logits.
 
-One kernel finds the best token of each block of a row, and a second the best of the blocks.
+One kernel finds the best token in each block of a row, and a second reduces over the blocks. The torch reference is the
+argmax of `scores` in `sampling/sampler.py`.
 """
 
 from typing import NamedTuple
@@ -15,13 +16,13 @@ from maskwright.engine.kernels.mask import BLOCK, read_block
 
 
 class Noise(NamedTuple):
-    """One number of each for each row."""
+    """Sampling parameters, with one element per row of logits."""
 
     keys: torch.Tensor
     temperatures: torch.Tensor
     """A row with 0 is greedy."""
     floors: torch.Tensor
-    """Logits below these are left out of the draw."""
+    """Logits below these were filtered out by top_k, top_p or min_p."""
 
 
 def sample_with_triton(
@@ -51,9 +52,10 @@ def _best_in_block(
     peaks, best_scores, best_tokens,
     WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """Scores count from the block's peak, its highest allowed logit, or a low temperature would round the noise off.
+    """Finds each block's best token and score.
 
-    The peak is -inf where the block allows nothing, and +inf where it holds a logit that is not finite.
+    Scores are relative to the block's peak, its highest allowed logit, or a low temperature would round the noise away.
+    The peak is -inf if the block allows no token, and +inf if it has a non-finite logit.
     """
     row, block = tl.program_id(0).to(tl.int64), tl.program_id(1)
     logits += row * logits_stride
@@ -95,10 +97,10 @@ def _best_of_blocks(
 
 @triton.jit
 def gumbel(tokens, key):
-    """The noise of `sampler._gumbel`."""
+    """The same noise as `sampler._gumbel`."""
     bits = _fmix32(_fmix32(tokens.to(tl.uint32)) ^ key.to(tl.uint32))
     u = tl.minimum(((bits & 0x7FFFFFFF).to(tl.float32) + 0.5) * 2.0**-31, 1 - 2.0**-24)
-    # Triton has no log1p, and 1 - u would round off the small numbers that decide a draw.
+    # Triton has no log1p, and 1 - u would round away the small values that decide the argmax.
     series = u * (1 + u * (1 / 2 + u * (1 / 3 + u * (1 / 4 + u * (1 / 5)))))
     return -tl.log(tl.where(u < 1 / 16, series, -tl.log(1 - u)))
 

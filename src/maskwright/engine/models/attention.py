@@ -1,8 +1,8 @@
-"""Attention for a packed, ragged batch over the paged KV store.
+"""Paged attention in plain torch, for a ragged batch.
 
-A pass lays all its chunks end to end as one row of tokens. To attend, chunks of like shape are
-padded into a few rectangular groups, so a layer costs one attention call a group however many
-sequences there are. The indices and masks are worked out once a pass and serve all its layers.
+A forward pass concatenates its chunks into one row of tokens. For attention, chunks of similar shape are padded into a
+few rectangular groups, so a layer makes one attention call per group rather than per sequence. Indices and masks are
+computed once per pass and reused by all layers.
 """
 
 from collections import defaultdict
@@ -17,11 +17,11 @@ from maskwright.engine.scheduling.batch import Chunk
 _TILE_QUERIES = 256
 """A long chunk is cut into tiles of this many queries, each of which skips the keys after it."""
 _GROUP_SCORES = 1 << 22
-"""Query-key pairs in a group, which bounds the memory of its mask and scores."""
+"""Maximum query-key pairs per group, which bounds the memory of its mask and scores."""
 
 
 class KVCache:
-    """Keys and values by layer and slot. A page is `page_size` slots in a row."""
+    """Keys and values by layer and slot. A page is `page_size` consecutive slots."""
 
     def __init__(self, pages: int, page_size: int) -> None:
         self.page_size = page_size
@@ -33,9 +33,9 @@ class KVCache:
         return sum(keys[0].nbytes + values[0].nbytes for keys, values in self._layers)
 
     def layer(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """All the layer's keys and values, which are shaped like these `[tokens, heads, width]` ones."""
+        """Returns the layer's cache tensors. The first call allocates them to match these `[tokens, heads, width]`."""
         if layer == len(self._layers):
-            # The first pass gives the shapes: a config may not, as where keys are wider than values.
+            # Take the shapes from the first pass: the config may not give them, as when keys are wider than values.
             self._layers.append(
                 (keys.new_empty(self._slots, *keys.shape[1:]), values.new_empty(self._slots, *values.shape[1:]))
             )
@@ -44,16 +44,16 @@ class KVCache:
     def write(
         self, layer: int, slots: torch.Tensor, keys: torch.Tensor, values: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Stores keys and values, and returns all of the layer's."""
+        """Writes keys and values to `slots`, and returns the layer's cache tensors."""
         all_keys, all_values = self.layer(layer, keys, values)
         return all_keys.index_copy_(0, slots, keys), all_values.index_copy_(0, slots, values)
 
 
 class _Tile(NamedTuple):
-    """Queries at the positions `start` to `end` of one sequence, which see its keys from `first_key` on."""
+    """Queries at positions `start:end` of one sequence, which attend to its keys from `first_key` on."""
 
     row: int
-    """The first query's place in the pass."""
+    """The first query's index in the flattened batch."""
     start: int
     end: int
     first_key: int
@@ -62,7 +62,7 @@ class _Tile(NamedTuple):
 
 
 class _Group(NamedTuple):
-    """Tiles padded to one shape. Heads that share keys count as more queries of one head."""
+    """Tiles padded to one shape. With grouped-query attention, query heads are folded into the query dimension."""
 
     queries: torch.Tensor
     """`[tiles * kv_heads * queries]` indices into the pass's `[tokens * heads]`."""
@@ -75,11 +75,11 @@ class _Group(NamedTuple):
 class _Plan(NamedTuple):
     groups: list[_Group]
     results: torch.Tensor
-    """Where each of `[tokens * heads]` lies among the groups' results, end to end."""
+    """For each of `[tokens * heads]`, its index in the groups' concatenated outputs."""
 
 
 class PagedPass:
-    """One forward pass: where its tokens are stored, and which keys each one sees."""
+    """Attention metadata for one forward pass: each token's KV cache slot, and the keys that it attends to."""
 
     def __init__(self, chunks: list[Chunk], kv_cache: KVCache, device: torch.device) -> None:
         self.windows: list[int | None] = []
@@ -104,7 +104,7 @@ class PagedPass:
         window: int | None,
         softcap: float | None,
     ) -> torch.Tensor:
-        """Runs the next layer. Takes `[tokens, heads, width]` tensors, and returns one."""
+        """Caches the next layer's keys and values, and attends. Inputs and output are `[tokens, heads, width]`."""
         keys, values = self._kv_cache.write(len(self.windows), self._written, key, value)
         self.windows.append(window)
         tokens, heads, width = query.shape
@@ -169,9 +169,9 @@ class PagedPass:
 
 
 def _group(tiles: list[_Tile]) -> list[list[_Tile]]:
-    """Sorts tiles by their sizes, rounded up to powers of two, so that padding stays in proportion.
+    """Buckets tiles by query and key counts, rounded up to powers of two to bound the padding.
 
-    Below 256 keys a call costs more than padding does, so there decodes and short appends go together.
+    Up to 256 keys, an extra call costs more than padding, so decodes and short appends share a bucket.
     """
     by_shape = defaultdict(list)
     for tile in tiles:

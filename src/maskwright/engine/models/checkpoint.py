@@ -27,7 +27,7 @@ def _source(config: EngineConfig) -> dict[str, Any]:
 
 
 def logits_width(model: PreTrainedModel) -> int:
-    """The size that the model's `Vocabulary` must have. It may exceed the tokenizer's."""
+    """Returns the number of logits, which the `Vocabulary` size must equal. It may exceed the tokenizer's size."""
     head = model.get_output_embeddings()
     return int(getattr(head, "out_features", None) or model.config.get_text_config().vocab_size)
 

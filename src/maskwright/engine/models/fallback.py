@@ -1,4 +1,4 @@
-"""The plain path: one sequence at a time, on transformers' own attention and cache."""
+"""The fallback runner: one sequence at a time, with transformers' own attention and cache."""
 
 import inspect
 from typing import Any, Literal
@@ -10,19 +10,19 @@ from maskwright.engine.models.checkpoint import logits_width
 from maskwright.engine.scheduling.batch import Chunk
 
 Caching = Literal["runs", "tokens", "none"]
-"""What may be added to a model's cache in one call: a run of tokens, one token, or nothing."""
+"""How many tokens one call may append to the model's cache: several, one, or none (no cache is used)."""
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 
 def cache_name(model: PreTrainedModel) -> str:
-    """The argument and output that hold its cache. They differ between architectures and releases."""
+    """Returns the name of the model's cache argument and output, which varies by architecture and release."""
     parameters = inspect.signature(model.forward).parameters
     return next((name for name in _CACHE_NAMES if name in parameters), _CACHE_NAMES[0])
 
 
 def keeps_logits(model: PreTrainedModel) -> bool:
-    """Whether it can be told to compute only the last positions' logits."""
+    """Whether the model accepts `logits_to_keep`, to compute only the last positions' logits."""
     return "logits_to_keep" in inspect.signature(model.forward).parameters
 
 
@@ -33,7 +33,7 @@ class FallbackRunner:
 
     def __init__(self, model: PreTrainedModel, caching: Caching, rebuild_after: int | None = None) -> None:
         config = model.config.get_text_config()
-        # An estimate, as transformers owns this memory: keys and values as wide as the model, in each layer.
+        # Only an estimate, since transformers owns this memory. It assumes keys and values in every layer.
         heads = getattr(config, "num_attention_heads", 1)
         width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
         self.token_bytes: int = 2 * config.num_hidden_layers * width * model.dtype.itemsize
@@ -45,16 +45,16 @@ class FallbackRunner:
         self._keeps_logits = keeps_logits(model)
 
     def reserve(self, pages: int) -> None:
-        """Each sequence's `CacheState` holds its own cache, so there is nothing to set aside."""
+        """No-op: each sequence's `CacheState` holds its own cache."""
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
-        """transformers' cache grows at each step, which a graph cannot follow."""
+        """No-op: transformers' cache grows at each step, so it cannot be captured in a CUDA graph."""
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
         return torch.cat([self._feed(chunk) for chunk in chunks])
 
     def close(self) -> None:
-        """The model is as it was."""
+        """No-op: this runner does not modify the model."""
 
     def _feed(self, chunk: Chunk) -> torch.Tensor:
         tokens, start, end, wanted, cache_state, _ = chunk
@@ -63,7 +63,7 @@ class FallbackRunner:
         outgrown = self._rebuild_after is not None and start <= self._rebuild_after < end
         if cache_state.cache is None or cache_state.cached != start or outgrown:
             start, cache_state.cache = 0, None
-        # A call changes the cache in place, so one that fails must leave none behind.
+        # The model updates the cache in place. Detach it first, so that a failed call leaves no corrupt cache.
         cache, cache_state.cache = cache_state.cache, None
         stride = 1 if start and self._caching == "tokens" else end - start
         results = []

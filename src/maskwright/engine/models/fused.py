@@ -1,6 +1,6 @@
-"""Runs Llama and its close kin in a third of the operations that transformers' own layers take.
+"""A fused forward pass for Llama-like models, with a third of the operations of transformers' layers.
 
-On a CPU the Python and dispatch around small operations cost as much as half of a decode step.
+On a CPU, Python and dispatch overhead around small operations can take half of a decode step.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ Operation = Callable[[torch.Tensor], torch.Tensor]
 
 
 class FusedSlice(torch.nn.Module):
-    """A projection that has become some columns of a wider one. It keeps the model usable by itself."""
+    """One projection's columns of a fused linear layer. It keeps the model's own `forward` working after `fuse`."""
 
     def __init__(self, whole: torch.nn.Module, columns: torch.Tensor) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ def can_fuse(model: Any) -> bool:
 
 
 def fuse(model: Any, packer: Packer | None) -> None:
-    """Makes one product of the projections that read the same input, layer by layer."""
+    """Fuses each layer's QKV projections into one matmul, and likewise its gate and up projections."""
     for layer in model.model.layers:
         attention = layer.self_attn
         if type(attention.q_proj) is torch.nn.Linear:
@@ -67,13 +67,15 @@ def _join(owner: Any, names: tuple[str, ...], packer: Packer | None, rotated: tu
 
 
 def _interleave(values: torch.Tensor, head_width: int) -> torch.Tensor:
-    """RoPE turns each place in a head's first half with its twin in the second. Side by side, they are one complex
-    number. Queries and keys are reordered alike, so their products do not change."""
+    """Interleaves the two halves of each head, so that each RoPE pair is one complex number.
+
+    Queries and keys are permuted alike, so their dot products do not change.
+    """
     return values.view(-1, 2, head_width // 2).transpose(1, 2).flatten()
 
 
 class TorchLayers:
-    """What lies between the products. `cpu.layers` has native twins."""
+    """The operations between matmuls, in torch. `cpu/layers.py` has the native versions."""
 
     @staticmethod
     def add_and_norm(
@@ -102,7 +104,7 @@ class _Layer(NamedTuple):
     attention_norm: torch.Tensor
     query_key_value: Operation
     head_norms: torch.Tensor | None
-    """Qwen3's, as a row for each head of the queries and keys."""
+    """Qwen3's QK-norm weights, one row per query and key head."""
     output: Operation
     mlp_norm: torch.Tensor
     gate_up: Operation
@@ -112,7 +114,7 @@ class _Layer(NamedTuple):
 
 
 class FusedDecoder:
-    """The forward pass of a model that has been through `fuse`. `windows` are its layers' sliding windows."""
+    """The forward pass of a model after `fuse`. `windows` has each layer's sliding window."""
 
     def __init__(self, model: Any, windows: list[int | None]) -> None:
         config, self._backbone, self._head = model.config, model.model, model.lm_head
@@ -134,7 +136,7 @@ class FusedDecoder:
             ops.rotate(heads, self._heads + self._kv_heads, freqs_cis, layer.head_norms, epsilon)
             query, key, value = heads.split_with_sizes(counts, 1)
             attended = paged.attend(query, key, value, layer.scaling, layer.window, None).flatten(1)
-            if layer is self._layers[-1]:  # of the other rows, only the keys and values were needed
+            if layer is self._layers[-1]:  # rows without logits only had to fill the KV cache
                 hidden, attended = hidden[rows], attended[rows]
                 if not len(rows):
                     return hidden.new_empty(0, self._head.out_features)
@@ -144,7 +146,7 @@ class FusedDecoder:
         return logits
 
     def _freqs_cis(self, positions: torch.Tensor) -> torch.Tensor:
-        """`[tokens, head_width / 2]` complex numbers."""
+        """Returns the RoPE rotations as `[tokens, head_width / 2]` complex numbers."""
         cos, sin = self._backbone.rotary_emb(positions.float(), positions[None])
         return torch.complex(cos, sin)[0, :, : self._head_width // 2].contiguous()
 
@@ -153,7 +155,7 @@ class FusedDecoder:
         if hasattr(attention, "q_norm"):
             weights = [attention.q_norm.weight] * self._heads + [attention.k_norm.weight] * self._kv_heads
             norms = _interleave(torch.cat(weights), self._head_width).view(len(weights), -1)
-        # Calling `forward` itself skips the search for hooks, of which there are none.
+        # Calling `forward` directly skips hook dispatch. `can_fuse` checked that there are no hooks.
         return _Layer(
             layer.input_layernorm.weight,
             attention.q_proj.whole.forward,

@@ -1,7 +1,7 @@
-"""Weights in the layouts that a CPU multiplies fastest.
+"""Prepacked and quantized linear layers for CPUs.
 
-torch's `linear` repacks a weight for each product, and with the few tokens of a decode step that
-takes longer than the product itself. What remains is bound by memory, so fewer bytes are faster.
+torch's `linear` repacks the weight on every call, which at decode batch sizes takes longer than the matmul. The matmul
+itself is memory-bound, so smaller weights are faster.
 """
 
 import warnings
@@ -15,18 +15,18 @@ from maskwright.engine.cpu.layers import spread
 from maskwright.engine.errors import InvalidParameter
 
 Packer = Callable[[torch.Tensor, torch.Tensor | None], torch.nn.Module]
-"""Makes a stand-in for `torch.nn.Linear` from its weight and bias."""
+"""Builds a replacement for `torch.nn.Linear` from its weight and bias."""
 
 
 class Packed(torch.nn.Module):
-    """Stands in for `torch.nn.Linear`, in inference only."""
+    """An inference-only replacement for `torch.nn.Linear`."""
 
     label = ""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         super().__init__()
         self.out_features, self.in_features = weight.shape
-        self.weight = weight.new_empty(0)  # some models read its type
+        self.weight = weight.new_empty(0)  # some models read `weight.dtype`
         self.bias = None if bias is None else bias.detach()
 
     def dense(self) -> torch.Tensor:
@@ -34,11 +34,11 @@ class Packed(torch.nn.Module):
 
 
 class PackedLinear(Packed):
-    """oneDNN's layout."""
+    """Weights prepacked for oneDNN."""
 
     label = "packed weights"
     _TYPICAL_TOKENS = 64
-    """A hint for the layout. With a hint of 1, products of 2 to 8 tokens took 1.5 times as long."""
+    """The batch size hint for packing. With a hint of 1, matmuls of 2 to 8 tokens took 1.5 times as long."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         super().__init__(weight, bias)
@@ -55,7 +55,7 @@ class PackedLinear(Packed):
 
 
 class HalfLinear(Packed):
-    """FBGEMM's float32 product with weights that are stored in 16 bits."""
+    """FBGEMM's float32 matmul, with weights stored as float16."""
 
     label = "weights packed in 16 bits"
 
@@ -66,7 +66,7 @@ class HalfLinear(Packed):
 
     @staticmethod
     def holds(weight: torch.Tensor) -> bool:
-        """True of a 16-bit checkpoint's weights, of which only those near zero move at all."""
+        """Whether float16 holds `weight` to within 2**-25. True of 16-bit checkpoints: only tiny values round."""
         return all((rows.half() - rows).abs().max() <= 2**-25 for rows in weight.split(1024))
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
@@ -79,21 +79,21 @@ class HalfLinear(Packed):
 
 
 class Int8Linear(Packed):
-    """FBGEMM's integer product, with a scale for each row of the weight and for each token.
+    """FBGEMM's int8 matmul, with per-channel weight scales and per-token activation scales.
 
-    A few inputs are hundreds of times the rest. So inputs and weights are both turned by a Hadamard
-    matrix, which spreads those out and leaves the product as it was. On SmolLM2-135M that cuts the
-    KL divergence from 0.18 nats to 0.015.
+    Activation outliers are hundreds of times larger than the rest. Rotating both activations and weights by a Hadamard
+    matrix spreads them out and leaves the product unchanged. On SmolLM2-135M that cuts the KL divergence from 0.18 nats
+    to 0.015.
     """
 
     label = "int8 weights"
-    _LEVELS = 63  # with 8 bits for the inputs, AVX2's sums of two products would saturate
+    _LEVELS = 63  # 7-bit activations: with 8 bits, AVX2's pairwise multiply-add would saturate
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         super().__init__(weight, bias)
         rotated, scales = spread(weight.detach())
         rotated, scales = rotated.mul_(scales), scales.flatten().double() / 127
-        with warnings.catch_warnings(action="ignore"):  # the tensor type is deprecated, but it is the kernel's way in
+        with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated, but the kernel needs one
             rounded = torch.quantize_per_channel(rotated, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
         self._packed = torch.ops.quantized.linear_prepack(rounded, None)
         self._multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
@@ -113,7 +113,7 @@ def linear(weight: torch.Tensor, bias: torch.Tensor | None) -> torch.nn.Linear:
 
 
 def choose_packer(device: torch.device, dtype: torch.dtype, config: EngineConfig) -> Packer | None:
-    """None where plain weights are best."""
+    """Returns the packer for this device and config, or None to leave the weights unpacked."""
     if config.quantization is not None:
         if device.type != "cpu" or dtype != torch.float32 or not runs(Int8Linear, dtype):
             raise InvalidParameter("quantization", "quantization needs an x86 CPU, and the dtype auto or float32")
@@ -126,7 +126,7 @@ def choose_packer(device: torch.device, dtype: torch.dtype, config: EngineConfig
 
 
 def runs(packer: Packer, dtype: torch.dtype) -> bool:
-    """Whether this build of torch has the operators, which are private, and this processor runs them."""
+    """Whether `packer` works on this torch build and CPU. It relies on private operators."""
     try:
         packer(torch.ones(8, 8, dtype=dtype), None)(torch.ones(2, 8, dtype=dtype))
     except (AttributeError, RuntimeError):
@@ -147,7 +147,7 @@ def pack(module: torch.nn.Module, packer: Packer) -> None:
 
 
 def unpack(module: torch.nn.Module) -> None:
-    """Gives `module` plain linear layers again."""
+    """Restores ordinary `torch.nn.Linear` layers in `module`."""
     for name, child in list(module.named_children()):
         if isinstance(child, Packed):
             setattr(module, name, linear(child.dense(), child.bias))
@@ -156,5 +156,5 @@ def unpack(module: torch.nn.Module) -> None:
 
 
 def labels(module: torch.nn.Module) -> list[str]:
-    """The ways in which the weights of `module` are packed."""
+    """Returns the distinct labels of the packed layers in `module`."""
     return sorted({child.label for child in module.modules() if isinstance(child, Packed)})

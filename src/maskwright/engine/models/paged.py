@@ -1,4 +1,4 @@
-"""The fast path: a transformers model that runs whole batches on the paged KV store."""
+"""The paged runner: runs a transformers model on whole batches, over the paged KV cache."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,14 +13,14 @@ from maskwright.engine.models.transfer import upload
 from maskwright.engine.scheduling.batch import Chunk
 
 ATTENTION = "maskwright"
-"""The name under which transformers knows our attention."""
+"""The name of our implementation in transformers' `AttentionInterface`."""
 
 Decoder = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, PagedPass], torch.Tensor]
-"""From a pass's tokens and their positions to the logits of some of its rows."""
+"""`(tokens, positions, rows, paged) -> logits`, where `rows` selects the tokens that need logits."""
 
 
 class Unsupported(Exception):
-    """Why an architecture cannot take the paged path."""
+    """The architecture cannot use paged attention. The message says why."""
 
 
 def _paged_attention(
@@ -37,7 +37,7 @@ def _paged_attention(
     position_ids: torch.Tensor | None = None,
     **others: Any,
 ) -> tuple[torch.Tensor, None]:
-    # Any further tensor (a mask, sinks, a position bias) changes the result in a way that we would miss.
+    # Any other tensor (a mask, attention sinks, a position bias) affects the result, and we would ignore it.
     for name, other in (("attention_mask", attention_mask), *others.items()):
         if isinstance(other, torch.Tensor):
             raise Unsupported(f"its attention takes {name}")
@@ -49,7 +49,7 @@ AttentionInterface.register(ATTENTION, _paged_attention)
 
 
 class PagedRunner:
-    """Feeds all chunks in one forward pass."""
+    """Runs all chunks in one forward pass."""
 
     is_paged = True
 
@@ -70,7 +70,7 @@ class PagedRunner:
         self._kv_cache = KVCache(pages, self._kv_cache.page_size)
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
-        """These passes are planned on the host, so a graph cannot hold them."""
+        """No-op: `PagedPass` builds its indices on the host, so it cannot be captured in a CUDA graph."""
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
         tokens: list[int] = []

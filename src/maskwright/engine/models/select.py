@@ -1,7 +1,7 @@
-"""Picks the fastest way to run a model that gives the model's own logits.
+"""Selects the fastest runner that reproduces the model's logits.
 
-What an architecture declares is not enough: some claim to support other attention and then mix
-tokens elsewhere. So each way must also reproduce a plain forward pass on a short probe.
+An architecture's declared support is not enough: some accept a custom attention function but also mix tokens outside
+it. So each candidate must match a plain transformers forward pass on a short probe.
 """
 
 import logging
@@ -23,7 +23,7 @@ from maskwright.engine.scheduling.limits import pages_for, rope_switch
 logger = logging.getLogger(__name__)
 
 _PROBE_BOUNDARIES = (0, 4, 7, 8)
-"""The probe feeds two sequences together: a prefill, an append and a decode."""
+"""Chunk boundaries of the probe's two sequences: a prefill, a multi-token append and a decode."""
 
 
 class Selection(NamedTuple):
@@ -32,10 +32,10 @@ class Selection(NamedTuple):
 
 
 def select_runner(model: PreTrainedModel, context: int, config: EngineConfig) -> Selection:
-    """A runner for `model`, whose weights it fuses and packs where that pays."""
+    """Returns a runner for `model`. Fuses and packs the model's weights in place where that is faster."""
     if model.config._attn_implementation == ATTENTION:
         raise ValueError("this model is in use by another engine")
-    is_unsharded = config.tensor_parallel_size == 1  # split layers are transformers' own, and stay as they are
+    is_unsharded = config.tensor_parallel_size == 1  # sharded layers are neither fused nor packed
     packer = choose_packer(model.device, model.dtype, config) if is_unsharded else None
     probe = _Probe(model.eval(), config.block_size)
     try:
@@ -86,12 +86,15 @@ class _Probe:
         self._pages = pages_for(_PROBE_BOUNDARIES[-1], page_size)
 
     def loosen(self) -> None:
-        """In bfloat16, rounding alone gave errors between 0.05 and 0.1 on SmolLM2-135M. It can also send a
-        token to another expert, so a few positions may be far off."""
+        """Relaxes the tolerance for 16-bit and quantized models.
+
+        In bfloat16, rounding alone gave relative errors of 0.05 to 0.1 on SmolLM2-135M. It can also route a token to
+        another MoE expert, so a few positions may be far off.
+        """
         self._quantile, self._tolerance = 0.75, 0.3
 
     def mismatch(self, runner: Runner) -> str | None:
-        """How `runner` fails to reproduce the logits, or None."""
+        """Returns why `runner` does not reproduce the expected logits, or None if it does."""
         runner.reserve(2 * self._pages)
         cache_states = [CacheState(list(range(first, 2 * self._pages, 2))) for first in (0, 1)]
         try:
@@ -108,7 +111,7 @@ class _Probe:
         finally:
             runner.reserve(0)
         spread = (self._expected - self._expected.mean(-1, keepdim=True)).norm(dim=-1)
-        # A model whose own logits are not finite is broken on every path, and its requests will say so.
+        # If the reference logits are not finite, no runner can do better, and requests will report the error.
         if spread.isfinite().all() and not (errors - self._tolerance * spread).quantile(self._quantile) <= 0:
             return "a trial pass gave other logits than plain transformers"
         return None
@@ -130,11 +133,11 @@ def _verified_paged_runner(model: PreTrainedModel, context: int, page_size: int,
 
 
 def _config_mismatch(config: Any, context: int, windows: list[int | None]) -> str | None:
-    """What a short probe could miss, judging by the `windows` that the layers passed to our attention."""
+    """Returns a problem that a short probe would miss, by comparing the config with the layers' actual `windows`."""
     if len(windows) < config.num_hidden_layers:
         return "not all its layers use the attention interface"
     window, layer_types = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
-    # A checkpoint's config may carry a stray window that its architecture does not know.
+    # A checkpoint's config may have a `sliding_window` that its architecture ignores.
     slides = "sliding_attention" in layer_types if layer_types else hasattr(type(config), "sliding_window")
     if window and window < context and slides and not any(windows):
         return "it applies its sliding window through a mask alone"
@@ -142,7 +145,7 @@ def _config_mismatch(config: Any, context: int, windows: list[int | None]) -> st
 
 
 def _fallback_runner(model: PreTrainedModel, probe: _Probe) -> FallbackRunner:
-    """Without a cache it makes the very call that the probe did, so that last resort needs no trial."""
+    """Picks the fastest caching mode that passes the probe. "none" is the probe's own call, so it needs no test."""
     switch = rope_switch(model.config.get_text_config())
     runners = [FallbackRunner(model, caching, switch) for caching in get_args(Caching)]
     return next((runner for runner in runners[:-1] if probe.mismatch(runner) is None), runners[-1])

@@ -12,18 +12,18 @@ from maskwright.guided import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-# JSON, because copying from the text before is what wrong positions and a lost cache hurt most.
+# The JSON copies from the text before it, which is most sensitive to wrong positions and a corrupt KV cache.
 _PROBE = 'Mira Okafor, 47, lives in Tartu.\n{"name": "Mira Okafor", "age": 47, "city": "Tartu"}'
 _STEP_SIZES = (4, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)
-"""After the prefill: an append, as of forced text, and then decode."""
+"""Tokens per pass after the prefill: one multi-token append, as in jump-forward, then decode steps."""
 _PREFILL_LOGITS = 8
 
 _KL_THRESHOLDS = {"float32": (1e-4, 0.01), "half": (0.01, 0.1), "int8": (0.05, 0.5)}
-"""The mean KL divergence in nats from which the check warns, and from which it fails."""
+"""The mean KL divergence, in nats, at which the check warns and at which it fails."""
 
 
 class SelfCheck:
-    """Make it before the weights are packed or quantised: it keeps logits, so no second copy of them is needed."""
+    """Records reference logits. Create it before packing or quantization, so the original weights need not be kept."""
 
     def __init__(self, reference: Runner, dtype: torch.dtype, vocabulary: Vocabulary, context: int) -> None:
         self._tokens = (vocabulary.encode(_PROBE) or [token % vocabulary.size for token in _PROBE.encode()])[:context]
@@ -33,7 +33,7 @@ class SelfCheck:
         self._kind = "float32" if dtype == torch.float32 else "half"
 
     def run(self, runner: Runner, limits: Limits, quantization: str | None = None) -> None:
-        """Warns of a small gap, and raises `SelfCheckFailed` for a gross one."""
+        """Compares `runner` with the reference. Warns or raises `SelfCheckFailed` according to `_KL_THRESHOLDS`."""
         if self._expected.isnan().any():
             logger.warning("plain transformers gives NaN logits for this model, so its requests will fail")
             return
@@ -53,7 +53,7 @@ class SelfCheck:
         chunks = [
             Chunk(self._tokens, start, end, end - max(start, first), cache_state) for start, end in pairwise(cuts)
         ]
-        if not chunks:  # the KV store holds too few tokens for the probe
+        if not chunks:  # the KV cache is too small for the probe
             return 0.0
         actual = torch.cat([runner.forward([chunk]).float() for chunk in chunks]).log_softmax(-1)
         expected = self._expected[: len(actual)]

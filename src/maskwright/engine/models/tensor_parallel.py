@@ -1,7 +1,7 @@
-"""Tensor parallelism: one model, split by transformers' plan over processes on this machine.
+"""Single-node tensor parallelism, sharded by the model's transformers `tp_plan`.
 
-The engine's process is rank 0. The others hold their part of the weights and of the KV store, and
-make every call to the model that it makes.
+The engine's process is rank 0. Each other rank holds its shard of the weights and the KV cache, and repeats every
+runner call that rank 0 makes.
 """
 
 import os
@@ -34,12 +34,12 @@ _SPLIT_SIZES = {
 
 
 class WorkerGroup:
-    """Starts the other ranks, and loads `model`. torch allows one such group in a process at a time."""
+    """Starts the worker ranks and loads `model`. torch allows one default process group per process."""
 
     def __init__(self, config: EngineConfig) -> None:
         _check_split(config)
         self.lost: Future[str] = Future()
-        """Set, to the reason, if a rank dies or falls out of step. Nothing can run after that."""
+        """Resolves to the reason if a rank dies or the ranks desynchronize. The group is unusable after that."""
         self._is_closed = False
         self._folder = tempfile.TemporaryDirectory(prefix="maskwright-")
         self._threads = torch.get_num_threads()
@@ -53,7 +53,7 @@ class WorkerGroup:
                 threading.Thread(target=self._watch, args=(rank, child), daemon=True).start()
                 child.channel.send((config, rank, self._folder.name, threads))
             for child in self._children:
-                child.channel.recv()  # it has started, so joining will not wait for a dead process
+                child.channel.recv()  # wait until it is up, so that the rendezvous cannot hang on a dead process
             self.model = _init_rank(config, 0, self._folder.name, threads)
             vars(self.model)["ranks"] = self
         except BaseException:
@@ -64,7 +64,7 @@ class WorkerGroup:
         return _BroadcastRunner(FallbackRunner(self.model, "none"), self)
 
     def select_runner(self, context: int, config: EngineConfig) -> Selection:
-        """Every rank sees the same logits, and so makes the same choice."""
+        """Selects a runner on every rank. They see the same logits, so they all select the same one."""
         self.broadcast("select_runner", context)
         runner, description = select_runner(self.model, context, config)
         if not runner.is_paged:
@@ -97,7 +97,7 @@ class WorkerGroup:
 
 
 class _BroadcastRunner:
-    """Rank 0's runner. The other ranks' runners get the same calls."""
+    """Wraps rank 0's runner, and broadcasts each call to the other ranks."""
 
     def __init__(self, runner: Runner, ranks: WorkerGroup) -> None:
         self.is_paged, self.token_bytes = runner.is_paged, runner.token_bytes
@@ -107,7 +107,7 @@ class _BroadcastRunner:
         self._call("reserve", pages)
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
-        """The ranks run without graphs."""
+        """No-op: tensor parallelism runs without CUDA graphs."""
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
         logits: torch.Tensor = self._call("forward", chunks)
@@ -120,7 +120,7 @@ class _BroadcastRunner:
         try:
             self._ranks.broadcast(name, *arguments)
             return getattr(self._runner, name)(*arguments)
-        except Exception as cause:  # the others may be waiting in any collective, so there is no second try
+        except Exception as cause:  # other ranks may be blocked in a collective, so this cannot be retried
             self._ranks.mark_lost(f"the ranks fell out of step: {cause}")
             raise EngineStopped(self._ranks.lost.result(0)) from cause
 
@@ -150,7 +150,7 @@ def _init_rank(config: EngineConfig, rank: int, folder: str, threads: int) -> Pr
 
     size = config.tensor_parallel_size
     torch.set_num_threads(threads)
-    for library in ("GLOO", "NCCL"):  # or they would listen on the machine's outer address
+    for library in ("GLOO", "NCCL"):  # by default they listen on an external interface
         os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo0" if os.uname().sysname == "Darwin" else "lo")
     if on_gpus := torch.cuda.is_available():
         torch.cuda.set_device(rank)
@@ -160,7 +160,7 @@ def _init_rank(config: EngineConfig, rank: int, folder: str, threads: int) -> Pr
 
 
 def _worker_main(channel: Connection) -> None:
-    """The life of a rank other than 0."""
+    """The main loop of a worker rank: loads its shard, then runs the calls that rank 0 broadcasts."""
     config, rank, folder, threads = channel.recv()
     channel.send(None)
     model = _init_rank(config, rank, folder, threads)

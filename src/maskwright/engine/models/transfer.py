@@ -1,4 +1,4 @@
-"""Sends host data to the device without waiting for the work that is queued there."""
+"""Asynchronous host-to-device copies."""
 
 from typing import Any
 
@@ -6,12 +6,12 @@ import torch
 
 
 def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """A list or an array as a tensor on `device`. On a CPU it may share the array's memory."""
+    """Copies a list or array to `device` without blocking. On a CPU the result may share the array's memory."""
     return staged(values, device, dtype).to(device, non_blocking=True)
 
 
 def staged(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """A host tensor that `device` can copy in its own time. torch reuses pinned memory only after that copy."""
+    """Returns a host tensor, pinned if `device` is CUDA. torch reuses pinned memory only after pending copies end."""
     tensor = torch.as_tensor(values, dtype=dtype)
     if device.type != "cuda":
         return tensor
