@@ -1,4 +1,4 @@
-"""Batching, chunking and preemption change no reply, and one request's trouble is its own."""
+"""Batching, chunked prefill and preemption change no output, and a failure affects only its own request."""
 
 import math
 import threading

@@ -1,4 +1,4 @@
-"""A guided reply is complete when its budget ends, and says how it got there."""
+"""A guided output is complete within its token budget, and reports whether it was closed early."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""A greedy request gets the whole engine when it is alone, and only its share among others."""
+"""A large request fills the batch when it is alone, and gets only its share under contention."""
 
 from collections import Counter
 from queue import SimpleQueue
@@ -16,7 +16,7 @@ from maskwright.engine.sequences.decode_state import DecodeState
 from maskwright.guided import Regex
 
 GREEDY, MODEST = 7, 8
-"""The first token of each one's prompt."""
+"""The first prompt token of each request, which identifies it in a batch."""
 
 
 def shares(passes):

@@ -1,4 +1,4 @@
-"""Text that the guide forces is written in the tokenizer's own spelling, and needs no pass of its own."""
+"""Jump-forward uses the tokenizer's own tokenization, and needs no extra forward pass."""
 
 import pytest
 from support.engines import MockEngine

@@ -1,4 +1,4 @@
-"""Each native CPU kernel against its twin in torch."""
+"""Each native CPU kernel against its torch reference."""
 
 import random
 from functools import reduce

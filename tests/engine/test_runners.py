@@ -1,4 +1,4 @@
-"""Each way of running a model gives the logits of plain transformers."""
+"""Every runner reproduces the logits of plain transformers."""
 
 import random
 
@@ -162,7 +162,7 @@ def test_yarn_extends_the_context():
 
 
 def with_biases_and_norms(model):
-    """They start as zeros and ones, which would hide a mix-up."""
+    """Randomizes biases and norm weights, whose initial zeros and ones would hide a mix-up."""
     for name, parameter in model.named_parameters():
         if name.endswith("bias") or "norm" in name:
             parameter += 0.3 * torch.randn(parameter.shape, generator=torch.Generator().manual_seed(len(name)))

@@ -1,4 +1,4 @@
-"""Bad settings are refused by name, and good ones load the model that was asked for."""
+"""Errors for invalid settings name the field, and valid settings load the requested model."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""A think block changes nothing about drafts."""
+"""Speculative decoding does not change the tokens in or after a reasoning block."""
 
 from support.engines import measure
 from support.models import tiny_model

@@ -22,7 +22,7 @@ def generator():
 
 
 class SyncCounter(TorchFunctionMode):
-    """Counts the calls that would wait on CUDA: those that read a tensor, or copy host data with no staging."""
+    """Counts the calls that would sync on CUDA: reading a tensor, or copying host data that is not pinned."""
 
     READS = frozenset(("item", "tolist", "cpu", "numpy", "nonzero", "__bool__", "__int__", "__float__", "__index__"))
 
@@ -41,7 +41,7 @@ class SyncCounter(TorchFunctionMode):
 
 @pytest.fixture
 def count_syncs(device):
-    """Runs a function, and counts the times that it waits for the device, or would."""
+    """Runs a function and counts its host-device syncs, or on a CPU the calls that would sync."""
     from maskwright.engine.cuda import capture
 
     def imagine(work):

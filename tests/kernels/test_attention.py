@@ -1,4 +1,4 @@
-"""The attention kernels against their torch twin, on a store that holds NaN wherever nothing was written."""
+"""The attention kernels against their torch reference, on a KV cache whose unwritten slots hold NaN."""
 
 import random
 from typing import NamedTuple
@@ -53,7 +53,7 @@ LARGE_CASES = {
 
 
 def attend(case, device, on_kernels, spoil=lambda key: None):
-    """The pass's results, and then the whole store's keys."""
+    """Returns the attention output, and all keys in the KV cache."""
     generator = torch.Generator().manual_seed(0)
     counts = [pages_for(end, case.page_size) for _, end in case.spans]
     free = random.Random(0).sample(range(sum(counts) + 2), sum(counts))

@@ -1,4 +1,4 @@
-"""The kernels compile for Ampere and Hopper, from the very launches that the engine makes."""
+"""The kernels compile for Ampere and Hopper, with the arguments that the engine launches them with."""
 
 from types import SimpleNamespace
 
@@ -12,12 +12,12 @@ from maskwright.engine.kernels.mask import mask_with_triton
 from maskwright.engine.kernels.sample import Noise, sample_with_triton
 
 SHARED_BYTES = 99 << 10
-"""The least that a chip since Ampere gives a program."""
+"""The smallest shared memory limit per program on any GPU since Ampere."""
 
 
 @pytest.fixture(params=[80, 90], ids="sm_{}".format)
 def compiled(request, monkeypatch, tmp_path):
-    """Launches compile for an imagined device, and are listed here instead of being run."""
+    """Makes launches compile for a fake device, and records them instead of running them."""
     target, kernels, run = GPUTarget("cuda", request.param, 32), [], triton.JITFunction.run
     driver = SimpleNamespace(
         get_current_device=lambda: target.arch, get_current_stream=lambda device: 0, get_current_target=lambda: target

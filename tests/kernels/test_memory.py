@@ -1,4 +1,4 @@
-"""The size of the KV store on CUDA."""
+"""KV cache sizing on CUDA."""
 
 import pytest
 import torch
@@ -12,7 +12,7 @@ MIB = 1 << 20
 
 
 class ImaginedDevice:
-    """1,000 MiB, of which the weights take 300, a pass 100 and the graphs 50. It is its own runner."""
+    """A fake 1,000 MiB device and its runner: the weights take 300 MiB, a forward pass 100 and the graphs 50."""
 
     token_bytes = MIB
 

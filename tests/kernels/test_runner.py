@@ -21,7 +21,7 @@ CONFIG = {"max_num_seqs": 3, "max_model_len": 32, "block_size": PAGE_SIZE, "draf
 
 @pytest.fixture
 def replays(device, count_syncs, monkeypatch):
-    """Grows by one at each replay. On the CPU, a graph is the work itself, which sees only what a graph would."""
+    """A list with one entry per graph replay. On a CPU, replaying reruns the work on its captured input buffers."""
 
     class StandIn:
         def __init__(self, device):
@@ -49,7 +49,7 @@ def replays(device, count_syncs, monkeypatch):
 
 
 def small_model(architecture, device, **settings):
-    """With few heads, which each cost the interpreter a program."""
+    """A model with few heads, since each head is another program for Triton's slow interpreter."""
     shared = {} if architecture == "gpt_bigcode" else {"num_key_value_heads": 1}
     return tiny_model(architecture, **{"num_attention_heads": 2, **shared, **settings}).to(device)
 

@@ -1,4 +1,4 @@
-"""The sampling kernel against its twin, which runs on the CPU."""
+"""The sampling kernel against its torch reference, which runs on the CPU."""
 
 import numpy as np
 import pytest
