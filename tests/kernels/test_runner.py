@@ -124,7 +124,7 @@ def test_the_engine_gives_its_twins_tokens_and_waits_once_a_step(
 ):
     model = small_model("llama", device, vocab_size=vocabulary.size, num_hidden_layers=1)
     with monkeypatch.context() as patch:
-        for module in ("paged", "masks", "sampler"):
+        for module in ("models.select", "sampling.masks", "sampling.sampler"):
             patch.setattr(f"maskwright.engine.{module}.kernels_run_on", lambda device: False)
         with Engine(copy.deepcopy(model).cpu(), vocabulary, tokenizer, EngineConfig(**CONFIG)) as engine:
             expected = engine.generate(mixed_requests(vocabulary))
