@@ -2,7 +2,7 @@
 
     python benchmarks/soak.py --minutes 20
 
-It starts its own server on loopback, with a KV store small enough to preempt. The clients send ever-new
+It starts its own server on loopback, with a KV cache small enough to preempt. The clients send ever-new
 schemas to all installed backends, streamed and not, with hang-ups and bad requests among them. Then one client's
 latency is measured without and with a neighbour whose constraints run into the compile limit.
 It needs Linux, and exits with 1 if a check fails.

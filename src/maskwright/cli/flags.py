@@ -73,7 +73,7 @@ class ModelFlags:
     tensor_parallel_size: Annotated[
         int, flag("Engine", "Processes that share the model's weights.", "N", "--tensor-parallel-size", "-tp")
     ] = 1
-    block_size: Annotated[int, flag("Engine", "Tokens in a page of the KV store.")] = EngineConfig.block_size
+    block_size: Annotated[int, flag("Engine", "Tokens in a page of the KV cache.")] = EngineConfig.block_size
     seed: Annotated[int | None, flag("Engine", "Seeds the requests that bring no seed.")] = None
     enable_prefix_caching: Annotated[bool, flag("Engine", "Compute a prompt's start once for all that share it.")] = (
         True

@@ -75,7 +75,7 @@ class EngineCore:
         self._unsent: list[Sequence] = []
         self.description = (
             f"{type(model).__name__} in {dtype} on {device}, {path}, a context of {limits.max_model_len} tokens, "
-            f"a KV store of {limits.pages * limits.page_size} tokens"
+            f"a KV cache of {limits.pages * limits.page_size} tokens"
         )
 
     def step(self) -> None:

@@ -62,7 +62,7 @@ def fit_limits(config: EngineConfig, context: int, runner: Runner, device: torch
     if tokens < (config.max_model_len or 2):
         raise InvalidParameter(
             "max_model_len",
-            f"the KV store holds {tokens} tokens, too few for a context of {context}: "
+            f"the KV cache holds {tokens} tokens, too few for a context of {context}: "
             "lower max_model_len, or raise kv_cache_memory_bytes or gpu_memory_utilization",
         )
     return Limits(min(context, tokens), config.max_num_seqs, batch_tokens, pages, config.block_size)
