@@ -2,6 +2,7 @@
 
 import math
 
+import openai
 import pytest
 from server.harness import HI, codes_of, error_of, serving, text_of
 from support.models import MockModel, tiny_model
@@ -161,3 +162,17 @@ def test_models_and_version(server):
     assert server.client.get("/v1/models/org/second").json() == cards[1]
     assert error_of(server.client.get("/v1/models/third"), 404)["code"] == "model_not_found"
     assert server.client.get("/version").json() == {"version": maskwright.__version__}
+
+
+def test_the_sdk_streams_choices_whose_texts_start_out_of_order(server):
+    """A stop string that begins with "a" holds back the text of each choice that starts so."""
+    a, b = (server.runtime.vocabulary.tokens.index(letter) for letter in (b"a", b"b"))
+    server.model.script = lambda tokens: {a: 50.0, b: 50.0}
+    request = {"model": "first", "messages": HI, "n": 6, "max_tokens": 3, "stop": "aaaa", "temperature": 1}
+    with openai.OpenAI(base_url=server.api_url, api_key="unused") as client:
+        for seed in range(4):
+            with client.chat.completions.stream(**request, seed=seed) as stream:
+                streamed = stream.until_done().current_completion_snapshot.choices
+            whole = client.chat.completions.create(**request, seed=seed).choices
+            assert [each.message.content for each in streamed] == [each.message.content for each in whole]
+            assert {each.message.role for each in streamed} == {"assistant"}

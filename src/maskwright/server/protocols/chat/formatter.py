@@ -1,6 +1,9 @@
 """`Delta`s as a chat completion."""
 
+from collections.abc import Iterator
+
 from maskwright.runtime import Delta, ToolCall
+from maskwright.server.protocols.chat.body import ChatBody
 from maskwright.server.protocols.choices.formatter import ChoicesFormatter, reasoning_fields
 from maskwright.server.protocols.formatter import Json, logprob_entry
 
@@ -9,6 +12,21 @@ class ChatFormatter(ChoicesFormatter):
     id_prefix = "chatcmpl"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
+    _body: ChatBody
+
+    def feed(self, delta: Delta) -> Iterator[Json]:
+        """Opens the choices in order: OpenAI's SDK keeps them in a list, and fails on a gap in the indices."""
+        for chunk in super().feed(delta):
+            for index in range(delta.index):
+                if index not in self._started:
+                    yield self._role_chunk(index)
+            yield chunk
+
+    def _role_chunk(self, index: int) -> Json:
+        chunk = self._chunk(Delta(index))
+        if self._body.tools:
+            del chunk["choices"][0]["delta"]["content"]  # a choice that only calls tools has none
+        return chunk
 
     def _prompt_holder(self, reply: Json, choice: Json) -> Json:
         return reply
