@@ -126,6 +126,8 @@ def test_two_constraints_conflict(server, fields):
         {"separate_reasoning": False},
         {"use_beam_search": True},
         {"best_of": 2},
+        {"logprob_token_ids": [5]},
+        {"add_special_tokens": True},
         {"echo": True},
         {"chat_template": "{{ 1 }}"},
         {"guided_jsno": {}},
@@ -137,6 +139,10 @@ def test_two_constraints_conflict(server, fields):
 def test_a_field_that_we_lack_is_not_dropped(server, fields):
     error = server.error(**fields)
     assert error["code"] == "unsupported_parameter" and error["param"].startswith(*fields)
+
+
+def test_vllms_defaults_for_fields_that_we_lack_are_taken(server):
+    assert server.text(logprob_token_ids=[], add_special_tokens=False) == "Hello world"
 
 
 def test_such_a_field_is_fine_where_it_changes_nothing(server):

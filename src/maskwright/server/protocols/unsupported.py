@@ -22,6 +22,8 @@ _HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
     "use_beam_search": (False,),
     "length_penalty": (1,),
     "prompt_logprobs": (),
+    "logprob_token_ids": ([],),
+    "add_special_tokens": (False,),  # unknown only to a chat, whose template writes them
     "prompt_embeds": (),
     "truncate_prompt_tokens": (),
     "allowed_token_ids": (),
@@ -73,6 +75,8 @@ _ADVICE = {
     "grammar_lazy": "use structural_tag",
     "suffix": "write the model's fill-in-the-middle tokens in the prompt",
     "chat_template": "start the server with --chat-template",
+    "logprob_token_ids": "use top_logprobs, or guided_options.probabilities with a choice",
+    "add_special_tokens": "the chat template decides on them, and a prompt gets one BOS if the tokenizer uses one",
     "n_predict": "use max_tokens",
     "repeat_penalty": "use repetition_penalty",
     "format": "use response_format",
