@@ -16,7 +16,9 @@ def start(run, model, monkeypatch):
         assert status == 0, errors
         (config, settings), (runtime, names, options) = model.loads[-1], apps[-1][:3]
         sampling = runtime.inputs.sampling_defaults
-        return vars(config) | settings | options.given() | {"names": names, "sampling": sampling}
+        return (
+            vars(config) | settings | options.given() | {"names": names, "sampling": sampling, "diagnoses": apps[-1][4]}
+        )
 
     return start
 
@@ -136,3 +138,7 @@ def test_keys_reach_the_gate(start, tmp_path, monkeypatch, line, variable, keys)
 def test_an_empty_key_does_not_start_an_unguarded_server(run, model):
     status, _, errors = run("--port", "0", "--api-key", "")
     assert (status, model.loads) == (2, []) and "cannot be empty" in errors
+
+
+def test_diagnose_is_on_unless_it_is_disabled(start):
+    assert start("serve")["diagnoses"] and not start("serve --disable-diagnose")["diagnoses"]

@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from doctor.mocks import AS_JSON, HI, sane_model
-from server.harness import error_of, serving
+from server.harness import error_of, serving, wait_until
+from support.metrics import metric
 
 from maskwright.doctor.reference import Reference
 from maskwright.engine import EngineConfig
@@ -83,3 +84,30 @@ def test_a_reference_that_cannot_be_loaded_is_told_of(tokenizer, vocabulary, tmp
         reply = diagnose(server, HI | {"max_tokens": 1}).json()
     assert reply["verdict"] == "budget"
     assert any("were not checked: cannot load" in each["finding"] for each in reply["evidence"])
+
+
+def test_it_can_be_turned_off(tokenizer, vocabulary, loaded):
+    with serving(sane_model(vocabulary), tokenizer, can_diagnose=False, config=EngineConfig(model="m")) as server:
+        assert "--disable-diagnose" in error_of(diagnose(server, HI), 404)["message"] and loaded == []
+        assert "/v1/diagnose" not in server.client.get("/openapi.json").json()["paths"]
+        assert server.text() == "Hello world"
+
+
+def test_a_full_server_neither_diagnoses_nor_loads_the_reference(tokenizer, vocabulary, loaded):
+    with serving(sane_model(vocabulary), tokenizer, max_queued=2, config=EngineConfig(model="m")) as server:
+        may_go_on = threading.Event()
+        server.model.script = lambda tokens: {50: 50.0 * may_go_on.wait()}
+        with ThreadPoolExecutor() as pool:
+            pool.submit(server.reply, n=2, max_tokens=1)
+            try:
+                wait_until(lambda: server.engine.open_sequences == 2)
+                assert error_of(diagnose(server, HI), 429)["code"] == "server_busy" and loaded == []
+            finally:
+                may_go_on.set()
+
+
+def test_experiments_do_not_count_as_requests(tokenizer, vocabulary):
+    with serving(sane_model(vocabulary), tokenizer) as server:
+        assert diagnose(server, HI).json()["verdict"] == "healthy"
+        for name in ("request_success_total", "generation_tokens_total", "e2e_request_latency_seconds_count"):
+            assert metric(server.runtime, f"vllm:{name}") == 0

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Context, Option
 
 from maskwright.cli.errors import CommandError
-from maskwright.cli.flags import DEFAULT_MODEL, MODEL_HELP, flag, read_size, with_model_flags
+from maskwright.cli.flags import DEFAULT_MODEL, MODEL_HELP, flag, read_size, switch, with_model_flags
 from maskwright.cli.interpreter import tuned_for_serving
 from maskwright.cli.listening import bind, listen, run
 from maskwright.cli.server_flags import ServerFlags
@@ -53,6 +53,9 @@ def serve(
     max_open_requests: Annotated[int, _limit("Requests at once; more get a 429.")] = Admission.max_open_requests,
     max_queued_seqs: Annotated[int, _limit("Sequences that run or wait; more get a 429.")] = MAX_QUEUED_SEQUENCES,
     shutdown_timeout: Annotated[int, _limit("Seconds that open requests get after SIGTERM.")] = 60,
+    disable_diagnose: Annotated[
+        bool, switch("Limits", "Turn off /v1/diagnose, which loads a second copy of the model.", "--disable-diagnose")
+    ] = False,
 ) -> None:
     """Serve a model over an OpenAI-compatible API."""
     from maskwright.server.middleware import AdmissionMiddleware
@@ -69,7 +72,7 @@ def serve(
     flags = replace(flags, model=model_tag or flags.model).resolved()
     flags.options()  # a mistake in them need not wait for the model
     with bind(host, port) as listener, ExitStack() as cleanup:
-        open_app, lost = partial(_open_app, flags, max_queued_seqs), Future[str]()
+        open_app, lost = partial(_open_app, flags, max_queued_seqs, not disable_diagnose), Future[str]()
         if replicas is None:
             runtime, app = cleanup.enter_context(open_app())
             lost = runtime.engine_lost
@@ -80,13 +83,13 @@ def serve(
 
 
 @contextmanager
-def _open_app(flags: ServerFlags, max_queued: int) -> Iterator[tuple[Runtime, "ASGIApp"]]:
+def _open_app(flags: ServerFlags, max_queued: int, can_diagnose: bool) -> Iterator[tuple[Runtime, "ASGIApp"]]:
     start_logging()  # a replica is a process of its own
     with closing(flags.load()) as runtime, tuned_for_serving():
         logger.info("%s: %s", flags.model_name, runtime.info.description)
         if not runtime.inputs.renderer.has_template:
             logger.warning("the model has no chat template: only /v1/completions works, unless you give one")
-        yield runtime, flags.app(runtime, max_queued)
+        yield runtime, flags.app(runtime, max_queued, can_diagnose)
 
 
 @contextmanager

@@ -120,10 +120,11 @@ class ServerFlags(ModelFlags):
             runtime.inputs.sampling_defaults = sampling
         return runtime
 
-    def app(self, runtime: Runtime, max_queued: int | None = None) -> "FastAPI":
+    def app(self, runtime: Runtime, max_queued: int | None = None, can_diagnose: bool = True) -> "FastAPI":
         from maskwright.server.app import create_app
 
-        return create_app(runtime, self.served_model_name or [self.model_name], self.options(), max_queued)
+        names = self.served_model_name or [self.model_name]
+        return create_app(runtime, names, self.options(), max_queued, can_diagnose)
 
     def fingerprint(self) -> str:
         """What decides the replies. What only decides speed and memory may change, as after running out of it."""

@@ -46,7 +46,11 @@ _BODIES: dict[str, tuple[type[StrictModel], ...]] = {
 
 
 def create_app(
-    runtime: Runtime, model_names: Sequence[str], defaults: GuidedOptions | None = None, max_queued: int | None = None
+    runtime: Runtime,
+    model_names: Sequence[str],
+    defaults: GuidedOptions | None = None,
+    max_queued: int | None = None,
+    can_diagnose: bool = True,
 ) -> FastAPI:
     """The API over `runtime`, which the caller closes. `defaults` fill in what `guided_options` leave out.
 
@@ -101,8 +105,10 @@ def create_app(
     async def to_text(request: Request) -> Response:
         return await respond(request, lambda raw: run_in(handler.executors.of(raw), detokenize, handler, raw))
 
-    @app.post("/v1/diagnose")
+    @app.post("/v1/diagnose", include_in_schema=can_diagnose)
     async def diagnose(request: Request) -> Response:
+        if not can_diagnose:
+            raise ApiError("this server was started with --disable-diagnose", code="unknown_route", status=404)
         return await respond(request, doctor.answer)
 
     @app.get("/v1/models")
