@@ -189,3 +189,22 @@ def test_a_real_kill(run, out, tmp_path, tokenizer):
     assert run(*COMMAND)[0] == 0
     assert texts(out) == [(name, name) for name in names]
     assert out.read_bytes().startswith(before[: before.rindex(b"\n")])
+
+
+def test_a_seeded_line_has_its_own_reply_whichever_run_answers_it(batch, out, model):
+    model.script = lambda tokens: {}
+    noise = {"guided_regex": "[a-z]{24}", "temperature": 1}
+    lines = [request(str(number), prompt="Hi", **noise) for number in range(6)]
+    batch(lines[:3], "--seed", "1")
+    batch(lines, "--seed", "1")
+    in_two_runs = texts(out)
+    assert len({text for _, text in in_two_runs}) == 6
+    out.unlink()
+    batch(lines[::-1], "--seed", "1")
+    assert texts(out) == in_two_runs[::-1]
+    out.unlink()
+    own_seeds = [request(name, prompt="Hi", seed=5, **noise) for name in "ab"]
+    batch([lines[0], *own_seeds, request("twice", prompt=["Hi", "Hi"], **noise)], "--seed", "2")
+    first, a, b, _ = (text for _, text in texts(out))
+    assert first != in_two_runs[0][1] and a == b
+    assert len({choice["text"] for choice in read(out)[-1]["response"]["body"]["choices"]}) == 2

@@ -17,7 +17,7 @@ from maskwright.runtime.limiter import Limiter
 from maskwright.server.diagnosing import DiagnoseHandler
 from maskwright.server.errors import ApiError
 from maskwright.server.executors import run_in
-from maskwright.server.handler import GenerationHandler
+from maskwright.server.handler import DEFAULT_SEED, B, GenerationHandler, NewFormatter
 from maskwright.server.openapi import describe
 from maskwright.server.page import page
 from maskwright.server.protocols.body import MAX_SEQUENCES
@@ -75,6 +75,9 @@ def create_app(
             return error_response(refusal)
         return response or Response(status_code=_CLIENT_GONE)
 
+    def generate(request: Request, kind: type[B], new_formatter: NewFormatter[B]) -> Awaitable[Response]:
+        return respond(request, partial(handler.answer, kind, new_formatter, request.scope.get(DEFAULT_SEED)))
+
     def card(name: str) -> dict[str, Any]:
         openai = {"id": name, "object": "model", "created": started, "owned_by": "maskwright"}
         # The root is not the checkpoint: that may be a path, which --served-model-name is there to hide.
@@ -87,15 +90,15 @@ def create_app(
 
     @app.post("/v1/chat/completions")
     async def chat_completion(request: Request) -> Response:
-        return await respond(request, partial(handler.answer, ChatBody, ChatFormatter))
+        return await generate(request, ChatBody, ChatFormatter)
 
     @app.post("/v1/completions")
     async def text_completion(request: Request) -> Response:
-        return await respond(request, partial(handler.answer, CompletionBody, CompletionFormatter))
+        return await generate(request, CompletionBody, CompletionFormatter)
 
     @app.post("/v1/responses")
     async def response(request: Request) -> Response:
-        return await respond(request, partial(handler.answer, ResponsesBody, ResponsesFormatter))
+        return await generate(request, ResponsesBody, ResponsesFormatter)
 
     @app.post("/tokenize")
     async def to_tokens(request: Request) -> Response:

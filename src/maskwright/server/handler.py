@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from fastapi import Response
@@ -15,6 +15,9 @@ from maskwright.server.protocols.body import Body
 from maskwright.server.protocols.formatter import Formatter, Json
 from maskwright.server.reading import read_json, validate
 from maskwright.server.transport import EventStream, JsonResponse, error_response
+
+DEFAULT_SEED = "maskwright.default_seed"
+"""A key of the ASGI scope, by which a caller in this process seeds a request that brings no seed."""
 
 B = TypeVar("B", bound=Body)
 
@@ -31,10 +34,15 @@ class GenerationHandler:
     defaults: GuidedOptions
     executors: BodyExecutors = field(default_factory=BodyExecutors)
 
-    async def answer(self, kind: type[B], new_formatter: NewFormatter[B], raw: bytes) -> Response:
+    async def answer(
+        self, kind: type[B], new_formatter: NewFormatter[B], default_seed: int | None, raw: bytes
+    ) -> Response:
         """A refusal is raised, before the first byte of any stream. A later failure is part of the response."""
         executor = self.executors.of(raw)
         body, constraint_param, tasks = await run_in(executor, self._read, raw, kind)
+        if default_seed is not None:  # equal prompts of one request must differ, as they do with no seed
+            seeded = enumerate(tasks, default_seed)
+            tasks = [replace(task, sampling={"seed": seed, **task.sampling}) for seed, task in seeded]
         generation = self.runtime.start(tasks, stream=body.stream, executor=executor)
         async with AsyncExitStack() as cleanup:
             try:

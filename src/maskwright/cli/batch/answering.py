@@ -1,4 +1,4 @@
-"""Puts requests to the server's own routes, in this process, many at a time."""
+"""Sends the requests to the server's own routes, in this process, many at a time."""
 
 import asyncio
 from collections import deque
@@ -12,16 +12,17 @@ from maskwright.cli.batch.requests import Line
 from maskwright.cli.batch.results import Answer
 from maskwright.cli.errors import CommandError
 from maskwright.server.errors import ApiError
+from maskwright.server.handler import DEFAULT_SEED
 
 _WINDOW = 8
 """Lines held for each that is open. Answers wait for earlier ones, and one long reply should not idle the engine."""
 
 
 async def answer_in_order(
-    app: FastAPI, lines: Iterator[Line], width: int, emit: Callable[[Line, Answer], None]
+    app: FastAPI, lines: Iterator[Line], width: int, emit: Callable[[Line, Answer], None], seed: int | None = None
 ) -> None:
-    """At most `width` requests are open at once."""
-    transport, turns = httpx.ASGITransport(app), asyncio.Semaphore(width)
+    """At most `width` requests are open at once. With a `seed`, each line that brings none gets its own."""
+    turns = asyncio.Semaphore(width)
 
     async def answer(line: Line) -> Answer:
         async with turns:
@@ -29,6 +30,8 @@ async def answer_in_order(
                 route, body = line.request()
             except ApiError as error:
                 return Answer(error.status, error.body())
+            extra = {} if seed is None else {DEFAULT_SEED: line.seed(seed)}
+            transport = httpx.ASGITransport(lambda scope, receive, send: app({**scope, **extra}, receive, send))
             response = await transport.handle_async_request(httpx.Request("POST", f"http://batch{route}", content=body))
             await response.aread()
             return Answer(response.status_code, response.json())

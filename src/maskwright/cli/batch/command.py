@@ -59,4 +59,4 @@ def _answer_the_rest(flags: ServerFlags, requests: "Requests", results: "Results
             progress.update(bar, advance=1, description=f"Answering ({results.failures} failed)")
 
         width = 2 * flags.max_num_seqs  # so that a sequence that ends has a compiled successor waiting
-        asyncio.run(answer_in_order(flags.app(runtime), requests.after(results.count), width, emit))
+        asyncio.run(answer_in_order(flags.app(runtime), requests.after(results.count), width, emit, flags.seed))

@@ -1,5 +1,6 @@
 """The lines of a batch file."""
 
+import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator
@@ -26,6 +27,10 @@ class Line:
     @property
     def place(self) -> str:
         return f"{self.path}:{self.number}"
+
+    def seed(self, job_seed: int) -> int:
+        """It depends on `custom_id`, and not on the line's place or on which run answers it."""
+        return int.from_bytes(hashlib.sha256(json.dumps([job_seed, self.custom_id]).encode()).digest()[:7])
 
     def request(self) -> tuple[str, bytes]:
         """The route and the body. What is in the body is left for the route to judge."""
