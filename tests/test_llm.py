@@ -1,5 +1,6 @@
 import gc
 import math
+import multiprocessing
 import threading
 from functools import partial
 
@@ -128,3 +129,25 @@ def test_reasoning_is_apart_from_the_text(monkeypatch, settings, reasoning):
     with mw.LLM("mock") as llm:
         result = llm.chat(HI, temperature=0)
     assert (result.reasoning, result.text) == (reasoning, "yes" if reasoning else "<think>Hm</think>yes")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_is_told_why_it_cannot_generate_and_leaves_the_parent_alone(llm):
+    def child(pipe):
+        try:
+            llm.generate("Hello", mw.Regex("[a-z]{2,9}"))
+        except Exception as error:
+            llm.close()
+            pipe.send((error.code, str(error)))
+
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("fork").Process(target=child, args=[theirs])
+    process.start()
+    try:
+        assert ours.poll(60), "the child hangs"
+        code, message = ours.recv()
+    finally:
+        process.kill()
+        process.join()
+    assert code == "engine_stopped" and "forked" in message and "spawn" in message
+    assert llm.generate("Hello").text == " world"

@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import os
 import random
 import threading
 from collections.abc import Callable, Collection, Iterable
@@ -66,6 +67,7 @@ class Engine:
         self._open: set[Sequence] = set()
         self._stopped: str | None = None
         self._has_aborted = False
+        self._pid = os.getpid()
         ready: Future[EngineCore] = Future()
         build = partial(EngineCore, model, vocabulary, config, ranks, self.metrics)
         self._thread = threading.Thread(target=self._run, args=(build, ready), name="maskwright-engine", daemon=True)
@@ -82,7 +84,7 @@ class Engine:
     @property
     def healthy(self) -> bool:
         """Whether it takes requests."""
-        return self._stopped is None
+        return self._stopped is None and not self._is_forked
 
     @property
     def open_sequences(self) -> int:
@@ -96,6 +98,11 @@ class Engine:
 
     def check_health(self) -> None:
         """Raises `EngineStopped` unless it takes requests."""
+        if self._is_forked:
+            raise EngineStopped(
+                "the model was loaded before this process was forked, and its engine thread is in the parent: "
+                "load it in the child, or start the child with multiprocessing's 'spawn' method"
+            )
         if self._stopped is not None:
             raise EngineStopped(self._stopped)
 
@@ -143,7 +150,9 @@ class Engine:
         return [[Output.join(outputs) for outputs in choices] for choices in parts]
 
     def shutdown(self) -> None:
-        """Ends open requests with `EngineStopped`, and waits for the thread."""
+        """Ends open requests with `EngineStopped`, and waits for the thread. In a forked child it does nothing."""
+        if self._is_forked:
+            return
         self._stop("the engine was shut down")
         if threading.current_thread() is not self._thread:
             self._thread.join()
@@ -156,6 +165,10 @@ class Engine:
 
     def __exit__(self, *exception: object) -> None:
         self.shutdown()
+
+    @property
+    def _is_forked(self) -> bool:
+        return os.getpid() != self._pid
 
     def _stop(self, reason: str) -> None:
         with self._lock:
