@@ -1,10 +1,13 @@
+import errno
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
 from maskwright.cli import main
+from maskwright.guided.backends.worker import Workers
 
 LIGHT = ("--backend", "native", "--backend", "outlines")
 
@@ -56,6 +59,25 @@ def test_a_grammar_is_told_from_a_schema(rows):
         "outlines": "refuses",
         "guidance": "enforces",
     }
+
+
+def test_a_killed_worker_is_no_refusal(check, tmp_path, monkeypatch):
+    ask = Workers._ask
+    monkeypatch.setattr(Workers, "_ask", lambda self, worker, source: worker.kill() or ask(self, worker, source))
+    (tmp_path / "s.json").write_text("{}")
+    status, out, err = check("s.json", "--backend", "outlines", "--json")
+    [row] = json.loads(out)["backends"]
+    assert (status, row["outcome"], err) == (1, "unavailable", "") and "SIGKILL" in row["findings"][0]["message"]
+
+
+def test_a_worker_that_cannot_start_leaves_the_other_backends(rows, monkeypatch):
+    def popen(*_, **__):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    monkeypatch.setattr(subprocess, "Popen", popen)
+    found = rows('{"const": 1}', *LIGHT)
+    assert [row["outcome"] for row in found.values()] == ["enforces", "unavailable"]
+    assert "try again" in found["outlines"]["findings"][0]["message"]
 
 
 def test_the_table_keeps_the_users_text_as_text(check, tmp_path):

@@ -1,11 +1,13 @@
 """What can go wrong with a constraint, before and while it is used."""
 
+import errno
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 _LOG_PREFIX = re.compile(r"\[[0-9:]{8}\] \S+:[0-9]+: ")  # XGrammar's time of day and source line
+_RESOURCE_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN)
 
 
 class ConstraintError(ValueError):
@@ -57,6 +59,24 @@ class BackendUnavailable(ValueError):
     """A backend that does not exist, is not installed, or failed to load."""
 
 
+class CompilerUnavailable(RuntimeError):
+    """A compile failed because of the machine, not the constraint. The same request may succeed later."""
+
+    code = "compiler_unavailable"
+
+    @classmethod
+    def because(cls, backend: str, cause: str) -> Self:
+        return cls(f"the {backend} compiler is unavailable ({cause}): try again")
+
+
+def raise_if_unavailable(backend: str, error: BaseException) -> None:
+    """Raises `CompilerUnavailable` if `error` is one, or says that files, memory or processes ran out."""
+    if isinstance(error, CompilerUnavailable):
+        raise error
+    if isinstance(error, OSError) and error.errno in _RESOURCE_ERRNOS:
+        raise CompilerUnavailable.because(backend, error.strerror or str(error)) from error
+
+
 @contextmanager
 def blaming(backend: str) -> Iterator[None]:
     """Turns whatever other people's code raises into a `ConstraintError`. A Rust panic is no `Exception`."""
@@ -67,5 +87,6 @@ def blaming(backend: str) -> Iterator[None]:
     except RecursionError:
         raise TooDeep from None
     except BaseException as error:
+        raise_if_unavailable(backend, error)
         reason = " ".join(_LOG_PREFIX.sub("", str(error)[:2000]).split())[:300] or type(error).__name__
         raise ConstraintError(f"{backend} cannot enforce this: {reason}") from error

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from maskwright.guided.backends.settings import CompileSettings
-from maskwright.guided.errors import BackendUnavailable
+from maskwright.guided.errors import BackendUnavailable, raise_if_unavailable
 from maskwright.guided.protocol import Backend
 from maskwright.guided.vocabulary import Vocabulary
 
@@ -83,4 +83,5 @@ def load_backend(name: str, vocabulary: Vocabulary, settings: CompileSettings | 
             raise TypeError(f"its entry point gave a {type(backend).__name__}, which has no compile()")
         return backend
     except (Exception, SystemExit) as error:
+        raise_if_unavailable(name, error)
         raise BackendUnavailable(f"the {name} backend failed to load: {type(error).__name__}: {error}") from error

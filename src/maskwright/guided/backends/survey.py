@@ -14,7 +14,7 @@ from maskwright.guided.backends.judge import judge
 from maskwright.guided.backends.library import LibraryBackend
 from maskwright.guided.backends.settings import CompileSettings
 from maskwright.guided.constraints import Constraint
-from maskwright.guided.errors import BackendUnavailable, ConstraintError, blaming
+from maskwright.guided.errors import BackendUnavailable, CompilerUnavailable, ConstraintError, blaming
 from maskwright.guided.masks import allowed
 from maskwright.guided.protocol import Backend, Closes, Guide
 from maskwright.guided.validation import InvalidText, Unchecked
@@ -60,7 +60,7 @@ def survey(
     for name in names:  # all load before any compiles, so that their workers start side by side
         try:
             backends[name] = load_backend(name, vocabulary, settings)
-        except BackendUnavailable as error:
+        except (BackendUnavailable, CompilerUnavailable) as error:
             reports[name] = Report(name, "unavailable", (Finding(str(error)),))
     texts = _Texts(vocabulary)
     try:
@@ -85,6 +85,8 @@ def _report(name: str, backend: Backend, constraint: Constraint, texts: "_Texts"
             lost = _shortest_refused(guide, valid)
     except ConstraintError as error:
         return Report(name, "refuses", (Finding(error.reason, error.path or None),), _ms_since(start))
+    except CompilerUnavailable as error:
+        return Report(name, "unavailable", (Finding(str(error)),))
     try:
         faults = list(_faults(constraint, drawn))[:_FINDINGS]
     except Unchecked as reason:
