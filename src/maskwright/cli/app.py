@@ -12,11 +12,16 @@ from maskwright.cli.doctor import doctor
 from maskwright.cli.errors import CommandError
 from maskwright.cli.generate import generate
 from maskwright.cli.serve import serve
-from maskwright.cli.spelling import respell
+from maskwright.cli.spelling import respell, with_dashes
 from maskwright.cli.terminal import complain
 from maskwright.version import __version__
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"token_normalize_func": with_dashes},
+)
 app.command()(serve)
 app.command()(generate)
 app.command()(doctor)
@@ -42,8 +47,9 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command, by default from the process's arguments, and exits."""
+    group = typer.main.get_group(app)
     try:
-        app(respell(sys.argv[1:] if arguments is None else arguments), prog_name="maskwright")
+        group(respell(sys.argv[1:] if arguments is None else arguments, group.commands), prog_name="maskwright")
     except CommandError as error:
         complain("error", str(error))
         sys.exit(error.status)

@@ -7,6 +7,7 @@ from typing import Any
 from typer import BadParameter, Context
 
 from maskwright.cli.documents import Document
+from maskwright.cli.spelling import with_dashes
 
 
 def apply_config(context: Context, path: Path | None) -> Path | None:
@@ -19,7 +20,7 @@ def apply_config(context: Context, path: Path | None) -> Path | None:
     flags = {name: each for each in context.command.params for name in (*each.opts, *each.secondary_opts)}
     defaults: dict[str, Any] = {}
     for key, value in data.items():
-        name = "--" + key.replace("_", "-").removeprefix("--")
+        name = "--" + with_dashes(key).removeprefix("--")
         flag: Any = flags.get(name)
         if flag is None or name in ("--config", "--help"):
             raise file.fault(f"{key} is not a setting of {context.command_path}", [key])
