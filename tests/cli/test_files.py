@@ -7,11 +7,8 @@ TEXT = 'root ::= "café 🦙"\n\n# the end\n'
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    ("mark", "encoding"),
-    [(mark, encoding) for mark in ("", "\ufeff") for encoding in ("utf-8", "utf-16-le", "utf-16-be")]
-    + [("\ufeff", "utf-32-le"), ("\ufeff", "utf-32-be")],
-)
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, mark, encoding, newline):
     path = tmp_path / "grammar.gbnf"
     path.write_bytes((mark + TEXT.replace("\n", newline)).encode(encoding))

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,13 +14,6 @@ UNDECODABLE = "\udcff"
 
 # Legacy code pages cannot be told apart, and a wrong guess would change the text without a word.
 NOT_TEXT = "this is not UTF-8 or UTF-16 text; save the file as UTF-8"
-
-_MARKS = (  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def _stand_in(error: UnicodeError) -> tuple[str, int]:
@@ -33,7 +27,10 @@ codecs.register_error(__name__, _stand_in)
 def read_lines(path: Path) -> Iterator[str]:
     """The lines, one at a time, with `\\n` for every line end. Files that were joined may have a mark on any line."""
     try:
-        with path.expanduser().open("rb") as file, io.TextIOWrapper(file, _encoding(file.peek(4)), __name__) as text:
+        with (
+            path.expanduser().open("rb") as file,
+            io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors=__name__) as text,
+        ):
             for line in text:
                 yield line.lstrip("\ufeff")
     except OSError as error:
@@ -52,11 +49,3 @@ def read_text(path: Path) -> str:
 def read_template(path: Path) -> str:
     """Blank lines outside a template's outermost tags are an editor's, and would go into every prompt."""
     return re.sub(r"\A\s*\n(?=\{[{%#])|(?<=[%#]\})[ \t]*\n\s*\Z", "", read_text(path))
-
-
-def _encoding(start: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    # Unmarked UTF-16: these files start with an ASCII character, and UTF-8 text holds no zero byte.
-    return {0: "utf-16-be", 1: "utf-16-le"}.get(start.find(0, 0, 2), "utf-8")
