@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from maskwright.cli.errors import CommandError
+from maskwright.server.admission import KEEP_ALIVE_TIMEOUT_S
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -43,12 +44,19 @@ def listen(listener: socket.socket, host: str, port: int) -> None:
     logger.info("serving on http://%s:%d/v1", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
 
 
-def run(app: "ASGIApp", listener: socket.socket, log_level: str, drain_s: int, lost: Future[str]) -> None:
+def run(
+    app: "ASGIApp",
+    listener: socket.socket,
+    log_level: str,
+    drain_s: int,
+    lost: Future[str],
+    keep_alive_s: int = KEEP_ALIVE_TIMEOUT_S,
+) -> None:
     """Serves until a signal comes, or `lost` gives a reason to end. Open requests then have `drain_s` to finish."""
     from maskwright.server.connection import http_server
 
     _allow_many_connections()
-    server = http_server(app, log_level=log_level, timeout_graceful_shutdown=drain_s)
+    server = http_server(app, log_level=log_level, timeout_graceful_shutdown=drain_s, timeout_keep_alive=keep_alive_s)
 
     def end(_: Future[str]) -> None:
         server.should_exit = True

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 MAX_QUEUED_SEQUENCES = 4096
 """By default. Twice what one request may bring, so that none can fill the queue alone."""
 
+KEEP_ALIVE_TIMEOUT_S = 120
+"""The default for idle connections. Proxies reuse theirs for 60-90 s, and answer 502 if the server closes first."""
+
 
 @dataclass(frozen=True)
 class Admission:
