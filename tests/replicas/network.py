@@ -8,8 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
-from support.programs import program
+from support.programs import lacking, program
 
 _OUTER = "MASKWRIGHT_TEST_OUTER_NETWORK"
 _ONLY_LOOPBACK = "import socket; names = [name for _, name in socket.if_nameindex()]; assert names == ['lo'], names"
@@ -17,14 +16,14 @@ _OWN_ADDRESSES = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
 
 
 def run_inside(*arguments):
-    """Runs Python in a new network namespace, or skips the test."""
+    """Runs Python in a new network namespace. Without one, the test skips or fails as `lacking` decides."""
     if sys.platform != "linux":
-        pytest.skip("needs Linux's network namespaces")
+        lacking("needs Linux's network namespaces")
     enter = [program("unshare"), "--map-root-user", "--net", "sh", "-c", '"$0" link set lo up && exec "$@"']
     enter += [program("ip", "/usr/sbin/ip", "/sbin/ip"), sys.executable]
     trial = subprocess.run([*enter, "-c", _ONLY_LOOPBACK], capture_output=True, text=True)
     if trial.returncode:
-        pytest.skip(f"cannot make a network namespace with only loopback: {trial.stderr.strip()}")
+        lacking(f"cannot make a network namespace with only loopback: {trial.stderr.strip()}")
     return subprocess.run([*enter, *arguments], env={**os.environ, _OUTER: _network()}, capture_output=True, text=True)
 
 

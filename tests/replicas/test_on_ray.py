@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from replicas.network import run_inside
 from support.models import tiny_model
-from support.programs import program
+from support.programs import lacking, program
 
 from maskwright.cli import main
 
@@ -15,8 +15,9 @@ def test_an_address_needs_replicas(capsys):
     assert capsys.readouterr().err == "error: --ray-address needs --replicas\n"
 
 
-@pytest.mark.skipif(find_spec("ray") is None, reason="needs the ray extra")
 def test_the_scenarios_pass_in_a_network_with_only_loopback(tmp_path, tokenizer, monkeypatch):
+    if find_spec("ray") is None:
+        lacking("needs the ray extra")
     program("strace")
     tiny_model(vocab_size=len(tokenizer), max_position_embeddings=16384).save_pretrained(tmp_path / "model")
     tokenizer.save_pretrained(tmp_path / "model")
