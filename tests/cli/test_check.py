@@ -1,4 +1,5 @@
 import errno
+import io
 import json
 import os
 import subprocess
@@ -84,6 +85,14 @@ def test_the_table_keeps_the_users_text_as_text(check, tmp_path):
     (tmp_path / "s.json").write_text('{"properties": {"[bold]\\u001b": {"type": "integer", "minimum": 5}}}')
     status, out, _ = check("s.json", "--backend", "outlines")
     assert status == 1 and "refuses" in out and r"/properties/[bold]\x1b/minimum" in out
+
+
+def test_the_table_prints_in_an_ascii_locale(check, tmp_path, monkeypatch):
+    (tmp_path / "s.json").write_text('{"properties": {"é": {"type": "integer", "minimum": 5}}}', encoding="utf-8")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), "ascii"))
+        check("s.json", "--backend", "outlines")
+    assert rb"/properties/\xe9/minimum" in stdout.buffer.getvalue()
 
 
 def test_a_real_tokenizer(check, tokenizer, tmp_path):

@@ -1,5 +1,6 @@
 """The table of commands, and the way in and out of them."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -47,6 +48,8 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command, by default from the process's arguments, and exits."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # reports quote the user's text, which the locale may not encode
+        sys.stdout.reconfigure(errors="backslashreplace")
     group = typer.main.get_group(app)
     try:
         group(respell(sys.argv[1:] if arguments is None else arguments, group.commands), prog_name="maskwright")
