@@ -46,6 +46,8 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for
         ("s.yaml", "a: 1\n---\nb: 2", "s.yaml:2: expected a single document"),
         ("s.yaml", "a:\n\tb: 1", "s.yaml:2: "),
         ("s.yaml", "a: 1\nb: \x07", "s.yaml:2: YAML cannot hold"),
+        ("s.yaml", "a:\xa01\nb: 2", "line 1 has a no-break space"),
+        ("s.yaml", "a:\n  b: 1\n\xa0 c:\xa02\nd: 3", "line 3 has a no-break space"),
         ("s.yaml", "[a]: 1", "s.yaml:1: a key must be text"),
         ("s.yaml", "- " * 5000, "s.yaml: it is nested too deeply"),
         ("s.json", "type: string", "s.json:1:1: this is not JSON"),

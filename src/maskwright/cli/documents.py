@@ -18,6 +18,7 @@ from maskwright.guided.pointers import steps_of
 from maskwright.runtime import GuidedOptions
 
 _YAML_SUFFIXES = (".yaml", ".yml")
+_MISPLACED_NBSP = re.compile(r"^ *(-|[\w$-]+:)?\xa0", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,11 @@ class Document:
     def _yaml_fault(self, error: yaml.MarkedYAMLError) -> CommandError:
         mark = error.problem_mark or error.context_mark
         place = f"{self.path}:{mark.line + 1}" if mark else self.path
-        return CommandError(f"{place}: {', '.join(filter(None, (error.context, error.problem)))}")
+        message = ", ".join(filter(None, (error.context, error.problem)))
+        if found := _MISPLACED_NBSP.search(self.text):  # the parser fails on a later line, for no visible reason
+            line = self.text.count("\n", 0, found.end()) + 1
+            message += f"; line {line} has a no-break space where YAML needs a plain one"
+        return CommandError(f"{place}: {message}")
 
 
 def _children(node: yaml.Node | None) -> dict[str, tuple[int, yaml.Node]]:
