@@ -18,7 +18,7 @@ _MAIN = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import _enter;
 
 
 class Child:
-    """Runs `main`, a function at the top of its module, with the other end of `channel`. Dropping it kills it."""
+    """Runs the module-level function `main` with the other end of `channel`. Killed when garbage-collected."""
 
     def __init__(self, main: Callable[[Connection], None], env: Mapping[str, str], is_silent: bool = False) -> None:
         self.channel, theirs = Pipe()
@@ -38,7 +38,7 @@ class Child:
                 stderr=subprocess.DEVNULL if is_silent else None,
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, **env},
-                process_group=0,  # Ctrl-C is for the parent, which may want to finish its requests
+                process_group=0,  # Ctrl-C reaches only the parent, which may still drain its requests
             )
         self.kill = weakref.finalize(self, _end, self.process)
 
@@ -49,7 +49,7 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 
 def _enter(module: str, name: str, descriptor: str) -> None:
-    # However the parent ends, our standard input closes. Linux then sends SIGIO, which needs no GIL to be fatal.
+    # When the parent dies, our stdin closes and Linux sends SIGIO. That kills us even while a library holds the GIL.
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)

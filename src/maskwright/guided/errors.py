@@ -1,4 +1,4 @@
-"""What can go wrong with a constraint, before and while it is used."""
+"""Errors from compiling a constraint and from matching against it."""
 
 import errno
 import re
@@ -13,8 +13,8 @@ _RESOURCE_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, err
 class ConstraintError(ValueError):
     """A constraint that is malformed, unsatisfiable or beyond what the backend can enforce.
 
-    `path` is the place at fault: a JSON Pointer in a schema (`""` is its root), an offset in a
-    regex, or `line:column` in a grammar. `reason` is the message without the place.
+    `path` locates the error: a JSON Pointer in a schema (`""` is its root), an offset in a
+    regex, or `line:column` in a grammar. `reason` is the message without the location.
     """
 
     def __init__(self, reason: str, path: str = "") -> None:
@@ -42,7 +42,7 @@ class TooDeep(ConstraintError):
 
 
 class Narrowing(NamedTuple):
-    """A place where a guide allows only a part of the valid texts. It never allows an invalid one."""
+    """A location where a guide allows only a subset of the valid texts. It still allows no invalid text."""
 
     reason: str
     path: str = ""
@@ -79,7 +79,10 @@ def raise_if_unavailable(backend: str, error: BaseException) -> None:
 
 @contextmanager
 def blaming(backend: str) -> Iterator[None]:
-    """Turns whatever other people's code raises into a `ConstraintError`. A Rust panic is no `Exception`."""
+    """Re-raises a third-party library's errors as `ConstraintError`, or as `CompilerUnavailable` if resources ran out.
+
+    It catches `BaseException`, because a Rust panic is not an `Exception`.
+    """
     try:
         yield
     except (ConstraintError, KeyboardInterrupt, MemoryError):

@@ -1,4 +1,4 @@
-"""The guide backends, by name: ours, four other libraries, and those that packages add."""
+"""The registry of guide backends: native, four third-party libraries, and plug-ins."""
 
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -16,7 +16,7 @@ ENTRY_POINT_GROUP = "maskwright.backends"
 class _Adapter(NamedTuple):
     module: str
     needs: str
-    """The module of the library."""
+    """The library's import name."""
     requirement: str = "maskwright"
 
 
@@ -34,17 +34,17 @@ _SUFFIXES: dict[str, dict[str, object]] = {
 }
 
 BACKENDS = ("native", *_ADAPTERS)
-"""The built-in ones. An entry point cannot take their names."""
+"""The built-in backends. A plug-in cannot override their names."""
 
 
 def installed_backends() -> list[str]:
-    """The names that can be chosen here, built-in ones first. Nothing is imported, so a plug-in may yet fail."""
+    """The installed backends, built-in ones first. Nothing is imported, so a plug-in may still fail to load."""
     added = entry_points(group=ENTRY_POINT_GROUP).names - {*BACKENDS, *_ALIASES}
     return ["native", *(name for name, adapter in _ADAPTERS.items() if find_spec(adapter.needs)), *sorted(added)]
 
 
 def backend_name(name: str) -> str:
-    """The installed backend that `name` stands for. Raises `BackendUnavailable`, a `ValueError`, if there is none."""
+    """Resolves aliases and drops suffixes. Raises `BackendUnavailable`, a `ValueError`, if it is not installed."""
     suffix_options(name)
     name = name.partition(":")[0]
     name = _ALIASES.get(name, name)

@@ -1,6 +1,6 @@
-"""lm-format-enforcer: a parser of characters, walked in Python along a tree of the tokens.
+"""The lm-format-enforcer backend: a character-level parser, run in Python over a token trie.
 
-It sees whole characters only, so tokens that hold a part of one are never allowed.
+It sees only whole characters, so tokens that hold part of a UTF-8 character are never allowed.
 """
 
 import json
@@ -38,7 +38,7 @@ class Adapter(LibraryAdapter):
         regular = [(token, text, True) for token, text in self.texts.items()]
         self._data = self._library.TokenEnforcerTokenizerData(regular, repr, [], False, vocabulary.size)
         self._characters = {text for text in self.texts.values() if len(text) == 1}
-        # Its short cut for free text lets raw control characters into strings.
+        # The library's fast path for free text lets raw control characters into strings.
         raw = (token for token, text in self.texts.items() if min(text.partition('"')[0], default=" ") < " ")
         self._fit_for_strings = ~self.tokens.mask_of(raw)
 
@@ -57,14 +57,14 @@ class Adapter(LibraryAdapter):
         return {"schema": schema, "whitespace": constraint.whitespace, "ordered": constraint.key_order == "declared"}
 
     def build(self, source: Source) -> bytes:
-        """Makes the automaton of each regex, which can take for ever. The library would do so in mid-reply."""
+        """Builds each regex's DFA, which can take exponential time. The library would build it during decoding."""
         nodes = [node for _, node in schemas.subschemas(source.get("schema"))]
         regexes = [source["regex"]] if "regex" in source else [node["pattern"] for node in nodes if "pattern" in node]
         built = {**source, "automata": {regex: self._automaton(regex) for regex in regexes}}
         parsers = {regex: self._regex_parser(automaton) for regex, automaton in built["automata"].items()}
         if "schema" in source:
             root = self._json_parser(built, parsers)
-            for node in nodes:  # it reads a subschema only when the text gets there, and would fail only then
+            for node in nodes:  # the library parses subschemas lazily, so surface its errors now
                 self._library.jsonschemaparser.get_parser(root, type(root.context.model_class)(**node))
         return json.dumps(built).encode()
 
@@ -73,7 +73,7 @@ class Adapter(LibraryAdapter):
         parsers = {regex: self._regex_parser(automaton) for regex, automaton in source["automata"].items()}
 
         nbytes = _GUIDE_BYTES + _MEMORY_PER_BYTE * len(built)
-        if "schema" in source:  # its JSON parsers share a context that they change, so each text has its own
+        if "schema" in source:  # JSON parsers mutate a shared context, so each matcher gets its own
             return LibraryGuide(
                 lambda: _Matcher(self, JsonState(self._json_parser(source, parsers), source["whitespace"])), nbytes
             )
@@ -91,7 +91,7 @@ class Adapter(LibraryAdapter):
         return mask & self._fit_for_strings if state.shortcut_key() else mask
 
     def _prepare(self, node: schemas.Node, path: str, constraint: JsonSchema) -> None:
-        if "const" in node:  # it takes a constant for a string
+        if "const" in node:  # the library assumes that a const is a string
             node["enum"] = [node.pop("const")]
         if not schemas.first_of(node, "type", "enum", "anyOf", "allOf", "oneOf", "$ref"):
             if "properties" in node:
@@ -107,7 +107,7 @@ class Adapter(LibraryAdapter):
                 raise ConstraintError(f"{_NAME} would not write {json.dumps(text)} as JSON", path)
             self._check_spelling(str(text), path)
         if "properties" in node:
-            # It can only put the required keys first, in the order of their list.
+            # The library's only key ordering is required keys first, in the order of `required`.
             declared, required = list(node["properties"]), set(node.get("required", ()))
             node["required"] = [key for key in declared if key in required]
             is_ordered = node["required"] in (declared, declared[:-1])
@@ -120,7 +120,7 @@ class Adapter(LibraryAdapter):
 
     def _automaton(self, regex: str) -> dict[str, Any]:
         fsm = self._library.RegexParser(regex).context.pattern
-        # The one symbol that is no string stands for all other characters.
+        # The only non-string symbol, `anything_else`, stands for all other characters.
         symbols = {symbol if isinstance(symbol, str) else "": kind for symbol, kind in fsm.alphabet.items()}
         live = _live_states(fsm.map, fsm.finals)
         if fsm.initial not in live:
@@ -147,17 +147,17 @@ class Adapter(LibraryAdapter):
     def _json_parser(self, source: Source, regex_parsers: dict[str, Any]) -> Any:
         config = self._config(source["ordered"])
         parser = self._library.JsonSchemaParser(source["schema"], config, existing_stack=[])
-        parser.context.regex_parser_cache = dict(regex_parsers)  # its own is global, and only ever grows
+        parser.context.regex_parser_cache = dict(regex_parsers)  # the default cache is global and unbounded
         parser.object_stack.append(self._library.jsonschemaparser.get_parser(parser, parser.context.model_class))
         return parser
 
     def _config(self, is_ordered: bool = False) -> Any:
-        """With neither of its caps: on whitespace, which would count inside strings too, and on an array's items."""
+        """Disables the library's caps on array length and on whitespace, which would apply inside strings too."""
         return self._library.CharacterLevelParserConfig(self._data.tokenizer_alphabet, 1 << 62, is_ordered, 0)
 
 
 def _live_states(moves: dict[int, dict[int, int]], finals: set[int]) -> set[int]:
-    """The states from which a text can be finished. The library would walk into the others too."""
+    """The states that can reach a final state. The library does not prune the dead ones."""
     sources: dict[int, set[int]] = {}
     for state, targets in moves.items():
         for target in targets.values():
@@ -175,7 +175,7 @@ def _heeded(node: schemas.Node) -> set[str]:
     if first is not None:
         return set() if first == "allOf" and len(node[first]) > 1 else {first}
     kind = node.get("type", "object" if "properties" in node else None)
-    if "oneOf" in node:  # it takes every branch for an object
+    if "oneOf" in node:  # the library assumes that every branch is an object
         are_objects = all(isinstance(branch, dict) and "properties" in branch for branch in node["oneOf"])
         return {"oneOf", *schemas.object_keywords(node)} if are_objects else set()
     if kind == "object":

@@ -1,7 +1,7 @@
-"""Stands between lm-format-enforcer's walk of the tokens and its parsers.
+"""Wraps lm-format-enforcer's parsers with memoisation, a time limit and the JSON whitespace policy.
 
-The walk runs on the engine's thread, so states that recur are worked out once, and a walk that
-is too slow fails its request. JSON's whitespace policy is applied here, since the library only counts.
+The library's trie walk runs on the engine's thread, so recurring states are cached and a slow walk fails its request.
+The whitespace policy is applied here, since the library can only limit the length of a run.
 """
 
 import time
@@ -16,7 +16,7 @@ from maskwright.guided.errors import ConstraintError
 from maskwright.guided.masks import Mask
 
 STEP_LIMIT_S = 1.0
-"""Of processor time, for one mask."""
+"""The CPU time allowed for one mask."""
 
 _BLANKS = frozenset(" \t\n\r")
 _CONTROLS = frozenset(map(chr, range(0x20)))
@@ -24,7 +24,7 @@ _deadline: ContextVar[float] = ContextVar("deadline")
 
 
 class _Escape(BaseException):
-    """Carries a failure out of the walk, which answers any `Exception` by ending the text."""
+    """Carries an error out of the trie walk, which would catch an `Exception` and force the end of the text."""
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def walking() -> Iterator[None]:
 
 
 class State:
-    """A parser of the library's, with what is known of it. Its public methods are those that the walk calls."""
+    """A library parser with its cached mask and transitions. The trie walk calls its public methods."""
 
     def __init__(self, parser: Any) -> None:
         self._parser = parser
@@ -78,7 +78,7 @@ class State:
         return self._parser.shortcut_key()
 
     def cache_key(self) -> None:
-        """The library's cache lasts for one walk here; `mask` takes its place."""
+        """Disables the library's cache, which would last for only one walk. `mask` replaces it."""
 
     def _read(self, character: str) -> None:
         self._parser = self._parser.add_character(character)
@@ -87,7 +87,7 @@ class State:
         return frozenset(self._parser.get_allowed_characters())
 
     def _twin_key(self) -> Hashable:
-        """What states with the same future share, as long as one after another has such a key."""
+        """A key shared by equivalent states, or None. It is valid only within a run of states that all have keys."""
         return self._parser.cache_key()
 
 
@@ -96,7 +96,7 @@ class JsonState(State):
         super().__init__(parser)
         self._whitespace = whitespace
         self._in_string = self._is_escaped = False
-        self._last = ""  # outside strings, and whitespace aside
+        self._last = ""  # the last character outside strings that is not whitespace
         self._blanks = 0
 
     def _read(self, character: str) -> None:
@@ -113,7 +113,7 @@ class JsonState(State):
         allowed = super()._characters()
         if self._in_string:
             return allowed - _CONTROLS
-        if self._last == ",":  # it would allow a trailing comma
+        if self._last == ",":  # the library would allow a trailing comma
             allowed -= {"}", "]"}
         if self._whitespace == "spaced" and self._last in (",", ":") and not self._blanks:
             return frozenset(" ")

@@ -1,4 +1,4 @@
-"""Guidance, through its engine llguidance: an Earley parser that walks the vocabulary at every step."""
+"""The llguidance backend: an Earley parser that walks the vocabulary at every step."""
 
 import json
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _LAYOUTS: dict[str, dict[str, Any]] = {
     "bounded": {"whitespace_pattern": rf" |\r?\n[ \t]{{0,{MAX_BLANKS - 2}}}"},
     "any": {"whitespace_flexible": True},
 }
-_GUIDE_BYTES = 1 << 20  # it reports no size
+_GUIDE_BYTES = 1 << 20  # an estimate: the library reports no size
 _MEMORY_PER_BYTE = 50
 
 
@@ -51,19 +51,19 @@ class Adapter(LibraryAdapter):
             return {"format": "regex", "text": patterns.for_rust(constraint.pattern)}
         if isinstance(constraint, Choice):
             return {"format": "regex", "text": "|".join(map(patterns.rust_literal, constraint.options))}
-        # It refuses the keywords that it lacks by itself, but does not say where they are.
+        # The library refuses unsupported keywords too, but without their location.
         schema = schemas.editable(constraint.schema)
         schemas.refuse_ignored("guidance", schema, lambda node: node.keys() - _LACKING)
         if not constraint.extra_keys:
             _close_objects(schema)
-        schema["x-guidance"] = _LAYOUTS[constraint.whitespace]  # also keeps a schema from asking for leniency
+        schema["x-guidance"] = _LAYOUTS[constraint.whitespace]  # also overrides a schema's own `lenient` option
         text = json.dumps(schema)
         if constraint.whitespace == "any":
             return {"format": "lark", "text": f"start: GAP? value GAP?\nGAP: /[ \\t\\n\\r]+/\nvalue: %json {text}"}
         return {"format": "json_schema", "text": text}
 
     def build(self, source: Source) -> bytes:
-        """It has no compiled form to hand over, so the worker only proves that the grammar is within the limits."""
+        """The library cannot serialise a compiled grammar, so the worker only checks it against the limits."""
         grammar: str = self._library.grammar_from(source["format"], source["text"])
         self._start(grammar)
         return grammar.encode()
@@ -89,7 +89,7 @@ _LACKING = {
 
 
 def _close_objects(schema: schemas.Node) -> None:
-    """Keeps objects to their declared keys. Not where schemas are merged: closing each apart could leave no key."""
+    """Forbids undeclared keys, unless the schema merges objects: closing each branch could forbid every key."""
     nodes = [node for _, node in schemas.subschemas(schema)]
     for node in nodes:
         is_merged = "properties" in node and schemas.first_of(node, "$ref", "anyOf", "oneOf", "allOf")
@@ -101,19 +101,19 @@ def _close_objects(schema: schemas.Node) -> None:
 
 
 def _raise_if_failed(matcher: Any) -> None:
-    """It never raises: it goes into an error state, whose mask allows only the stop token."""
+    """The library does not raise. It enters an error state, whose mask allows only the stop token."""
     if matcher.is_error():
         raise ValueError(matcher.get_error())
 
 
 class _Spellings:
-    """The tokenizer that the library asks for, made from the vocabulary alone."""
+    """The tokenizer interface that the library requires, built from the vocabulary alone."""
 
     bos_token_id = None
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.eos_token_id = vocabulary.stop_ids[0]
-        # It takes a token that starts with 0xFF, which no UTF-8 text holds, for a special one.
+        # The library treats a token that starts with 0xFF, which is never valid UTF-8, as special.
         self.tokens = [piece or b"\xff<%d>" % token for token, piece in enumerate(vocabulary.tokens)]
         self._ids: dict[bytes, list[int]] = {}
         for token, piece in enumerate(vocabulary.tokens):
@@ -149,7 +149,7 @@ class _Matcher(RewindingMatcher):
     def _allowed(self) -> Mask:
         mask = np.frombuffer(self._matcher.compute_bitmask(), np.int32)[: len(self._tokens.texts)]
         _raise_if_failed(self._matcher)
-        # Where text is forced it allows one spelling only. That choice is the engine's, by `force_tokens`.
+        # The library allows only one tokenization of forced text. Allow all, and leave that to `force_tokens`.
         forced = self.forced_bytes()
         return mask | self._tokens.mask_of(self._spellings.starting(forced)) if forced else mask
 

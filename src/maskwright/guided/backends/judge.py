@@ -1,4 +1,4 @@
-"""The final check of a text that another backend wrote, grammars included."""
+"""Validates a third-party backend's output, including output for a grammar."""
 
 from functools import cache, lru_cache
 
@@ -16,7 +16,7 @@ _TABLE_BYTES = 32 << 20
 
 
 def judge(constraint: AnyConstraint, text: str) -> None:
-    """As `validation.check`, with the native guide as the judge of grammars."""
+    """Like `validation.check`, but also validates against a grammar, with the native guide."""
     if not isinstance(constraint, Grammar):
         return check(constraint, text)
     try:

@@ -1,4 +1,4 @@
-"""What the adapters of other libraries share: the way from a constraint to a guide, and the matcher's rules."""
+"""Base classes for third-party backends: the compile pipeline and the matcher protocol."""
 
 import json
 import logging
@@ -22,36 +22,36 @@ from maskwright.version import __version__
 logger = logging.getLogger(__name__)
 
 Source = dict[str, Any]
-"""A constraint in a library's own terms, as plain JSON data. With the vocabulary, it is all that masks depend on."""
+"""A constraint in a library's input format, as JSON data. Masks depend only on it and the vocabulary."""
 
 MAX_BLANKS = 12
-"""The length of a run of `"bounded"` whitespace, where a library can only count."""
+"""The longest run of `"bounded"` whitespace, for libraries that can only limit its length."""
 
 _WORTH_STORING_S = 0.01
 
 
 class LibraryAdapter(ABC):
-    """One library, for one vocabulary. The server has an instance, and so has each worker."""
+    """Adapts one library to one vocabulary. The server and each worker have their own instance."""
 
     distribution: ClassVar[str]
     options: ClassVar[Mapping[str, tuple[object, ...]]]
-    """The values that it offers for options of `JsonSchema`, where it lacks some. The first is the default."""
+    """The supported values of each `JsonSchema` option that is only partly supported. The first is the default."""
     takes_whitespace_pattern: ClassVar[bool] = False
     follows_ids: ClassVar[bool] = True
-    """Whether it either resolves a `$ref` to an `$id` or refuses it."""
+    """Whether the library resolves or refuses a `$ref` to an `$id`, rather than ignoring it."""
     needless_imports: ClassVar[tuple[str, ...]] = ()
-    """Modules that it imports if it can, and that would only make a worker slow to start."""
+    """The library's optional imports, which a worker blocks in order to start faster."""
 
     @abstractmethod
     def __init__(self, vocabulary: Vocabulary) -> None: ...
 
     @abstractmethod
     def translate(self, constraint: Constraint) -> Source:
-        """Refuses what the library is known to ignore. It runs without limits, so it does no costly work."""
+        """Converts the constraint, refusing what the library would ignore. It must be cheap: no limits apply."""
 
     @abstractmethod
     def build(self, source: Source) -> bytes:
-        """The costly part. It runs in a worker."""
+        """Compiles `source` and serialises the result. It runs in a worker."""
 
     @abstractmethod
     def load(self, built: bytes) -> "LibraryGuide": ...
@@ -64,13 +64,13 @@ class LibraryGuide:
 
 
 class LibraryBackend:
-    """Translates a constraint, then reads it from the disk or has a worker build it."""
+    """Translates a constraint, then loads it from the disk cache or compiles it in a worker."""
 
     def __init__(
         self, name: str, adapter: type[LibraryAdapter], vocabulary: Vocabulary, settings: CompileSettings
     ) -> None:
         self._name = name
-        self.workers = Workers(name, adapter, vocabulary, settings)  # first, so that both import at once
+        self.workers = Workers(name, adapter, vocabulary, settings)  # first, so its imports overlap with ours
         self._adapter = adapter(vocabulary)
         self._disk = settings.disk
         self._disk_key = (__version__, name, version(adapter.distribution), vocabulary.fingerprint)
@@ -108,7 +108,7 @@ class LibraryBackend:
 
 
 class LibraryMatcher(ABC):
-    """The protocol's rules for stop tokens, special tokens and refusals, on which no two libraries agree.
+    """Handles stop tokens, special tokens and rejected tokens uniformly, since each library does so differently.
 
     A subclass sees only text tokens that its own mask allowed.
     """
@@ -122,7 +122,7 @@ class LibraryMatcher(ABC):
 
     @abstractmethod
     def _allowed(self) -> Mask:
-        """The library's mask. Only the bits of text tokens count."""
+        """The library's mask. Bits of stop and special tokens are ignored."""
 
     @abstractmethod
     def _consume(self, token: int) -> None: ...
@@ -157,7 +157,7 @@ class LibraryMatcher(ABC):
 
 
 class RewindingMatcher(LibraryMatcher):
-    """For the libraries that can undo tokens."""
+    """A matcher for libraries that support rollback."""
 
     @abstractmethod
     def _undo(self, tokens: int) -> None: ...

@@ -14,11 +14,11 @@ from maskwright.guided.errors import ConstraintError, TooMuchWork, Unsatisfiable
 from maskwright.guided.vocabulary import Vocabulary
 
 MAX_TABLE_BYTES = 256 << 20
-_RULE_BYTES = 1024  # about what Python keeps of one rule
+_RULE_BYTES = 1024  # the approximate size of one rule's Python objects
 
 
 class NativeGuide:
-    """A compiled constraint. `notes` say where it allows only a part of the valid texts."""
+    """A compiled constraint. `notes` list where it allows only a subset of the valid texts."""
 
     def __init__(self, guide: core.Guide, rules: list[Expr], notes: list[str]) -> None:
         self._guide = guide
@@ -58,7 +58,7 @@ class NativeBackend:
             raise
 
     def _compile_composite(self, composite: Composite) -> NativeGuide:
-        """Each part is compiled alone too, since among the others one that has no text would go unnoticed."""
+        """Also compiles each part alone, since an unsatisfiable part would go unnoticed in the whole."""
         rules = lower_composite(composite, composite.parts)  # first, since it bounds the work on all parts together
         parts, notes = [], []
         for index, part in enumerate(composite.parts):
@@ -71,7 +71,7 @@ class NativeBackend:
         return self.load(rules, notes)
 
     def _settle(self, constraint: Constraint) -> tuple[Constraint, NativeGuide]:
-        """The constraint as it is enforced, and its guide."""
+        """Compiles, retrying an unsatisfiable schema with extra keys. Returns the constraint used and its guide."""
         try:
             return constraint, self._compile(constraint)
         except Unsatisfiable:
@@ -87,7 +87,7 @@ class NativeBackend:
         try:
             return self.load(rules, [str(narrowing) for narrowing in narrowings])
         except Unsatisfiable:
-            if narrowings:  # there may be texts, but none that we can enforce
+            if narrowings:  # valid texts may exist outside the subset that we enforce
                 raise ConstraintError(f"cannot be enforced: {narrowings[0].reason}", narrowings[0].path) from None
             if isinstance(constraint, JsonSchema):
                 raise explain_contradiction(constraint.schema) from None

@@ -1,6 +1,6 @@
-"""Keeps costly native compiles out of a process that also runs a model.
+"""Moves expensive native compiles out of the process that runs the model.
 
-The compiler holds the GIL, and the engine, which needs it hundreds of times a step, all but stops meanwhile.
+The compiler holds the GIL, which would stall the engine: a step acquires it hundreds of times.
 """
 
 import pickle
@@ -22,11 +22,11 @@ class CompilerBusy(RuntimeError):
 
 
 class OffloadingBackend:
-    """Compiles here what takes some milliseconds. The rest goes, one at a time, to a worker that starts on demand."""
+    """Compiles in-process within a few milliseconds' budget, and otherwise queues for a lazily started worker."""
 
     def __init__(self, backend: NativeBackend, vocabulary: Vocabulary, settings: CompileSettings) -> None:
         self.max_waiting: int | None = None
-        """A server sets it, so that costly constraints cannot take all the compile threads."""
+        """The queue's limit. A server sets it, so that expensive constraints cannot occupy every compile thread."""
         self._backend = backend
         self._start = lambda: Workers("native", _InWorker, vocabulary, settings)
         self._workers: Workers | None = None
@@ -42,7 +42,7 @@ class OffloadingBackend:
                 raise CompilerBusy(f"{self.max_waiting} costly constraints are waiting to be compiled")
             with self._turn:
                 self._workers = self._workers or self._start()
-                with suppress(RecursionError):  # it is nested too deeply for pickle, on the way there or back
+                with suppress(RecursionError):  # too deeply nested to pickle or unpickle, so compile in-process
                     if built := self._workers.build(pickle.dumps(_without_model(constraint))):
                         return self._backend.load(*pickle.loads(built))
                 return self._backend.compile(constraint)
@@ -55,7 +55,7 @@ class OffloadingBackend:
 
 
 def _without_model(constraint: AnyConstraint) -> AnyConstraint:
-    """A Pydantic class means nothing in another process."""
+    """Drops the Pydantic class, which the worker may be unable to import."""
     if isinstance(constraint, JsonSchema):
         constraint = copy(constraint)
         constraint.model = None
@@ -63,7 +63,7 @@ def _without_model(constraint: AnyConstraint) -> AnyConstraint:
 
 
 class _InWorker:
-    """It loads the rules too, so that what the core would refuse is refused here."""
+    """The worker's adapter. It also loads the rules into the core, so the core's refusals happen in the worker."""
 
     needless_imports = ()
 

@@ -1,4 +1,4 @@
-"""Outlines, through its engine outlines-core: a schema becomes a regex, and that a table of every state and token."""
+"""The outlines-core backend. It compiles a schema to a regex, and the regex to a state-by-token table."""
 
 import json
 from collections import defaultdict
@@ -24,11 +24,11 @@ from maskwright.guided.errors import ConstraintError
 from maskwright.guided.masks import Mask
 from maskwright.guided.vocabulary import Vocabulary
 
-_MARK = r"\x00{0}"  # matches nothing, and shows where the library puts its gaps
+_MARK = r"\x00{0}"  # matches the empty string; marks where the library inserts whitespace
 _GAPS = {"spaced": _MARK, "compact": "", "bounded": rf"(?: |\r?\n[ \t]{{0,{MAX_BLANKS - 2}}})?", "any": r"[ \t\n\r]*"}
 _FORMATS = {"date", "time", "date-time", "uuid", "uri", "email"}
 _MAX_ROLLBACK = 1 << 12
-_MEMORY_PER_BYTE = 3  # its hash maps, against their serialised form
+_MEMORY_PER_BYTE = 3  # the size of its hash maps relative to their serialised form
 
 
 class Adapter(LibraryAdapter):
@@ -58,7 +58,7 @@ class Adapter(LibraryAdapter):
         schema = schemas.editable(constraint.schema)
         schemas.refuse_ignored("outlines", schema, _heeded)
         for _, node in schemas.subschemas(schema):
-            if "pattern" in node:  # it is pasted between the quotes as it is
+            if "pattern" in node:  # the library inserts it between the quotes verbatim
                 node["pattern"] = f"(?:{patterns.inside_quotes(patterns.for_rust(node['pattern']))})"
         if constraint.whitespace_pattern is not None:
             return {"schema": schema, "whitespace": "", "gap": _blanks_only(constraint.whitespace_pattern)}
@@ -67,7 +67,7 @@ class Adapter(LibraryAdapter):
     def build(self, source: Source) -> bytes:
         regex = source["regex"] if "regex" in source else self._json_regex(**source)
         # Without the anchor it stops at the first alternative that matches, and `a|ab` never gets to `ab`.
-        # It takes no anchor at the very start, where the empty text would put it, hence the byte in front.
+        # A regex that matches the empty text would put the anchor first, which it rejects. Hence the leading byte.
         index = self._library.Index(rf"\x00(?:{regex})\z", self._vocabulary)
         return bytes(index.__reduce__()[1][0])  # the library's own binary form, which has no other exporter
 
@@ -85,7 +85,7 @@ class Adapter(LibraryAdapter):
 
 
 def _blanks_only(pattern: str) -> str:
-    """The library pastes the pattern in as it is, and cannot keep it to JSON's blanks."""
+    """Refuses a pattern that matches more than JSON whitespace, since the library inserts it verbatim."""
     if not Language(all_of(read_regex(pattern), negate(read_regex(_GAPS["any"]))), LANGUAGE_WORK).is_empty():
         raise ConstraintError("outlines needs a whitespace_pattern that matches only spaces, tabs and line breaks")
     return f"(?:{patterns.for_rust(pattern)})"
@@ -95,9 +95,9 @@ def _heeded(node: schemas.Node) -> set[str]:
     first = schemas.first_of(node, "properties", "allOf", "anyOf", "oneOf", "prefixItems", "enum", "const", "$ref")
     if first == "properties":
         return schemas.object_keywords(node)
-    if first == "allOf":  # it writes the branches one after another
+    if first == "allOf":  # the library concatenates the branches
         return {first} if len(node[first]) == 1 else set()
-    if first == "prefixItems":  # it writes them all, and no more
+    if first == "prefixItems":  # the library generates exactly these items
         fits = node.get("minItems", 0) <= len(node[first]) <= node.get("maxItems", len(node[first]))
         return {first, "items", *(("minItems", "maxItems") if fits else ())}
     if first is not None:

@@ -1,4 +1,4 @@
-"""Respells regexes for libraries that read them otherwise than Python's `re` with ASCII classes."""
+"""Rewrites regexes for libraries whose dialect differs from Python's `re` with ASCII classes."""
 
 import re
 
@@ -7,7 +7,7 @@ _ATOM = re.compile(r"\[\^?\]?(?:\\.|[^]\\])*\]|\\[pPxu]\{[^}]*\}|\\.|.", re.DOTA
 
 
 def unanchored(pattern: str) -> str:
-    """Without the anchors at the ends of its alternatives, which say nothing when the whole text must match."""
+    """Removes the anchors at the ends of top-level alternatives, which are redundant in a full match."""
     atoms, kept, depth = _ATOM.findall(pattern), [], 0
     for before, atom, after in zip(["|", *atoms], atoms, [*atoms[1:], "|"], strict=False):
         depth += (atom == "(") - (atom == ")")
@@ -17,7 +17,7 @@ def unanchored(pattern: str) -> str:
 
 
 def for_rust(pattern: str) -> str:
-    """Rust's `\\d`, `\\w` and `\\s` reach beyond ASCII. Its classes nest, so one spelling serves inside them too."""
+    """Restricts `\\d`, `\\w` and `\\s` to ASCII. Rust's classes nest, so the replacement also works inside a class."""
 
     def respell(escape: re.Match[str]) -> str:
         letter = escape[1]
@@ -27,7 +27,7 @@ def for_rust(pattern: str) -> str:
 
 
 def inside_quotes(rust_pattern: str) -> str:
-    """Keeps wildcards and classes from the characters that a JSON string must escape."""
+    """Excludes from wildcards and classes the characters that a JSON string must escape."""
     atoms = _ATOM.findall(rust_pattern)
     plain = r'[^"\\\x00-\x1f]'
     return "".join(plain if atom == "." else f"[{atom}&&{plain}]" if atom[0] == "[" else atom for atom in atoms)

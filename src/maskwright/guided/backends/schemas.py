@@ -1,4 +1,4 @@
-"""Prepares a schema for a library that would pass over some of its keywords in silence."""
+"""Prepares a schema for a library that silently ignores some keywords."""
 
 import json
 from collections.abc import Callable, Collection, Iterator
@@ -38,7 +38,7 @@ _NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs",
 
 
 def subschemas(schema: Any, path: str = "") -> Iterator[tuple[str, Node]]:
-    """Each object in `schema` that is a schema, with its JSON Pointer. The caller may edit them as they come."""
+    """Yields each subschema with its JSON Pointer. The caller may edit them during iteration."""
     if not isinstance(schema, dict):
         return
     yield path, schema
@@ -54,7 +54,7 @@ def subschemas(schema: Any, path: str = "") -> Iterator[tuple[str, Node]]:
 
 
 def editable(schema: Node | bool) -> Node:
-    """A copy with the same meaning, without formats that only annotate and listed values that `type` rules out."""
+    """An equivalent copy, without annotation-only formats or `enum` values that `type` rules out."""
     if schema is False:
         raise Unsatisfiable
     copy: Node = {} if schema is True else json.loads(json.dumps(schema))
@@ -71,7 +71,7 @@ def editable(schema: Node | bool) -> Node:
 
 
 def refuse_ignored(backend: str, schema: Node, heeded: Callable[[Node], Collection[str]]) -> None:
-    """`heeded` gives the keywords that the library reads in one subschema. Any other that asserts is refused."""
+    """Refuses any assertion keyword that is not in `heeded(subschema)`, the keywords that the library enforces."""
     for path, node in subschemas(schema):
         types = node.get("type", list(_OF_TYPE))
         asserting = _OF_ANY_TYPE.union(*(keywords for name, keywords in _OF_TYPE.items() if name in types))
@@ -83,7 +83,7 @@ def refuse_ignored(backend: str, schema: Node, heeded: Callable[[Node], Collecti
 
 
 def refuse_unknown(backend: str, schema: Node | bool, follows_ids: bool) -> None:
-    """What a library may take for "anything": our own keyword, and a reference to another document."""
+    """Refuses our quote keyword and external references, which a library may treat as "any value"."""
     nodes = list(subschemas(schema))
     may_lead_inside = follows_ids and any("$id" in node or "id" in node for _, node in nodes)
     for path, node in nodes:
@@ -96,12 +96,12 @@ def refuse_unknown(backend: str, schema: Node | bool, follows_ids: bool) -> None
 
 
 def first_of(node: Node, *keywords: str) -> str | None:
-    """These libraries act on the first keyword that they find, and pass over its siblings."""
+    """The first of `keywords` in `node`. The libraries enforce that one and ignore its siblings."""
     return next((keyword for keyword in keywords if keyword in node), None)
 
 
 def object_keywords(node: Node) -> set[str]:
-    """What a library enforces by writing the declared keys and no others, or any keys if none are declared."""
+    """The keywords that a library enforces by allowing only the declared keys, or any keys if none are declared."""
     declared = node.get("properties", {})
     heeded = {"properties", "additionalProperties", *(["unevaluatedProperties"] if "properties" in node else [])}
     return heeded | {"required"} if all(key in declared for key in node.get("required", ())) else heeded

@@ -1,4 +1,4 @@
-"""What another library's compile may cost, and where its result is kept."""
+"""The limits on a compile in a worker, and the disk cache for its result."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from maskwright.fsm_cache import DiskCache
 class CompileSettings:
     timeout_s: float = 20.0
     memory_bytes: int = 2 << 30
-    """On top of what the worker takes when it is idle."""
+    """In addition to the worker's idle address space."""
     disk: DiskCache | None = None
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Finds out what a backend does with a constraint, by drawing texts from its masks and judging them."""
+"""Tests how each backend enforces a constraint, by sampling texts from its masks and validating them."""
 
 import random
 import re
@@ -32,7 +32,7 @@ class Finding(NamedTuple):
     message: str
     path: str | None = None
     text: str | None = None
-    """A text that shows it."""
+    """An example text."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Report:
 
 
 def character_vocabulary(constraint: Constraint) -> Vocabulary:
-    """Stands in for a model's: every byte, and each character that the constraint holds."""
+    """A vocabulary for use without a model: every byte, and each non-ASCII character in the constraint."""
     characters = sorted(char.encode() for char in set(repr(constraint)) if not char.isascii())
     return Vocabulary([None, *(bytes([byte]) for byte in range(256)), *characters], stop_ids=[0])
 
@@ -57,7 +57,7 @@ def survey(
     names = list(dict.fromkeys(names or (*BACKENDS, *installed_backends())))
     reports: dict[str, Report] = {}
     backends: dict[str, Backend] = {}
-    for name in names:  # all load before any compiles, so that their workers start side by side
+    for name in names:  # load all before compiling, so that their workers start in parallel
         try:
             backends[name] = load_backend(name, vocabulary, settings)
         except (BackendUnavailable, CompilerUnavailable) as error:
@@ -125,14 +125,14 @@ def _faults(constraint: Constraint, texts: list[str]) -> Iterator[Finding]:
         try:
             judge(constraint, text)
         except InvalidText as fault:
-            kind = tuple(re.findall(r"(?<= )[a-z]{2,}(?= |$)", str(fault))[-2:])  # its words, without the values
+            kind = tuple(re.findall(r"(?<= )[a-z]{2,}(?= |$)", str(fault))[-2:])  # the message's last two words
             if kind not in kinds:
                 kinds.add(kind)
                 yield Finding(f"it allows an invalid text: {fault}", text=text)
 
 
 class _Texts:
-    """Draws texts, the same ones each time. They are made of single characters where the masks allow."""
+    """Samples texts with a fixed seed, preferring single-character tokens."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
@@ -143,7 +143,7 @@ class _Texts:
         self._any = self._where(bool)
 
     def draw(self, guide: Guide, is_plain: bool = False) -> list[list[int]]:
-        """Complete texts. Plain ones avoid escapes, since a guide that lacks one spelling loses no value."""
+        """Samples complete texts. `is_plain` avoids escapes: a guide may omit those and still allow every value."""
         rng, deadline = random.Random(0), time.monotonic() + _DRAWING_S
         texts = (self._walk(guide, rng, is_plain, deadline) for _ in range(_TEXTS))
         return [tokens for tokens in texts if tokens is not None]
@@ -163,7 +163,7 @@ class _Texts:
             if matcher.is_complete and (is_hasty or not (may_come & self._any).any()):
                 return tokens
             kinds = [*[self._closers] * is_hasty, self._plain if is_plain else self._printable, self._whole, self._any]
-            if not is_plain and rng.random() < 0.1:  # or a text that only another character can end never would
+            if not is_plain and rng.random() < 0.1:  # some texts need an unprintable or non-ASCII character to end
                 kinds = [self._whole & ~self._printable, *kinds]
             options = next((found for kind in kinds if (found := np.flatnonzero(may_come & kind).tolist())), None)
             if options is None:

@@ -1,6 +1,6 @@
-"""Processes that compile for a backend, so that a compile can be stopped.
+"""Worker processes that compile constraints under a time limit and a memory limit.
 
-A thread would not do: these libraries hold the GIL, or cannot be interrupted, or abort when memory runs out.
+Threads cannot do this: the libraries hold the GIL, cannot be interrupted, or abort when memory runs out.
 """
 
 import errno
@@ -25,7 +25,7 @@ from maskwright.processes import Child
 _START_TIMEOUT_S = 180  # importing torch from a cold disk is slow, and is not the constraint's fault
 _EXIT_TIMEOUT_S = 30
 _MAX_IDLE = 2
-_NICENESS = 5  # a quarter of a busy core: the engine comes first, and yet a compile ends
+_NICENESS = 5  # a quarter of a contended core: the engine has priority, but compiles do not starve
 _MAX_RESULT_BYTES = 128 << 20  # loading it holds the GIL for about 4 ms a megabyte
 _PROBE_MARGIN_BYTES = 1 << 20  # what Python may map while the probe runs
 _EXIT_MEMORY_SHORT = os.EX_TEMPFAIL
@@ -34,7 +34,7 @@ _CRASH_SIGNALS = (signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, s
 
 
 class Workers:
-    """Keeps a worker warm, and starts another for a compile that finds all busy. Safe to call from any thread."""
+    """A thread-safe pool that keeps one worker warm, and starts another when all are busy."""
 
     def __init__(self, name: str, adapter: type, vocabulary: Vocabulary, settings: CompileSettings) -> None:
         self._name = name
@@ -73,7 +73,7 @@ class Workers:
         self.build(None)
 
     def close(self) -> None:
-        """Ends all workers, and so the compiles that are running."""
+        """Kills all workers, which fails the running compiles."""
         with self._lock:
             self._is_closed = True
             for worker in list(self._all):

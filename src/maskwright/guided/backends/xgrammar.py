@@ -1,4 +1,4 @@
-"""XGrammar: a pushdown automaton, with the masks of most tokens worked out ahead."""
+"""The XGrammar backend: a pushdown automaton, with masks precomputed for most tokens."""
 
 import json
 from typing import Any
@@ -57,7 +57,7 @@ class Adapter(LibraryAdapter):
         for _, node in schemas.subschemas(schema):
             if isinstance(node.get("propertyNames"), dict):
                 node["propertyNames"].setdefault("type", "string")
-            # Its strict mode would keep an object that declares no keys to `{}`, and such an array to `[]`.
+            # Its strict mode would limit an object that declares no keys to `{}`, and such an array to `[]`.
             if "object" in node.get("type", ()) and not {"properties", "patternProperties"} & node.keys():
                 node.setdefault("additionalProperties", node.get("unevaluatedProperties", True))
             if "array" in node.get("type", ()) and "prefixItems" not in node:
@@ -117,7 +117,7 @@ class _Matcher(RewindingMatcher):
     def forced_bytes(self) -> bytes:
         try:
             return b"" if self.is_complete else str(self._matcher.find_jump_forward_string()).encode()
-        except UnicodeError:  # they start inside a character, and the library hands over only text
+        except UnicodeError:  # the bytes start inside a UTF-8 character, and the library returns only str
             return b""
 
     def _allowed(self) -> Mask:
