@@ -1,4 +1,4 @@
-"""The table of commands, and the way in and out of them."""
+"""The command line's entry point: registers the commands and reports their errors."""
 
 import io
 import sys

@@ -1,4 +1,4 @@
-"""Schemas, grammars, requests and settings in files, and the line that a fault in one is on."""
+"""Parses schema, grammar, request and config files, and reports errors with their line numbers."""
 
 import json
 import re
@@ -38,7 +38,7 @@ class Document:
 
     @property
     def is_grammar(self) -> bool:
-        """Lark's rules look like YAML, so where the name does not tell, a top-level keyword of JSON Schema does."""
+        """Lark rules look like YAML, so without a known suffix, look for a start rule or a JSON Schema keyword."""
         if self.is_json or self.path.suffix.lower() in _YAML_SUFFIXES:
             return False
         has_start = re.search(r"^\s*([?!]?start\b.*:|root\s*::=)", self.text, re.MULTILINE)
@@ -73,9 +73,9 @@ class Document:
             raise self.refusal(error) from None
 
     def fault(self, message: str, steps: Iterable[str] = ()) -> CommandError:
-        """An error on the line of the value that these keys and indices lead to, or as near as they get."""
+        """An error at the line of the value at the path `steps`, or of its nearest existing ancestor."""
         line = 1
-        with suppress(yaml.YAMLError, RecursionError):  # a little valid JSON is not YAML
+        with suppress(yaml.YAMLError, RecursionError):  # some valid JSON is not valid YAML
             node = yaml_data.parse(self._as_yaml())
             line = node.start_mark.line + 1 if node else 1
             for step in steps:
@@ -85,7 +85,7 @@ class Document:
         return CommandError(f"{self.path}:{line}: {message}")
 
     def refusal(self, error: ConstraintError) -> CommandError:
-        """`error`, which is about the schema or grammar in this file, on its line."""
+        """Converts an error about this file's schema or grammar to one with the file name and line."""
         if re.fullmatch(r"\d+:\d+", error.path):
             return CommandError(f"{self.path}:{error.path}: {error.reason}")
         if not error.path:
@@ -93,11 +93,11 @@ class Document:
         return self.fault(str(error), steps_of(error.path))
 
     def _as_yaml(self) -> str:
-        """JSON is YAML but for its tabs, and YAML's parser keeps lines."""
+        """The text for the YAML parser, which tracks line numbers. JSON is valid YAML once its tabs are replaced."""
         return self.text.replace("\t", " ") if self.is_json else self.text
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        """Refuses a repeated key, whose first value would be lost without a word."""
+        """Refuses a repeated key, whose first value would be silently lost."""
         if len(mapping := dict(pairs)) < len(pairs):
             yaml_data.load(self._as_yaml())  # to name the key and its line
             raise ValueError("a key is given twice")

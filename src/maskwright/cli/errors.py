@@ -1,4 +1,4 @@
-"""Faults that the user can mend, told in one line."""
+"""Errors that the user can fix, reported in one line."""
 
 BAD_USAGE = 2
 

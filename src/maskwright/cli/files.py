@@ -1,4 +1,4 @@
-"""The one reader of the files that users name: UTF-8, UTF-16 or UTF-32, marked or not, with any line ends."""
+"""Reads the user's text files: UTF-8, UTF-16 or UTF-32, with or without a BOM, and with any line endings."""
 
 import codecs
 import io
@@ -10,9 +10,9 @@ from pathlib import Path
 from maskwright.cli.errors import CommandError
 
 UNDECODABLE = "\udcff"
-"""Stands for bytes that are not text. It is a lone surrogate, which no decoder gives otherwise."""
+"""Replaces undecodable bytes. It is a lone surrogate, so it cannot come from valid input."""
 
-# Legacy code pages cannot be told apart, and a wrong guess would change the text without a word.
+# Legacy code pages cannot be told apart, and a wrong guess would silently change the text.
 NOT_TEXT = "this is not UTF-8 or UTF-16 text; save the file as UTF-8"
 
 
@@ -25,7 +25,7 @@ codecs.register_error(__name__, _stand_in)
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """The lines, one at a time, with `\\n` for every line end. Files that were joined may have a mark on any line."""
+    """Yields lines with `\\n` endings. A BOM is stripped from any line, since files may have been concatenated."""
     try:
         with (
             path.expanduser().open("rb") as file,
@@ -47,5 +47,5 @@ def read_text(path: Path) -> str:
 
 
 def read_template(path: Path) -> str:
-    """Blank lines outside a template's outermost tags are an editor's, and would go into every prompt."""
+    """Strips blank lines before the first tag and after the last, which would otherwise go into every prompt."""
     return re.sub(r"\A\s*\n(?=\{[{%#])|(?<=[%#]\})[ \t]*\n\s*\Z", "", read_text(path))

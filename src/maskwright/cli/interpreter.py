@@ -1,4 +1,4 @@
-"""Sets Python up for a process in which the engine's thread runs beside the server's."""
+"""Tunes the GIL and the garbage collector for running the engine and the HTTP server in one process."""
 
 import gc
 import sys
@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _SWITCH_INTERVAL_S = 0.0002
-"""A step takes the GIL hundreds of times. At Python's 5 ms, one busy thread beside it makes that a second."""
+"""A step acquires the GIL hundreds of times. At the default 5 ms, one busy thread would slow a step to a second."""
 
 
 @contextmanager
 def tuned_for_serving() -> Iterator[None]:
-    """Enter it once the model is loaded: a full collection that walks torch's objects stops all for 0.3 s."""
+    """Enter after loading the model. It freezes live objects: a full collection over torch's pauses for 0.3 s."""
     interval = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     gc.collect()

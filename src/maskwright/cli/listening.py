@@ -1,4 +1,4 @@
-"""The server's socket, and its life on it."""
+"""Binds the listening socket and runs the HTTP server on it."""
 
 import logging
 import os
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _UNREAD_TIMEOUT_S = 60.0
-"""A client that takes nothing for so long is dropped, and with it the reply that waits for it."""
+"""A client that reads nothing for this long is disconnected, and its pending response is dropped."""
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Claims the port before the model loads, which may take minutes. Until `listen`, clients are refused."""
-    # With the protocol spelt out, asyncio turns Nagle's algorithm off, which would delay replies by 40 ms.
+    """Binds the port before the model loads, which may take minutes. Until `listen`, clients are refused."""
+    # asyncio sets TCP_NODELAY only if the protocol is explicit. Nagle's algorithm would delay replies by 40 ms.
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # accepted connections inherit it
@@ -52,7 +52,7 @@ def run(
     lost: Future[str],
     keep_alive_s: int = KEEP_ALIVE_TIMEOUT_S,
 ) -> None:
-    """Serves until a signal comes, or `lost` gives a reason to end. Open requests then have `drain_s` to finish."""
+    """Serves until a signal arrives or `lost` resolves with a reason. Open requests then have `drain_s` to finish."""
     from maskwright.server.connection import http_server
 
     _allow_many_connections()
@@ -60,7 +60,7 @@ def run(
 
     def end(_: Future[str]) -> None:
         server.should_exit = True
-        # A GPU may wait for a dead rank for ever, and then so would an orderly exit.
+        # A GPU collective can hang on a dead rank, which would block a graceful exit.
         last_resort = threading.Timer(drain_s + 10, os._exit, [1])
         last_resort.daemon = True
         last_resort.start()
@@ -72,9 +72,9 @@ def run(
 
 
 def _allow_many_connections() -> None:
-    """The usual soft limit of 1,024 files would run out before the limit on open requests could answer 429."""
+    """Raises the soft limit on file descriptors. The usual 1,024 would run out before requests get a 429."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):  # macOS names a hard limit that it does not grant
+    with suppress(ValueError, OSError):  # macOS reports a hard limit that it does not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard), hard))
 
 

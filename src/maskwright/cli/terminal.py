@@ -1,4 +1,4 @@
-"""What the commands write to standard error."""
+"""Messages and logging on standard error."""
 
 import logging
 
@@ -9,7 +9,7 @@ from maskwright.reporting import printable
 
 
 def complain(level: str, message: str) -> None:
-    """Writes one line. `message` may quote the user, so it is never read as markup or controls."""
+    """Writes one line. `message` may quote the user, so markup and control characters are not interpreted."""
     style = {"error": "bold red", "warning": "yellow"}.get(level, "green")
     line = Text.assemble((f"{level}: ", style), printable(" ".join(message.split())))
     Console(stderr=True).print(line, soft_wrap=True)

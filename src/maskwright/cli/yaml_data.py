@@ -1,7 +1,7 @@
 """YAML as JSON data, by the rules of YAML 1.2.
 
-PyYAML only parses here. Its own reading is YAML 1.1's, where `no` is false, `1e3` is a string, `12:30` is 750,
-a date is no JSON value at all, and the last of two equal keys silently wins.
+PyYAML is used only as a parser. Its loaders follow YAML 1.1, where `no` is false, `1e3` is a string, `12:30` is 750,
+a date is not a JSON value, and the last of two equal keys silently wins.
 """
 
 import math
@@ -22,29 +22,29 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,4000}|0o[0-7]+|0x[0-9a-fA-F]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF|nan|NaN|NAN)")
 _MAX_ALIASED_SIZE = 2_000_000
-_NODE_SIZE = 10  # a text counts its characters besides
+_NODE_SIZE = 10  # charged for each node, in addition to a scalar's length
 
 
 class _Parser(yaml.BaseLoader):
-    """Tags the scalars that have no quotes, which alone can be numbers, booleans or null."""
+    """Tags unquoted scalars, since only they can be numbers, booleans or null."""
 
 
 _Parser.add_implicit_resolver(_PLAIN, re.compile(""), None)
 
 
 def parse(text: str) -> Node | None:
-    """The tree of the one document in `text`, in which each node knows its line."""
+    """The node tree of the single document in `text`, with line numbers."""
     return yaml.compose(text, _Parser)
 
 
 def load(text: str) -> Any:
-    """Raises `yaml.YAMLError`, with a place where there is one."""
+    """Returns the document as JSON data. Raises `yaml.YAMLError`, with a position if one is known."""
     root = parse(text)
     return None if root is None else _Expansion(_MAX_ALIASED_SIZE + 2 * _NODE_SIZE * len(text)).value(root)
 
 
 class _Expansion:
-    """Copies aliases out, up to a size: a few nested ones can stand for billions of values."""
+    """Expands aliases up to a size limit, since a few nested ones can expand to billions of values."""
 
     def __init__(self, room: int) -> None:
         self._room = room

@@ -1,10 +1,10 @@
-"""Whom the server lets in, and how much."""
+"""Admission settings: API keys, and limits on requests and connections."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 MAX_QUEUED_SEQUENCES = 4096
-"""By default. Twice what one request may bring, so that none can fill the queue alone."""
+"""The default. It is twice one request's maximum, so that no request can fill the queue alone."""
 
 KEEP_ALIVE_TIMEOUT_S = 120
 """The default for idle connections. Proxies reuse theirs for 60-90 s, and answer 502 if the server closes first."""

@@ -1,4 +1,4 @@
-"""How uvicorn is set up to take clients' connections."""
+"""uvicorn's configuration and the connection timeouts."""
 
 import asyncio
 from typing import Any
@@ -14,7 +14,7 @@ _HEAD_TIMEOUT_S = 60.0
 
 
 def http_server(app: ASGIApp, *, timeout_keep_alive: int = KEEP_ALIVE_TIMEOUT_S, **settings: Any) -> uvicorn.Server:
-    """The loop and protocols are named, or an extra that brings others along would change the server."""
+    """Pins the event loop and protocols, so that installing uvloop or httptools does not change the server."""
     fixed: dict[str, Any] = {"loop": "asyncio", "http": _Connection, "ws": "none", "lifespan": "off"}
     config = uvicorn.Config(app, log_config=None, timeout_keep_alive=timeout_keep_alive, **fixed, **settings)
     return uvicorn.Server(config)
