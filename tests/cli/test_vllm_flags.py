@@ -15,10 +15,8 @@ def start(run, model, monkeypatch):
         status, _, errors = run(*shlex.split(line), "--port", "0")
         assert status == 0, errors
         (config, settings), (runtime, names, options) = model.loads[-1], apps[-1][:3]
-        sampling = runtime.inputs.sampling_defaults
-        return (
-            vars(config) | settings | options.given() | {"names": names, "sampling": sampling, "diagnoses": apps[-1][4]}
-        )
+        app = {"names": names, "sampling": runtime.inputs.sampling_defaults, "diagnoses": apps[-1][4]}
+        return vars(config) | settings | options.given() | app
 
     return start
 
@@ -142,3 +140,13 @@ def test_an_empty_key_does_not_start_an_unguarded_server(run, model):
 
 def test_diagnose_is_on_unless_it_is_disabled(start):
     assert start("serve")["diagnoses"] and not start("serve --disable-diagnose")["diagnoses"]
+
+
+def test_the_keep_alive_timeout_outlasts_a_proxys_and_can_be_set(start, monkeypatch):
+    timeouts = []
+    monkeypatch.setattr(uvicorn.Server, "run", lambda server, _: timeouts.append(server.config.timeout_keep_alive))
+    start("serve")
+    monkeypatch.setenv("VLLM_HTTP_TIMEOUT_KEEP_ALIVE", "30")
+    start("serve")
+    start("serve --timeout-keep-alive 600")
+    assert timeouts == [120, 30, 600]

@@ -17,7 +17,7 @@ from maskwright.cli.listening import bind, listen, run
 from maskwright.cli.server_flags import ServerFlags
 from maskwright.cli.terminal import start_logging
 from maskwright.runtime import Runtime
-from maskwright.server.admission import MAX_QUEUED_SEQUENCES, Admission
+from maskwright.server.admission import KEEP_ALIVE_TIMEOUT_S, MAX_QUEUED_SEQUENCES, Admission
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -27,8 +27,8 @@ logger = logging.getLogger(__name__)
 LogLevel = Literal["debug", "info", "warning", "error", "critical"]
 
 
-def _limit(text: str) -> Any:
-    return Option(min=1, help=text, rich_help_panel="Limits")
+def _limit(text: str, envvar: str | None = None) -> Any:
+    return Option(min=1, help=text, envvar=envvar, rich_help_panel="Limits")
 
 
 @with_model_flags
@@ -53,6 +53,9 @@ def serve(
     max_open_requests: Annotated[int, _limit("Requests at once; more get a 429.")] = Admission.max_open_requests,
     max_queued_seqs: Annotated[int, _limit("Sequences that run or wait; more get a 429.")] = MAX_QUEUED_SEQUENCES,
     shutdown_timeout: Annotated[int, _limit("Seconds that open requests get after SIGTERM.")] = 60,
+    timeout_keep_alive: Annotated[
+        int, _limit("Seconds that an idle connection stays open.", envvar="VLLM_HTTP_TIMEOUT_KEEP_ALIVE")
+    ] = KEEP_ALIVE_TIMEOUT_S,
     disable_diagnose: Annotated[
         bool, switch("Limits", "Turn off /v1/diagnose, which loads a second copy of the model.", "--disable-diagnose")
     ] = False,
@@ -79,7 +82,9 @@ def serve(
         else:
             app = cleanup.enter_context(_replicated(open_app, flags, replicas, ray_address))
         listen(listener, host, port)
-        run(AdmissionMiddleware(app, admission), listener, uvicorn_log_level, shutdown_timeout, lost)
+        run(
+            AdmissionMiddleware(app, admission), listener, uvicorn_log_level, shutdown_timeout, lost, timeout_keep_alive
+        )
 
 
 @contextmanager
