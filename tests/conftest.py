@@ -61,3 +61,21 @@ def real_model():
     from maskwright.engine.loader import load_model
 
     return load_model(EngineConfig(model=REAL_MODEL, dtype="float32", device="cpu"))
+
+
+@pytest.fixture
+def lost_compiles(monkeypatch):
+    """A list of constraint keys. Each entry fails one compile of that constraint, as if its worker were killed."""
+    from maskwright.guided.backends.native import NativeBackend
+    from maskwright.guided.errors import CompilerUnavailable
+
+    keys, real = [], NativeBackend.compile
+
+    def compile_or_fail(backend, constraint):
+        if constraint.key in keys:
+            keys.remove(constraint.key)
+            raise CompilerUnavailable.because("native", "its worker was killed")
+        return real(backend, constraint)
+
+    monkeypatch.setattr(NativeBackend, "compile", compile_or_fail)
+    return keys

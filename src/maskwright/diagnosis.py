@@ -16,6 +16,7 @@ from maskwright.doctor.local import LocalServer
 from maskwright.doctor.remote import TIMEOUT_S, RemoteServer
 from maskwright.engine import EngineConfig, InvalidParameter
 from maskwright.guided import ConstraintError
+from maskwright.guided.errors import CompilerUnavailable
 from maskwright.runtime import GuidedOptions, Runtime
 from maskwright.server.diagnosing import read_case
 from maskwright.server.errors import ApiError
@@ -91,5 +92,5 @@ def diagnose_case(
         subject.tolerance = tolerance or subject.tolerance
         try:
             return examine(case, subject, reference, progress)
-        except (ConstraintError, InvalidParameter, PromptError) as error:
+        except (CompilerUnavailable, ConstraintError, InvalidParameter, PromptError) as error:
             raise CannotDiagnose(str(error)) from None

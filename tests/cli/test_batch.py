@@ -10,6 +10,8 @@ from fastapi import FastAPI, Response
 from server.harness import wait_until
 from support.models import tiny_model
 
+from maskwright import Choice
+from maskwright.cli.batch import answering
 from maskwright.cli.batch.answering import answer_in_order
 from maskwright.cli.batch.requests import Line
 from maskwright.cli.errors import CommandError
@@ -208,3 +210,11 @@ def test_a_seeded_line_has_its_own_reply_whichever_run_answers_it(batch, out, mo
     first, a, b, _ = (text for _, text in texts(out))
     assert first != in_two_runs[0][1] and a == b
     assert len({choice["text"] for choice in read(out)[-1]["response"]["body"]["choices"]}) == 2
+
+
+def test_a_lost_compile_is_retried_and_then_fails_its_line_alone(batch, out, lost_compiles, monkeypatch):
+    monkeypatch.setattr(answering, "_RETRY_DELAYS_S", (0, 0))
+    lost_compiles += [Choice(["twice"]).key] * 2 + [Choice(["always"]).key] * 9
+    assert batch([request("twice"), request("always"), request("never")])[0] == 0
+    assert [each["response"]["status_code"] for each in read(out)] == [200, 503, 200]
+    assert read(out)[1]["error"]["code"] == "compiler_unavailable"

@@ -9,6 +9,7 @@ import httpx
 import pytest
 from support.models import tiny_model
 
+from maskwright import Regex
 from maskwright.cli.flags import read_size
 
 
@@ -111,3 +112,9 @@ def test_a_vllm_command_line_from_start_to_interrupt(tmp_path, tokenizer):
     assert (reply["model"], choice["text"], choice["diagnostics"]["backend"]) == ("A", "true", "outlines")
     assert "compiled constraint" in log and "POST /v1/completions" in log
     assert "SECRET" not in log and "Traceback" not in log
+
+
+def test_generate_does_not_blame_a_lost_compile_on_the_constraint(run, model, lost_compiles):
+    lost_compiles.append(Regex("a").key)
+    status, _, errors = run("generate", "Hi", "--regex", "a")
+    assert status == 1 and "try again" in errors and "--regex" not in errors

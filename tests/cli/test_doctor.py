@@ -94,3 +94,9 @@ def test_a_checkpoint_with_nan_weights(run, tokenizer, tmp_path):
 def test_bad_usage(run, mock, request_, arguments, message):
     status, output, complaint = run(request_, *arguments)
     assert (status, output) == (2, "") and message in complaint
+
+
+def test_a_lost_compile_gives_no_verdict(run, mock, lost_compiles):
+    lost_compiles += [mw.Regex("a").key] * 20
+    status, output, errors = run(HI | {"guided_regex": "a"}, "--model", "m")
+    assert (status, output) == (2, "") and "try again" in errors

@@ -167,3 +167,11 @@ def test_a_stopped_engine_is_a_503(tokenizer):
         assert server.client.get("/health").status_code == 200
         server.engine.shutdown()
         assert error_of(server.client.get("/health"), 503)["code"] == server.error(503)["code"] == "engine_stopped"
+
+
+def test_a_lost_compile_is_a_503_and_is_tried_again(server, lost_compiles):
+    lost_compiles += [Regex("lost").key] * 2
+    for stream in (False, True):
+        error = server.error(503, guided_regex="lost", stream=stream)
+        assert (error["code"], error["type"]) == ("compiler_unavailable", "server_error")
+    assert server.text(guided_regex="lost") == "lost"

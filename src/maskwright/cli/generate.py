@@ -13,6 +13,7 @@ from maskwright.cli.flags import ModelFlags, bad_flag, flag, with_model_flags
 from maskwright.cli.terminal import complain
 from maskwright.engine import InvalidParameter, SamplingParams
 from maskwright.guided import Choice, Constraint, ConstraintError, Regex
+from maskwright.guided.errors import CompilerUnavailable
 from maskwright.runtime import Chat, Task, Text
 from maskwright.templates import PromptError
 
@@ -62,6 +63,8 @@ def generate(
         raise bad_flag(error) from None
     except PromptError as error:
         raise CommandError(str(error)) from None
+    except CompilerUnavailable as error:
+        raise CommandError(str(error), status=1) from None
     finish = reply.finish
     assert finish is not None
     if finish.error is not None:

@@ -10,6 +10,8 @@ from maskwright.engine import InvalidParameter, Logprob
 from maskwright.engine.request import MAX_LOGPROBS
 from maskwright.guided import ConstraintError
 from maskwright.guided.backends import installed_backends
+from maskwright.guided.backends.offload import CompilerBusy
+from maskwright.guided.errors import CompilerUnavailable
 from maskwright.guided.protocol import Guide
 from maskwright.runtime import Delta, Runtime, Task
 from maskwright.runtime.prepared import PreparedTask
@@ -87,6 +89,8 @@ def _refusal(task: PreparedTask | Observation) -> Observation | None:
     if isinstance(task, Observation):
         return task
     error = task.guide.exception() if task.guide else None
+    if isinstance(error, CompilerUnavailable | CompilerBusy):
+        raise error  # it says nothing about the request, so no verdict may rest on it
     return None if error is None else _observation(task, Delta(0), "refused", str(error))
 
 

@@ -96,7 +96,7 @@ class GuideCache(Generic[G]):
         try:
             guide = compile_guide()
         except BaseException as error:  # otherwise the waiters would block for ever
-            log("refused")
+            log("refused" if isinstance(error, ValueError) else "failed to compile")
             with self._lock:
                 del self._compiling[key]
             future.set_exception(error)

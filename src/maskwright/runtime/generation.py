@@ -43,9 +43,9 @@ class _Choice:
 class Generation:
     """Enter it with `with` or `async with`, and iterate over it in the same way. It has one reader.
 
-    Entering waits until the tasks are in the engine. If one is refused, none runs, and it raises `PromptError`,
-    `InvalidParameter`, `ConstraintError` or `QueueFull`. Leaving aborts what still runs, and releases everything.
-    A choice that fails has the error in its `Finish`, and the others go on.
+    Entering waits until the tasks are in the engine. If one is refused, none runs, and it raises what
+    `Runtime.prepare` or the guide's future does, or `QueueFull`. Leaving aborts what still runs, and releases
+    everything. A choice that fails has the error in its `Finish`, and the others go on.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""From a backend's name and a constraint to a guide, without making the caller or other backends wait."""
+"""Compiles constraints to guides in the background, through the guide cache and the backend that is named."""
 
 import threading
 from collections import defaultdict
@@ -58,6 +58,7 @@ class Guides:
     ) -> Future[Guide]:
         """The future fails with `ConstraintError`, or with `InvalidParameter` for a tool or an option at fault.
 
+        If the machine is at fault, it fails with `CompilerUnavailable` or `CompilerBusy`.
         `tool` names the tool whose parameters the constraint is.
         """
         key = self._key(backend, constraint)

@@ -8,6 +8,7 @@ from typing import Any
 from maskwright.engine import EngineError, EngineStopped, InvalidParameter
 from maskwright.guided import ConstraintError
 from maskwright.guided.backends.offload import CompilerBusy
+from maskwright.guided.errors import CompilerUnavailable
 from maskwright.reporting import log_failure
 from maskwright.runtime.collector import ReaderTooSlow
 from maskwright.runtime.limiter import QueueFull
@@ -36,6 +37,8 @@ class ApiError(Exception):
             return cls(str(error), error.param, error.code)
         if isinstance(error, CompilerBusy | QueueFull):
             return cls.busy(str(error))
+        if isinstance(error, CompilerUnavailable):
+            return cls(str(error), code=error.code, status=503)
         if isinstance(error, ReaderTooSlow):
             return cls(str(error), code=error.code)
         if isinstance(error, EngineError):

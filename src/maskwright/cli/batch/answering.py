@@ -11,11 +11,14 @@ from fastapi import FastAPI
 from maskwright.cli.batch.requests import Line
 from maskwright.cli.batch.results import Answer
 from maskwright.cli.errors import CommandError
+from maskwright.guided.errors import CompilerUnavailable
 from maskwright.server.errors import ApiError
 from maskwright.server.handler import DEFAULT_SEED
 
 _WINDOW = 8
 """Lines held for each that is open. Answers wait for earlier ones, and one long reply should not idle the engine."""
+_RETRY_DELAYS_S = (1.0, 4.0)
+"""After a compile worker is lost. Then the line fails alone, since its own constraint may be what gets them killed."""
 
 
 async def answer_in_order(
@@ -26,15 +29,12 @@ async def answer_in_order(
 
     async def answer(line: Line) -> Answer:
         async with turns:
-            try:
-                route, body = line.request()
-            except ApiError as error:
-                return Answer(error.status, error.body())
-            extra = {} if seed is None else {DEFAULT_SEED: line.seed(seed)}
-            transport = httpx.ASGITransport(lambda scope, receive, send: app({**scope, **extra}, receive, send))
-            response = await transport.handle_async_request(httpx.Request("POST", f"http://batch{route}", content=body))
-            await response.aread()
-            return Answer(response.status_code, response.json())
+            result = await _send(app, line, seed)
+            for delay_s in _RETRY_DELAYS_S:
+                if result.error_code == CompilerUnavailable.code:
+                    await asyncio.sleep(delay_s)
+                    result = await _send(app, line, seed)
+            return result
 
     waiting: deque[tuple[Line, asyncio.Task[Answer]]] = deque()
     while True:
@@ -43,6 +43,19 @@ async def answer_in_order(
         if not waiting:
             return
         line, task = waiting.popleft()
-        if (result := await task).status == httpx.codes.SERVICE_UNAVAILABLE:  # no fault of the line's
+        result = await task
+        if result.status == httpx.codes.SERVICE_UNAVAILABLE and result.error_code != CompilerUnavailable.code:
             raise CommandError(f"the engine stopped at {line.place}; the same command resumes from there", status=1)
         emit(line, result)
+
+
+async def _send(app: FastAPI, line: Line, seed: int | None) -> Answer:
+    try:
+        route, body = line.request()
+    except ApiError as error:
+        return Answer(error.status, error.body())
+    extra = {} if seed is None else {DEFAULT_SEED: line.seed(seed)}
+    transport = httpx.ASGITransport(lambda scope, receive, send: app({**scope, **extra}, receive, send))
+    response = await transport.handle_async_request(httpx.Request("POST", f"http://batch{route}", content=body))
+    await response.aread()
+    return Answer(response.status_code, response.json())

@@ -25,6 +25,10 @@ class Answer:
     body: dict[str, Any]
     """What the route would send: a reply, or an error."""
 
+    @property
+    def error_code(self) -> str | None:
+        return (self.body.get("error") or {}).get("code")
+
 
 class Results:
     def __init__(self, path: Path, file: BinaryIO, settings: str) -> None:
