@@ -75,7 +75,8 @@ def serve(
     flags = replace(flags, model=model_tag or flags.model).resolved()
     flags.options()  # a mistake in them need not wait for the model
     with bind(host, port) as listener, ExitStack() as cleanup:
-        open_app, lost = partial(_open_app, flags, max_queued_seqs, not disable_diagnose), Future[str]()
+        open_app = partial(_open_app, flags, max_queued_seqs, not disable_diagnose)
+        lost = Future[str]()
         if replicas is None:
             runtime, app = cleanup.enter_context(open_app())
             lost = runtime.engine_lost
