@@ -1,0 +1,81 @@
+"""One request for each route, and what only HTTP can show of admission, counting and release."""
+
+import asyncio
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from itertools import islice
+
+import pytest
+from runtime.scripted import scripted_runtime
+from server.harness import CHAT, HI, TEXT, serving
+from support.metrics import metric
+from support.models import MockModel
+
+from maskwright.doctor import local
+from maskwright.server.app import create_app
+
+RESPONSES = "/v1/responses"
+GENERATING = {CHAT: {"messages": HI}, TEXT: {"prompt": "Say:"}, RESPONSES: {"input": "Hi"}}
+ROUTES = {
+    **{route: (body | {"temperature": 0}, "Hello world") for route, body in GENERATING.items()},
+    "/v1/diagnose": ({"messages": HI, "temperature": 0}, '"verdict"'),
+    "/tokenize": ({"prompt": "Hello"}, '"count":1,'),
+    "/detokenize": ({"tokens": [1]}, "<|im_start|>"),
+    "/v1/models": (None, "org/second"),
+    "/v1/models/{name}": (None, '"max_model_len":1024'),
+    "/": (None, "Diagnose"),
+    "/health": (None, ""),
+    "/version": (None, '"version"'),
+    "/metrics": (None, "vllm:num_requests_running"),
+}
+
+
+def test_every_route_answers(server, monkeypatch):
+    monkeypatch.setattr(local, "installed_backends", lambda: ["native"])  # the others take seconds to load
+    assert server.client.get("/openapi.json").json()["paths"].keys() == ROUTES.keys()
+    for route, (body, expected) in ROUTES.items():
+        response = server.client.request("POST" if body else "GET", route.format(name="first"), json=body)
+        assert response.status_code == 200 and expected in response.text, route
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("route", GENERATING)
+def test_a_failure_counts_once_as_an_error_and_not_as_a_success(server, route, stream):
+    def counts():
+        return metric(server.runtime, "maskwright:errors_total"), metric(server.runtime, "vllm:request_success_total")
+
+    server.model.script = lambda tokens: {5: float("nan")}
+    errors, successes = counts()
+    assert "non_finite_logits" in server.client.post(route, json=GENERATING[route] | {"stream": stream}).text
+    assert counts() == (errors + 1, successes)
+
+
+def test_a_burst_of_streams_stops_at_the_queue_limit(tokenizer):
+    with serving(MockModel(len(tokenizer)), tokenizer, max_queued=4) as server, ThreadPoolExecutor(16) as threads:
+        may_go_on = threading.Event()
+        server.model.script = lambda tokens: {50: 50.0 * may_go_on.wait()}
+        replies = [threads.submit(server.post, stream=True, prompt=["a", "b"], max_tokens=1) for _ in range(16)]
+        try:
+            assert [reply.result().status_code for reply in islice(as_completed(replies, 60), 14)] == [429] * 14
+        finally:
+            may_go_on.set()
+        assert sum(reply.result().status_code == 200 for reply in replies) == 2
+
+
+@pytest.mark.parametrize("route", GENERATING)
+def test_a_stream_that_fails_before_its_first_event_is_released(tokenizer, route):
+    runtime, engine = scripted_runtime(tokenizer)
+    incoming = [{"type": "http.request", "body": json.dumps(GENERATING[route] | {"stream": True}).encode()}]
+
+    async def receive():
+        return incoming.pop() if incoming else await asyncio.Future()
+
+    async def send(message):
+        raise ConnectionResetError
+
+    scope = {"type": "http", "method": "POST", "path": route, "headers": [], "query_string": b""}
+    with closing(runtime), pytest.raises(ConnectionResetError):
+        asyncio.run(create_app(runtime, ["m"])(scope, receive, send))
+    assert (len(engine.requests), engine.open, runtime.limiter.queued_seqs) == (1, set(), 0)
