@@ -172,5 +172,5 @@ def checked_texts(schema, rng, count, **options):
         yield text
 
 
-def retokenize(value):
+def spell(value):
     return json.dumps(value, ensure_ascii=False)
