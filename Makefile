@@ -13,7 +13,7 @@ SOURCES := pyproject.toml constraints.txt CMakeLists.txt $(CORE)
 # Without bytecode, each process that a test starts would compile torch and transformers anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install serve test lint fuzz packaging
+.PHONY: install serve test test-fast lint fuzz packaging
 
 install: $(INSTALLED)
 
@@ -22,6 +22,9 @@ serve: $(INSTALLED)
 
 test: $(TOOLS) $(if $(shell command -v npm),$(NODE_SDK))
 	$(BIN)/pytest $(WORKERS) $(ARGS)
+
+test-fast: $(TOOLS)
+	$(BIN)/pytest $(WORKERS) -m 'not slow' $(ARGS)
 
 lint: $(TOOLS)
 	$(BIN)/ruff check

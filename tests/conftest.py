@@ -9,16 +9,37 @@ from maskwright.guided import Vocabulary
 # Tiny models gain nothing from threads, and on a busy machine OpenMP's waiting makes them many times slower.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+_SLOW = {
+    **dict.fromkeys(["backends", "clients", "examples", "kernels"], "*"),
+    "cli": "batch check commands doctor ending vllm_flags",
+    "doctor": "local matrix remarks remote",
+    "engine": "real_model reuse tensor_parallel",
+    "guided": "schema_properties schema_refusals",
+    "replicas": "on_ray",
+    "server": "connections diagnose field_failures fuzzing keep_alive large_requests openai_client page "
+    "probabilities production reasoning scenarios tools vendor_fields",
+}
+"""By folder, the test files that are marked `slow`: they take long, or need a download, a browser, Node or Ray."""
+
+
+def _is_slow(path):
+    names = _SLOW.get(path.parent.name, "").split()
+    return path.name.startswith("test_") and (names == ["*"] or path.stem.removeprefix("test_") in names)
+
 
 def pytest_ignore_collect(collection_path, config):
-    """A GPU machine may lack the web framework that other folders import."""
+    """Skips files whose imports alone are slow, or fail: a GPU machine may lack the web framework."""
     if config.option.markexpr == "gpu" and collection_path.parent.name == "tests":
         return collection_path.name not in ("engine", "kernels") or None
-    return None
+    return (config.option.markexpr == "not slow" and _is_slow(collection_path)) or None
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """The longest file starts first, so that no worker is left running it alone at the end."""
+    for item in items:
+        if _is_slow(item.path) or item.get_closest_marker("model"):
+            item.add_marker("slow")
+    # The longest file starts first, so that no worker is left running it alone at the end.
     items.sort(key=lambda item: item.path.parts[-2:] != ("doctor", "test_matrix.py"))
 
 
