@@ -1,4 +1,4 @@
-"""The doctor as a call: sets up the server and the reference, and has the request examined."""
+"""`mw.diagnose`: sets up the server under test and the reference model, and runs the doctor."""
 
 import json
 import math

@@ -74,13 +74,13 @@ def doctor(
 
 
 def _in_field(file: Document, error: Exception) -> CommandError | None:
-    """`error` on the line of the request's field that caused it, if one did."""
+    """`error` with the file and line of the field that caused it, if a field did."""
     param = getattr(error.__context__, "param", None)
     return file.fault(str(error), re.findall(r"\w+", param)) if param else None
 
 
 def _refuse_engine_flags(flags: ModelFlags) -> None:
-    """They would seem to change the other server, and change nothing."""
+    """With `--url` they have no effect, though they would seem to configure that server."""
     for name, value in vars(flags).items():
         if name not in ("model", "revision", "trust_remote_code") and value != getattr(ModelFlags, name):
             raise CommandError(

@@ -66,7 +66,7 @@ class ModelFlags:
 
     max_num_seqs: Annotated[int, flag("Engine", "Sequences that run at once.")] = EngineConfig.max_num_seqs
     max_num_batched_tokens: Annotated[str, flag("Engine", "Tokens in one forward pass.", "SIZE")] = "auto"
-    kv_cache_memory_bytes: Annotated[str, flag("Engine", "Memory for keys and values.", "SIZE")] = "auto"
+    kv_cache_memory_bytes: Annotated[str, flag("Engine", "Memory for the KV cache.", "SIZE")] = "auto"
     gpu_memory_utilization: Annotated[float, flag("Engine", "The share of the GPU's memory to use.")] = (
         EngineConfig.gpu_memory_utilization
     )
@@ -75,10 +75,8 @@ class ModelFlags:
     ] = 1
     block_size: Annotated[int, flag("Engine", "Tokens in a page of the KV cache.")] = EngineConfig.block_size
     seed: Annotated[int | None, flag("Engine", "Seeds the requests that bring no seed.")] = None
-    enable_prefix_caching: Annotated[bool, flag("Engine", "Compute a prompt's start once for all that share it.")] = (
-        True
-    )
-    drafts: Annotated[bool, flag("Engine", "Draft text that a reply copies, and verify it in one pass.")] = True
+    enable_prefix_caching: Annotated[bool, flag("Engine", "Reuse the KV cache of shared prompt prefixes.")] = True
+    drafts: Annotated[bool, flag("Engine", "Speculative decoding by prompt lookup.")] = True
     enforce_eager: Annotated[bool, switch("Engine", "Use no CUDA graphs.", "--enforce-eager")] = False
     skip_self_check: Annotated[
         bool, switch("Engine", "Do not compare the engine with plain transformers at start-up.", "--skip-self-check")
@@ -151,7 +149,7 @@ class ModelFlags:
 
 
 def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the fields of the command's parameter `flags`, a kind of `ModelFlags`, in its place."""
+    """Replaces the command's parameter `flags`, a `ModelFlags`, by its fields, so that Typer makes them options."""
     kind = signature(command).parameters["flags"].annotation
     own = [each for each in signature(command).parameters.values() if each.name != "flags"]
     shared = signature(kind).parameters
@@ -190,7 +188,7 @@ def read_json_flag(name: str, kind: type[T], text: str) -> T:
 
 
 def bad_flag(error: InvalidParameter) -> CommandError:
-    """The engine's message starts with the name of a field, and the user typed a flag."""
+    """Rewrites the field name that starts the engine's message as the flag that the user typed."""
     message = str(error)
     if error.param.isidentifier() and message.startswith(error.param):
         message = f"--{error.param.replace('_', '-')}{message.removeprefix(error.param)}"

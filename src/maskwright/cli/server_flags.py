@@ -127,7 +127,7 @@ class ServerFlags(ModelFlags):
         return create_app(runtime, names, self.options(), max_queued, can_diagnose)
 
     def fingerprint(self) -> str:
-        """What decides the replies. What only decides speed and memory may change, as after running out of it."""
+        """The settings that affect replies. Those for speed and memory are left out, so a resumed run may change them."""
         config, settings = self.config(), self.settings()
         model = str(Path(config.model).resolve()) if Path(config.model).is_dir() else config.model
         weights = [model, config.revision, DTYPES[config.dtype], config.quantization]
@@ -150,7 +150,7 @@ class ServerFlags(ModelFlags):
         return structured
 
     def _sampling_defaults(self) -> dict[str, Any] | None:
-        """None leaves the model's own."""
+        """None if the model's own defaults apply."""
         if self.generation_config in ("auto", "vllm"):
             return None if self.generation_config == "auto" else {}
         file = Document.read(Path(self.generation_config) / "generation_config.json")

@@ -40,8 +40,8 @@ class Engine:
     """Runs requests on one model. Every method may be called from any thread. It is a context manager.
 
     The model is the engine's alone until `shutdown`, and its weights may stay packed after that.
-    `vocabulary.size` is `logits_width(model)`. `tokenizer` tells the engine the names of special
-    tokens, and how free text starts. The other tensor parallel ranks end with the engine.
+    `vocabulary.size` is `logits_width(model)`. `tokenizer` is used to detokenize special tokens,
+    and a leading space. The other tensor parallel ranks end with the engine.
     """
 
     def __init__(

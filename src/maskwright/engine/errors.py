@@ -33,9 +33,9 @@ class PromptTooLong(InvalidParameter):
 
 
 class GenerationError(EngineError):
-    """A fault that ended one reply and harmed no other.
+    """An error that ended one sequence, while the rest of the batch went on.
 
-    `code` is `non_finite_logits`, `empty_mask`, `guide_failed` or `model_failed`.
+    `code` is `non_finite_logits`, `empty_mask`, `guide_failed`, `model_failed` or `failed_validation`.
     """
 
     def __init__(self, code: str, message: str) -> None:

@@ -123,14 +123,14 @@ class Request:
 
 
 class ReplyWarning(NamedTuple):
-    """Something about a reply that its reader should know."""
+    """A problem with a reply that did not fail it."""
 
     code: str
     message: str
 
 
 class Logprob(NamedTuple):
-    """A token under the model's own distribution: before masks, penalties and temperature."""
+    """A token's raw logprob: before masks, penalties and temperature."""
 
     token: int
     piece: bytes
@@ -148,7 +148,7 @@ class Output:
     """Which of the request's `n` choices this is."""
     text: str = ""
     token_ids: tuple[int, ...] = ()
-    """These count as usage. A stop token that the model chose is among them."""
+    """These count as usage. A sampled EOS or stop token is among them."""
     forced: tuple[bool, ...] = ()
     """For each token, whether the guide forced it, so that it was not sampled."""
     logprobs: tuple[Logprob, ...] = ()
@@ -156,7 +156,7 @@ class Output:
     finish_reason: FinishReason | None = None
     """This field and those below are set only in the last output."""
     stop_reason: str | int | None = None
-    """The one of the request's `stop` or `stop_token_ids` that ended the reply."""
+    """The stop string or stop token that ended the reply."""
     complete: bool = False
     """Whether there is a guide and it accepts the whole text. False for a text that was cut."""
     closed_early: bool = False

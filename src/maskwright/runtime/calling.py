@@ -1,4 +1,4 @@
-"""From the tools of a task to the constraint on its reply."""
+"""Combines a task's tools and its constraint into the one constraint that the guide enforces."""
 
 from typing import NamedTuple
 
@@ -47,7 +47,7 @@ def target_of(task: Task, syntax: CallSyntax, backend: str) -> Target:
         [(name, schema)] = schemas.items()
         return Target(schema, name)
     if tools.must_call:
-        answer = None  # it says what content must fit, and there will be none
+        answer = None  # the constraint is for content, and a required call has none
     if isinstance(answer, Grammar | Composite):
         raise InvalidParameter("tools", "tools can stand beside a schema, a regex or a choice, but no other constraint")
     most = MAX_PARALLEL_CALLS if tools.parallel and tools.named is None else 1

@@ -1,4 +1,4 @@
-"""Shows the model the constraint, which it otherwise meets only as a mask."""
+"""`guided_options.hint`: adds the constraint to the prompt, since a mask alone tells the model nothing of it."""
 
 import json
 from collections.abc import Sequence

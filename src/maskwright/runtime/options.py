@@ -25,7 +25,7 @@ class GuidedOptions(BaseModel):
 
     @classmethod
     def of_backend(cls, name: str) -> "GuidedOptions":
-        """What the suffixes of a backend's name ask for. Raises `BackendUnavailable` for an unknown one."""
+        """The options that a backend name's suffixes stand for. Raises `BackendUnavailable` for an unknown one."""
         return cls.model_validate(suffix_options(name))
 
     def over(self, defaults: "GuidedOptions") -> "GuidedOptions":
@@ -33,7 +33,7 @@ class GuidedOptions(BaseModel):
         return GuidedOptions.model_construct(set(self.asked()), **defaults.given() | self.given())
 
     def asked(self) -> dict[str, Any]:
-        """The options that a backend must have. It may depart from the others, which are the server's defaults."""
+        """The options that the request set, which the backend must support. It may ignore the server's defaults."""
         return self.model_dump(exclude_unset=True, exclude_none=True)
 
     def given(self, *names: str) -> dict[str, Any]:
@@ -41,7 +41,7 @@ class GuidedOptions(BaseModel):
         return self.model_dump(include=set(names) or None, exclude_none=True)
 
     def json_schema(self, schema: Any) -> JsonSchema:
-        """`schema` as a constraint, laid out as these options say."""
+        """`schema` as a constraint, with these whitespace and key options."""
         layout = self.given("whitespace", "key_order", "extra_keys")
         asked = {name: layout[name] for name in layout.keys() & self.asked()}
         if self.whitespace_pattern is not None and "whitespace" not in asked:

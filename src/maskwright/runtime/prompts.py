@@ -1,4 +1,4 @@
-"""From a task to the tokens that the model is shown."""
+"""Renders and tokenizes a task's prompt."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,7 @@ def template_variables(task: Task, defaults: Mapping[str, Any]) -> dict[str, Any
 
 
 def prompt_ids(task: Task, renderer: PromptRenderer, defaults: Mapping[str, Any], context: int | None) -> list[int]:
-    """`defaults` are for the template's variables. Far more than fits a `context` is refused before all is read."""
+    """`defaults` are template variables. A prompt far longer than `context` is refused before it is all tokenized."""
     prompt = task.prompt
     hinted = task.constraint if task.options.hint else None
     if isinstance(prompt, Chat):
@@ -30,7 +30,7 @@ def prompt_ids(task: Task, renderer: PromptRenderer, defaults: Mapping[str, Any]
             prompt.documents,
             context,
         )
-    if task.tools is not None and isinstance(prompt.content, str):  # tokens may be a chat that shows them already
+    if task.tools is not None and isinstance(prompt.content, str):  # token ids may be a rendered chat with tools
         raise InvalidParameter("tools", "tools need messages: a raw prompt is never changed")
     if hinted is not None:
         message = "guided_options.hint needs messages: a raw prompt is never changed"

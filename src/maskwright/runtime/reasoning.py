@@ -13,7 +13,7 @@ _TOKENS_FOR_EFFORT: dict[str | None, int] = {"none": 0, "minimal": 256, "low": 1
 
 
 def effort_variables(reasoning: Reasoning) -> dict[str, Any]:
-    """The effort, in the words of those templates that heed it."""
+    """The chat template variables that stand for the reasoning effort."""
     if reasoning.effort is None:
         return {}
     if reasoning.effort == "none":

@@ -1,4 +1,4 @@
-"""The one request type that every wire spelling, library call and command becomes."""
+"""The runtime's input, to which every protocol, library call and command translates its request."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -40,12 +40,12 @@ class Reasoning:
     budget: int | None = None
     """In tokens. It overrides what `effort` stands for."""
     include: bool = True
-    """Whether the reply's parts hold the reasoning."""
+    """Whether deltas carry the reasoning text."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """A prompt, and all that was asked of its reply."""
+    """A prompt, with the constraint, sampling parameters and options for its reply."""
 
     prompt: Text | Chat
     constraint: Constraint | Tagged | None = None
@@ -65,5 +65,5 @@ class Task:
 
     @property
     def continues_prompt(self) -> bool:
-        """Whether the reply goes on from the prompt's own text, as against beginning a turn."""
+        """Whether the reply continues the prompt's text, and does not start a new turn."""
         return not isinstance(self.prompt, Chat) or self.prompt.continue_final_message

@@ -30,7 +30,7 @@ class ApiError(Exception):
 
     @classmethod
     def of(cls, error: Exception) -> "ApiError":
-        """What to tell the client about `error`. An unforeseen one is logged, and its details stay here."""
+        """The error to send for `error`. An unexpected one is logged, and the client gets no details."""
         if isinstance(error, ApiError):
             return error
         if isinstance(error, InvalidParameter | PromptError):

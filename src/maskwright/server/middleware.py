@@ -65,7 +65,7 @@ class AdmissionMiddleware:
                     body += (piece := message.get("body", b""))
                     self._open_bytes += len(piece)
                     self._check_size(len(body))
-                    # Small requests still get in, so that a few large ones cannot shut everyone out.
+                    # Small requests are exempt, so that a few large ones cannot block everyone.
                     if len(body) > 1 << 16 and self._open_bytes > _BODIES_AT_ONCE * self._admission.max_body_bytes:
                         raise ApiError.busy("many large requests are open")
                     if not message.get("more_body"):

@@ -1,4 +1,4 @@
-"""From the bytes of a request to a typed body, or to a 400 that names the place."""
+"""Parses and validates a request body. A bad one is a 400 that names the field."""
 
 import json
 import math
@@ -38,7 +38,7 @@ W = TypeVar("W", bound=StrictModel)
 T = TypeVar("T")
 
 Items = Annotated[list[T], Field(fail_fast=True)]
-"""A list that is checked only up to its first fault, since it may have a million."""
+"""A list whose validation stops at the first error, since it may have a million."""
 Entries = Annotated[dict[str, T], Field(fail_fast=True)]
 
 
@@ -47,7 +47,7 @@ def read_body(raw: bytes, kind: type[W]) -> W:
 
 
 def read_json(raw: bytes | str) -> dict[str, Any]:
-    """Reads JSON whatever the Content-Type says, since `curl -d` calls it a form."""
+    """Parses JSON whatever the Content-Type is, since `curl -d` sends that of a form."""
     try:
         data = json.loads(raw)
     except RecursionError:
@@ -72,7 +72,7 @@ def validate(data: dict[str, Any], kind: type[W], path: Iterable[str | int] = ()
 
 
 def _check_values(data: dict[str, Any]) -> None:
-    """Refuses what Python's `json` lets in and the rest of the server could not carry."""
+    """Refuses what Python's `json` accepts and we cannot: NaN, lone surrogates, too many values or levels."""
     path: list[str | int] = []
     unread: list[Iterator[tuple[str | int, Any]]] = [iter(data.items())]
     values = len(data)

@@ -26,7 +26,7 @@ class DetokenizeBody(_Body):
 
 
 def tokenize(handler: GenerationHandler, raw: bytes) -> JsonResponse:
-    """The very tokens that a completion of this body would show the model, even if they exceed its context."""
+    """The prompt tokens that a completion of this body would have, even if they exceed the context."""
     data = read_json(raw)
     body = validate(data, TokenizeBody)
     handler.check_model(body.model)

@@ -33,7 +33,7 @@ class Line:
         return int.from_bytes(hashlib.sha256(json.dumps([job_seed, self.custom_id]).encode()).digest()[:7])
 
     def request(self) -> tuple[str, bytes]:
-        """The route and the body. What is in the body is left for the route to judge."""
+        """The route and the body. The route validates the body."""
         if UNDECODABLE in self.text:
             raise ApiError(NOT_TEXT, code="invalid_json")
         data = _read_object(self.text)
@@ -54,7 +54,7 @@ class Line:
 
 
 class Requests:
-    """A copy of the file's lines that are not blank, in a nameless database that spills to disk.
+    """A copy of the file's lines that are not blank, in a temporary database that spills to disk.
 
     So memory does not grow with the file, a change to it during the run is not seen, and it may be a pipe.
     """
@@ -78,7 +78,7 @@ class Requests:
         return self._count
 
     def after(self, count: int) -> Iterator[Line]:
-        """The lines in order, but for the first `count`."""
+        """The lines in order, after the first `count`."""
         query = """
             SELECT number, text, custom_id, (SELECT min(number) FROM lines WHERE custom_id = this.custom_id)
             FROM lines AS this ORDER BY number LIMIT -1 OFFSET ?

@@ -69,7 +69,7 @@ class Results:
         self._count(result)
 
     def _next_result(self) -> bytes:
-        """The start is judged first, since someone else's file may be one huge line."""
+        """Checks the line's prefix before reading the rest, since a foreign file may be one huge line."""
         ours, anyones = (f'{{"id": "{start}'.encode() for start in (self._job, _PREFIX))
         while (start := self._file.readline(len(ours))) in (b"\n", b"\r\n"):
             pass

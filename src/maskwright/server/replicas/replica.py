@@ -1,4 +1,4 @@
-"""What runs in a replica's process: the ordinary app, with its HTTP exchanges as calls."""
+"""The Ray Serve actor of one replica: the ordinary ASGI app, called through `exchange`."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ class Replica:
             raise EngineStopped(str(await self.fault()))
 
     async def fault(self) -> Exception | None:
-        """Why it cannot serve. Once that has been told, Serve may replace it."""
+        """Why it cannot serve, if it cannot. Once that is reported, its health check fails and Serve replaces it."""
         if self._load_error is None and self._runtime.healthy:
             return None
         self._is_spent = True
@@ -53,7 +53,7 @@ class Replica:
         return fault
 
     async def exchange(self, scope: Scope, body: bytes) -> AsyncGenerator[list[Message]]:
-        """The app's answer, with the messages that are ready together in one list. Cancelling it is a hang-up."""
+        """Runs one request, and yields its ASGI messages in batches. Cancelling it is a client disconnect."""
         incoming: asyncio.Queue[Message] = asyncio.Queue()
         outgoing: asyncio.Queue[Message] = asyncio.Queue()
         incoming.put_nowait({"type": "http.request", "body": body})
@@ -61,7 +61,7 @@ class Replica:
 
         async def receive() -> Message:
             if (message := await incoming.get()) is end:
-                incoming.put_nowait(end)  # every later call hears it too
+                incoming.put_nowait(end)  # every later call gets it too
             return message
 
         async def answer() -> None:

@@ -1,4 +1,4 @@
-"""The items of a response's output, and the events that tell of their growth."""
+"""The items of a response's output, and their stream events."""
 
 import uuid
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ Event = tuple[str, Json]
 
 
 class Item:
-    """An item that grows by pieces of one text."""
+    """An item whose text is streamed in deltas."""
 
     id_prefix: ClassVar[str]
 
@@ -72,7 +72,7 @@ class Call(Item):
 
 
 class _WithPart(Item):
-    """An item whose text lies in its one content part."""
+    """An item that has its text in a single content part."""
 
     part_type: ClassVar[str]
 
