@@ -127,7 +127,7 @@ class ServerFlags(ModelFlags):
         return create_app(runtime, names, self.options(), max_queued, can_diagnose)
 
     def fingerprint(self) -> str:
-        """The settings that affect replies. Those for speed and memory are left out, so a resumed run may change them."""
+        """The settings that affect replies. A resumed run may change the others, which are for speed and memory."""
         config, settings = self.config(), self.settings()
         model = str(Path(config.model).resolve()) if Path(config.model).is_dir() else config.model
         weights = [model, config.revision, DTYPES[config.dtype], config.quantization]
