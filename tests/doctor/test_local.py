@@ -143,3 +143,12 @@ def test_a_models_text_stays_text(server, tokenizer, vocabulary):
     assert "script" not in page.tags
     for shown in (console.file.getvalue(), page.text):
         assert "[bold]<script>" in shown and "{{ 7 * 7 }}" in shown and not {"\x1b", "\u202e"} & set(shown)
+
+
+def test_a_choices_options_are_not_scored(server):
+    def passes(**options):
+        before = server.model.passes
+        diagnose(server.runtime, HI | {"guided_choice": [f"option {n}" for n in range(50)], "guided_options": options})
+        return server.model.passes - before
+
+    assert passes(probabilities=True) == passes()

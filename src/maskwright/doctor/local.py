@@ -1,6 +1,6 @@
 """Runs the doctor's experiments on a `Runtime` in this process."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -47,41 +47,39 @@ class LocalServer:
 
     def run(self, experiments: Sequence[Experiment]) -> list[Observation]:
         """Raises `InvalidParameter` or `PromptError` if the request itself is malformed."""
-        experiments = [_with_logprobs(experiment) for experiment in experiments]
         # One refusal would stop a whole generation, so those are found first. All guides compile at once.
         prepared = [self._prepare(experiment) for experiment in experiments]
-        observations = {at: refusal for at, each in enumerate(prepared) if (refusal := _refusal(each))}
-        accepted = [at for at in range(len(experiments)) if at not in observations]
-        for reply in self._generate([experiments[at] for at in accepted]):
-            task = prepared[accepted[reply.index]]
-            assert isinstance(task, PreparedTask)
-            observations[accepted[reply.index]] = _observation(task, reply, *_ending(reply))
-        return [observations[at] for at in range(len(experiments))]
+        refusals = [_refusal(each) for each in prepared]
+        accepted = [
+            (task, experiment.patience)
+            for task, experiment, refusal in zip(prepared, experiments, refusals, strict=True)
+            if isinstance(task, PreparedTask) and refusal is None
+        ]
+        observations = iter(self._generate([task for task, _ in accepted], [patience for _, patience in accepted]))
+        return [refusal or next(observations) for refusal in refusals]
 
     def _prepare(self, experiment: Experiment) -> PreparedTask | Observation:
+        task = experiment.task
+        logprobs = MAX_LOGPROBS if experiment.kind in _TRACED else None
         try:
-            return self._runtime.prepare(experiment.task)
+            prepared = self._runtime.prepare(replace(task, sampling={**task.sampling, "logprobs": logprobs}))
         except (ConstraintError, InvalidParameter, PromptError) as error:
             if experiment.kind == Kind.REPLAY:
                 raise
             return Observation("refused", error=str(error))
+        return replace(prepared, scorer=None)  # no verdict reads the options' probabilities
 
-    def _generate(self, experiments: Sequence[Experiment]) -> Iterator[Delta]:
-        """Each one's whole reply. A reply that is cut short, since it shows enough, has no `finish`."""
-        replies = [Delta(index) for index in range(len(experiments))]
-        with self._runtime.start([each.task for each in experiments], record_stats=False) as generation:
+    def _generate(self, tasks: Sequence[PreparedTask], patience: Sequence[int]) -> list[Observation]:
+        """A reply is aborted as soon as `seen_enough` says so, and then has no `finish`."""
+        replies = [Delta(index) for index in range(len(tasks))]
+        with self._runtime.start(tasks, record_stats=False) as generation:
             for delta in generation:
                 reply = replies[delta.index] = Delta.join([replies[delta.index], delta])
                 # The engine bounds the reasoning, so only the answer's tokens count against the patience.
                 answered = sum(not token.is_reasoning for token in reply.tokens)
-                if reply.finish or seen_enough(reply.text, answered, experiments[reply.index].patience):
+                if seen_enough(reply.text, answered, patience[reply.index]):
                     generation.abort(reply.index)
-                    yield reply
-
-
-def _with_logprobs(experiment: Experiment) -> Experiment:
-    sampling = {**experiment.task.sampling, "logprobs": MAX_LOGPROBS if experiment.kind in _TRACED else None}
-    return replace(experiment, task=replace(experiment.task, sampling=sampling))
+        return [_observation(task, reply, *_ending(reply)) for task, reply in zip(tasks, replies, strict=True)]
 
 
 def _refusal(task: PreparedTask | Observation) -> Observation | None:

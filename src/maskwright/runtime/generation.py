@@ -50,7 +50,7 @@ class Generation:
 
     def __init__(
         self,
-        tasks: Sequence[Task],
+        tasks: Sequence[Task | PreparedTask],
         prepare: Callable[[Task], PreparedTask],
         engine: EngineClient,
         limiter: Limiter,
@@ -122,7 +122,8 @@ class Generation:
         return self
 
     def _prepare(self) -> list[PreparedTask]:
-        tasks = [self._prepare_task(task) for task in self._tasks]  # all guides start to compile before any wait
+        # All guides start to compile before any is awaited.
+        tasks = [self._prepare_task(task) if isinstance(task, Task) else task for task in self._tasks]
         self._limiter.check_size(tasks)
         return tasks
 

@@ -96,7 +96,12 @@ class Runtime:
         return True
 
     def start(
-        self, tasks: Sequence[Task], *, stream: bool = True, executor: Executor | None = None, record_stats: bool = True
+        self,
+        tasks: Sequence[Task | PreparedTask],
+        *,
+        stream: bool = True,
+        executor: Executor | None = None,
+        record_stats: bool = True,
     ) -> Generation:
         """Never blocks: the tasks run once the `Generation` is entered. The scheduler treats them as one request.
 
