@@ -4,7 +4,6 @@ import asyncio
 import math
 import random
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing
 from dataclasses import replace
 from itertools import pairwise
@@ -15,9 +14,9 @@ from support.chat_models import family_tokenizer
 from support.metrics import metric
 
 from maskwright import Choice, ConstraintError, Regex
-from maskwright.engine import EngineStopped, GenerationError, InvalidParameter, Logprob
+from maskwright.engine import EngineStopped, GenerationError, InvalidParameter, Logprob, Output
 from maskwright.runtime import Chat, Delta, GuidedOptions, Task, Text, Tool, Tools, Usage
-from maskwright.runtime.collector import ReaderTooSlow, ReplyTooLarge
+from maskwright.runtime.collector import OutputCollector, ReaderTooSlow, ReplyTooLarge, Source
 from maskwright.runtime.limiter import QueueFull
 
 FREE = Task(Text([5, 6, 7]))
@@ -158,6 +157,8 @@ def test_a_stalled_stream_is_aborted_without_waiting_for_its_reader(runtime, eng
             assert engine.open
             engine.send(0, "a")
         assert (engine.open, runtime.limiter.queued_seqs) == (set(), 0)
+        engine.send(0, "on its way")
+        assert metric(runtime, "maskwright:errors_total", code="reader_too_slow") == 1
         with pytest.raises(ReaderTooSlow):
             next(deltas)
     assert metric(runtime, "maskwright:errors_total", code="reader_too_slow") == 1
@@ -200,13 +201,14 @@ def test_options_are_scored_for_all_choices_at_once_and_are_no_requests(runtime,
     assert metric(runtime, "vllm:request_success_total") == 1
 
 
-def test_an_unstreamed_choice_wakes_its_reader_once(runtime, engine):
-    with runtime.start([FREE], stream=False) as generation, ThreadPoolExecutor(1) as thread:
-        reading = thread.submit(list, generation)
-        for letter in "abc":
-            engine.send(0, letter)
-        engine.finish(0)
-        assert [delta.content for delta in reading.result(60)] == ["abc"]
+def test_an_unstreamed_choice_wakes_its_reader_only_at_its_end():
+    collector = OutputCollector(stream=False, max_unread=10)
+    wakeup = collector.get()
+    for letter in "abc":
+        collector.put(Source(0), Output(0, letter))
+    assert not wakeup.done()
+    collector.put(Source(0), Output(0, finish_reason="stop"))
+    assert wakeup.done() and collector.get() == (Source(0), Output(0, "abc", finish_reason="stop"))
 
 
 def test_it_can_block_inside_a_running_event_loop(runtime, engine):

@@ -44,8 +44,11 @@ class OutputCollector:
     def has_overflowed(self) -> bool:
         return self._unread > self._max_unread
 
-    def put(self, source: Source, output: Output) -> None:
+    def put(self, source: Source, output: Output) -> EngineError | None:
+        """Returns the reader's error if this is the output that overflows the queue."""
         with self._lock:
+            if self.has_overflowed:
+                return None
             self._unread += self._weight(source, output)
             if self.has_overflowed:
                 self._ready.clear()
@@ -56,10 +59,12 @@ class OutputCollector:
                 self._ready.append((source, Output.join([*self._unfinished.pop(source, ()), output])))
             else:
                 self._unfinished[source].append(output)
-                return  # waking the reader for every token would take the GIL from the engine for nothing
+                return None  # waking the reader for every token would take the GIL from the engine for nothing
             wakeup, self._wakeup = self._wakeup, None
+            error = self._overflow_error() if self.has_overflowed else None
         if wakeup is not None:
             wakeup.set_result(None)
+        return error
 
     def get(self) -> tuple[Source, Output] | Future[None]:
         """The next output, or else a future that is done when there is one."""

@@ -154,13 +154,13 @@ class Generation:
             self._defer(partial(self._engine.abort, sources))
 
     def _on_output(self, sources: Mapping[RequestId, Source], request_id: RequestId, output: Output) -> None:
-        """Runs on the engine's thread, and does what cannot wait for a reader that may have stalled."""
+        """Runs on the engine's thread. It frees queue room and aborts on overflow, even if the reader has stalled."""
         first, option = sources[request_id]
         source = Source(first + output.index, option)
         if output.finished and (choice := self._choices.get(source.choice)) and choice.task.scorer is None:
             self._reservation.release(source.choice)
-        self._collector.put(source, output)
-        if self._collector.has_overflowed:
+        if overflow := self._collector.put(source, output):
+            self._count_error(overflow)
             self._release()
 
     # Reading
@@ -173,7 +173,8 @@ class Generation:
                 elif delta := await self._process(*arrival):
                     return delta
         except Exception as error:
-            self._count_error(error)
+            if not self._collector.has_overflowed:  # that was counted when it happened
+                self._count_error(error)
             raise
 
     async def _process(self, source: Source, output: Output) -> Delta | None:
