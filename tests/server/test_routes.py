@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from itertools import islice
@@ -64,18 +65,45 @@ def test_a_burst_of_streams_stops_at_the_queue_limit(tokenizer):
         assert sum(reply.result().status_code == 200 for reply in replies) == 2
 
 
-@pytest.mark.parametrize("route", GENERATING)
-def test_a_stream_that_fails_before_its_first_event_is_released(tokenizer, route):
-    runtime, engine = scripted_runtime(tokenizer)
+def open_stream(runtime, route, send):
+    """The ASGI call of a client that asks for a stream, and never disconnects."""
     incoming = [{"type": "http.request", "body": json.dumps(GENERATING[route] | {"stream": True}).encode()}]
 
     async def receive():
         return incoming.pop() if incoming else await asyncio.Future()
 
+    scope = {"type": "http", "method": "POST", "path": route, "headers": [], "query_string": b""}
+    return create_app(runtime, ["m"])(scope, receive, send)
+
+
+@pytest.mark.parametrize("route", GENERATING)
+def test_a_stream_that_fails_before_its_first_event_is_released(tokenizer, route):
+    runtime, engine = scripted_runtime(tokenizer)
+
     async def send(message):
         raise ConnectionResetError
 
-    scope = {"type": "http", "method": "POST", "path": route, "headers": [], "query_string": b""}
     with closing(runtime), pytest.raises(ConnectionResetError):
-        asyncio.run(create_app(runtime, ["m"])(scope, receive, send))
+        asyncio.run(open_stream(runtime, route, send))
+    assert (len(engine.requests), engine.open, runtime.limiter.queued_seqs) == (1, set(), 0)
+
+
+@pytest.mark.parametrize("turns", range(12))
+def test_a_stream_is_released_wherever_its_asgi_call_is_cancelled(tokenizer, turns):
+    """It is cancelled so many turns of the event loop after the submit."""
+    runtime, engine = scripted_runtime(tokenizer)
+
+    async def cancel():
+        submitted, loop = asyncio.Event(), asyncio.get_running_loop()
+        engine.on_submit = lambda place: loop.call_soon_threadsafe(submitted.set)
+        call = asyncio.create_task(open_stream(runtime, CHAT, lambda message: asyncio.sleep(0)))
+        await submitted.wait()
+        time.sleep(0.01)  # lets the executor hand over its result, so that the turns count from there
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        call.cancel()
+        await asyncio.wait([call])
+
+    with closing(runtime):
+        asyncio.run(cancel())
     assert (len(engine.requests), engine.open, runtime.limiter.queued_seqs) == (1, set(), 0)

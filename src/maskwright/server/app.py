@@ -17,7 +17,7 @@ from maskwright.runtime.limiter import Limiter
 from maskwright.server.diagnosing import DiagnoseHandler
 from maskwright.server.errors import ApiError
 from maskwright.server.executors import run_in
-from maskwright.server.handler import DEFAULT_SEED, B, GenerationHandler, NewFormatter
+from maskwright.server.handler import B, GenerationHandler, NewFormatter
 from maskwright.server.openapi import describe
 from maskwright.server.page import page
 from maskwright.server.protocols.body import MAX_SEQUENCES
@@ -29,7 +29,7 @@ from maskwright.server.protocols.responses.body import ResponsesBody
 from maskwright.server.protocols.responses.formatter import ResponsesFormatter
 from maskwright.server.reading import StrictModel
 from maskwright.server.tokenizing import DetokenizeBody, TokenizeBody, detokenize, tokenize
-from maskwright.server.transport import JsonResponse, error_response, unless_hung_up
+from maskwright.server.transport import CleanupMiddleware, JsonResponse, error_response, unless_hung_up
 from maskwright.version import __version__
 
 _CLIENT_GONE = 499  # nginx's status for it; nobody is left to read the reply
@@ -64,6 +64,7 @@ def create_app(
     metrics = runtime.metrics
     started = int(time.time())
     app = FastAPI(title="Maskwright", version=__version__, openapi_url=None)
+    app.add_middleware(CleanupMiddleware)
 
     async def respond(request: Request, answer: Callable[[bytes], Awaitable[Response]]) -> Response:
         try:
@@ -76,7 +77,7 @@ def create_app(
         return response or Response(status_code=_CLIENT_GONE)
 
     def generate(request: Request, kind: type[B], new_formatter: NewFormatter[B]) -> Awaitable[Response]:
-        return respond(request, partial(handler.answer, kind, new_formatter, request.scope.get(DEFAULT_SEED)))
+        return respond(request, partial(handler.answer, kind, new_formatter, request.scope))
 
     def card(name: str) -> dict[str, Any]:
         openai = {"id": name, "object": "model", "created": started, "owned_by": "maskwright"}

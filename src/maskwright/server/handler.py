@@ -1,11 +1,11 @@
 """One generation request in any protocol: body to `Task`s, `Runtime.start`, and `Delta`s to JSON."""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from fastapi import Response
+from starlette.types import Scope
 
 from maskwright.guided import ConstraintError
 from maskwright.runtime import Delta, Generation, GuidedOptions, Runtime, Task, Usage
@@ -14,7 +14,7 @@ from maskwright.server.executors import BodyExecutors, run_in
 from maskwright.server.protocols.body import Body
 from maskwright.server.protocols.formatter import Formatter, Json
 from maskwright.server.reading import read_json, validate
-from maskwright.server.transport import EventStream, JsonResponse, error_response
+from maskwright.server.transport import CLEANUP, EventStream, JsonResponse, error_response
 
 DEFAULT_SEED = "maskwright.default_seed"
 """A key of the ASGI scope, by which a caller in this process seeds a request that brings no seed."""
@@ -34,27 +34,24 @@ class GenerationHandler:
     defaults: GuidedOptions
     executors: BodyExecutors = field(default_factory=BodyExecutors)
 
-    async def answer(
-        self, kind: type[B], new_formatter: NewFormatter[B], default_seed: int | None, raw: bytes
-    ) -> Response:
+    async def answer(self, kind: type[B], new_formatter: NewFormatter[B], scope: Scope, raw: bytes) -> Response:
         """A refusal is raised, before the first byte of any stream. A later failure is part of the response."""
         executor = self.executors.of(raw)
         body, constraint_param, tasks = await run_in(executor, self._read, raw, kind)
-        if default_seed is not None:  # equal prompts of one request must differ, as they do with no seed
-            seeded = enumerate(tasks, default_seed)
+        if DEFAULT_SEED in scope:  # equal prompts of one request must differ, as they do with no seed
+            seeded = enumerate(tasks, scope[DEFAULT_SEED])
             tasks = [replace(task, sampling={"seed": seed, **task.sampling}) for seed, task in seeded]
         generation = self.runtime.start(tasks, stream=body.stream, executor=executor)
-        async with AsyncExitStack() as cleanup:
-            try:
-                await cleanup.enter_async_context(generation)
-            except ConstraintError as error:
-                raise ApiError.bad_constraint(error, constraint_param) from None
-            except Exception as error:
-                raise ApiError.of(error).renamed(kind.wire_names) from None
-            formatter = new_formatter(self.model_names[0], body, generation.prompts, generation.usage)
-            if body.stream:
-                return EventStream(_events(generation, formatter), formatter.names_events, cleanup.pop_all())
-            return await _whole(generation, formatter)
+        try:
+            await scope[CLEANUP].enter_async_context(generation)
+        except ConstraintError as error:
+            raise ApiError.bad_constraint(error, constraint_param) from None
+        except Exception as error:
+            raise ApiError.of(error).renamed(kind.wire_names) from None
+        formatter = new_formatter(self.model_names[0], body, generation.prompts, generation.usage)
+        if body.stream:
+            return EventStream(_events(generation, formatter), formatter.names_events)
+        return await _whole(generation, formatter)
 
     def check_model(self, name: str | None) -> None:
         """A request may leave the model out."""
@@ -73,6 +70,8 @@ async def _whole(generation: Generation, formatter: Formatter) -> Response:
         choices = [_unless_failed(choice) async for choice in generation]
     except Exception as error:
         return error_response(error)
+    finally:
+        generation.close()  # now, since the client may be slow to take the response
     return JsonResponse(formatter.whole(sorted(choices, key=lambda choice: choice.index)))
 
 

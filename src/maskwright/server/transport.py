@@ -3,13 +3,15 @@
 import asyncio
 import json
 from collections.abc import AsyncGenerator, Awaitable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from typing import Any, TypeVar
 
 from fastapi.responses import JSONResponse, StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from maskwright.server.errors import ApiError
+
+CLEANUP = "maskwright.cleanup"
 
 T = TypeVar("T")
 
@@ -29,30 +31,39 @@ def error_response(error: Exception) -> JsonResponse:
     return JsonResponse(refusal.body(), refusal.status, refusal.headers)
 
 
-class EventStream(StreamingResponse):
-    """Sends `events` as server-sent events: each under its `type` if they are `named`, or else followed by `[DONE]`.
+class CleanupMiddleware:
+    """Puts an exit stack in the scope, under `CLEANUP`, which closes when the response has ended, however it did.
 
-    It runs `cleanup` however the response ends. A generator that never started would run no `finally`.
+    What a stream needs belongs there, since a generator that never started would run no `finally`.
     """
 
-    def __init__(self, events: AsyncGenerator[Any], named: bool, cleanup: AsyncExitStack | None = None) -> None:
-        frames = _frames(events, named)
-        self._cleanup = cleanup or AsyncExitStack()
-        self._cleanup.push_async_callback(events.aclose)
-        self._cleanup.push_async_callback(frames.aclose)
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with AsyncExitStack() as scope[CLEANUP]:
+            await self._app(scope, receive, send)
+
+
+class EventStream(StreamingResponse):
+    """Server-sent events. If they are `named`, each has its `type` as its name; if not, `[DONE]` follows them."""
+
+    def __init__(self, events: AsyncGenerator[Any], named: bool) -> None:
+        self._frames = _frames(events, named)
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        super().__init__(frames, media_type="text/event-stream", headers=headers)
+        super().__init__(self._frames, media_type="text/event-stream", headers=headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Starlette may notice a disconnect only at the next write, and leaves generators to the garbage collector.
-        async with self._cleanup:
+        async with aclosing(self._frames):
             await unless_hung_up(receive, self.stream_response(send))
 
 
 async def _frames(events: AsyncGenerator[Any], named: bool) -> AsyncGenerator[bytes]:
-    async for event in events:
-        name = b"event: %b\n" % event["type"].encode() if named else b""
-        yield b"%bdata: %b\n\n" % (name, _encode(event))
+    async with aclosing(events):
+        async for event in events:
+            name = b"event: %b\n" % event["type"].encode() if named else b""
+            yield b"%bdata: %b\n\n" % (name, _encode(event))
     if not named:
         yield b"data: [DONE]\n\n"
 
