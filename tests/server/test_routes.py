@@ -1,20 +1,23 @@
 """One request for each route, and what only HTTP can show of admission, counting and release."""
 
 import asyncio
+import gc
 import json
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from itertools import islice
 
 import pytest
 from runtime.scripted import scripted_runtime
-from server.harness import CHAT, HI, TEXT, serving
+from server.harness import CHAT, HI, TEXT, serving, wait_until
 from support.metrics import metric
 from support.models import MockModel
 
 from maskwright.doctor import local
+from maskwright.runtime import Task, Text
 from maskwright.server.app import create_app
 
 RESPONSES = "/v1/responses"
@@ -107,3 +110,15 @@ def test_a_stream_is_released_wherever_its_asgi_call_is_cancelled(tokenizer, tur
     with closing(runtime):
         asyncio.run(cancel())
     assert (len(engine.requests), engine.open, runtime.limiter.queued_seqs) == (1, set(), 0)
+
+
+def test_a_finished_request_is_freed_without_the_garbage_collector(server):
+    gc.disable()
+    try:
+        with server.runtime.start([Task(Text("Say:"), sampling={"n": 2, "max_tokens": 3})]) as generation:
+            assert sum(delta.finish is not None for delta in generation) == 2
+        alive = weakref.ref(generation)
+        del generation
+        wait_until(lambda: alive() is None)
+    finally:
+        gc.enable()

@@ -120,11 +120,12 @@ class Engine:
             self.check(request)
         groups = [self._sequences(*entry) for entry in entries]
         sequences = [sequence for group in groups for sequence in group]
+        aborts: list[Abort] = [partial(self._inbox.put, partial(self._abort, group)) for group in groups]
         with self._lock:
             self.check_health()
             self._open.update(sequences)
         self._inbox.put(partial(self._add, sequences))
-        return [partial(self._inbox.put, partial(self._abort, group)) for group in groups]
+        return aborts
 
     def generate(self, requests: Iterable[Request]) -> list[list[Output]]:
         """Runs `requests` together and waits. Returns each one's choices, joined; a failed one has `error` set."""
@@ -235,3 +236,4 @@ class Engine:
         for sequence in sequences:
             sequence.done = True
             self._open.discard(sequence)
+        sequences.clear()  # each refers to this list, and the cycle would keep the callback's owner alive

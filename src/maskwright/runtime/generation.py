@@ -150,7 +150,7 @@ class Generation:
             requests = {source: replace(request, record_stats=False) for source, request in requests.items()}
         try:
             self._engine.submit({each: requests[sources[each]] for each in sources}, partial(self._on_output, sources))
-        finally:  # Ctrl-C may come after the engine has taken them
+        finally:  # a submit that is interrupted may have started them
             self._defer(partial(self._engine.abort, sources))
 
     def _on_output(self, sources: Mapping[RequestId, Source], request_id: RequestId, output: Output) -> None:
