@@ -93,8 +93,8 @@ def test_it_can_be_turned_off(tokenizer, vocabulary, loaded):
         assert server.text() == "Hello world"
 
 
-def test_a_full_server_neither_diagnoses_nor_loads_the_reference(tokenizer, vocabulary, loaded):
-    with serving(sane_model(vocabulary), tokenizer, max_queued=2, config=EngineConfig(model="m")) as server:
+def test_a_nearly_full_server_neither_diagnoses_nor_loads_the_reference(tokenizer, vocabulary, loaded):
+    with serving(sane_model(vocabulary), tokenizer, max_queued=4, config=EngineConfig(model="m")) as server:
         may_go_on = threading.Event()
         server.model.script = lambda tokens: {50: 50.0 * may_go_on.wait()}
         with ThreadPoolExecutor() as pool:

@@ -19,6 +19,9 @@ from maskwright.server.protocols.completions.body import CompletionBody
 from maskwright.server.reading import read_json, validate
 from maskwright.server.transport import JsonResponse
 
+_SEQS_PER_ROUND = 32
+"""Queue room that a diagnosis needs to start: about ten experiments, with three samples each."""
+
 
 def read_case(raw: bytes | str, defaults: GuidedOptions, is_foreign: bool = False) -> Case:
     """A chat or completions body. One that `is_foreign` is for another server, which may know other fields."""
@@ -55,7 +58,7 @@ class DiagnoseHandler:
         case = await run_in(executor, read_case, raw, self._handler.defaults)
         self._handler.check_model(case.body.get("model"))
         await run_in(executor, self._runtime.prepare, case.task)  # a bad request need not wait for its turn
-        self._runtime.limiter.check_queue(1)  # and a full server need not load the reference
+        self._runtime.limiter.check_queue(_SEQS_PER_ROUND)  # and a full server need not load the reference
         gone = threading.Event()
         try:
             diagnosis = await asyncio.wrap_future(self._thread.submit(self._diagnose, case, gone))
