@@ -144,7 +144,7 @@ class Generation:
         self._submit({first: task.request() for first, task in zip(firsts, tasks, strict=True)})
 
     def _submit(self, requests: Mapping[Source, Request]) -> None:
-        """Each request is given under the source of its first choice."""
+        """Each key is the `Source` of that request's first sequence."""
         sources = {RequestId(self._group, next(self._request_numbers)): source for source in requests}
         if self._metrics is None:
             requests = {source: replace(request, record_stats=False) for source, request in requests.items()}

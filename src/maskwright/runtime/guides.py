@@ -99,7 +99,7 @@ class Guides:
         with self._metrics.compile_time.labels(name).time():
             if name != "native":
                 with blaming(name):
-                    return backend.compile(cast(Constraint, constraint))  # `target_of` keeps composites from it
+                    return backend.compile(cast(Constraint, constraint))  # only native is given composite constraints
             try:  # a crash in our own backend is the server's fault, not the constraint's
                 return cast(OffloadingBackend, backend).compile(constraint)
             except RecursionError:

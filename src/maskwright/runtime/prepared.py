@@ -29,7 +29,7 @@ class PreparedTask:
     scorer: ChoiceScorer | None = None
     """Set if the probabilities of a `Choice`'s options were asked for."""
     release: Callable[[], None] = lambda: None
-    """To call when it has ended, however it did: its guide has grown, and the guide cache must count that."""
+    """Updates the guide's size in the cache, since a lazy guide grows with use. Call it when the task ends."""
 
     @property
     def seqs_per_choice(self) -> int:

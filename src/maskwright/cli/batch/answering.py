@@ -16,9 +16,9 @@ from maskwright.server.errors import ApiError
 from maskwright.server.handler import DEFAULT_SEED
 
 _WINDOW = 8
-"""Lines held for each that is open. Answers wait for earlier ones, and one long reply should not idle the engine."""
+"""Lines read ahead per concurrent request. Results are written in order, and a long one must not idle the engine."""
 _RETRY_DELAYS_S = (1.0, 4.0)
-"""After a compile worker is lost. Then the line fails alone, since its own constraint may be what gets them killed."""
+"""After `compiler_unavailable`. Then the line fails alone, since its own constraint may exhaust the memory."""
 
 
 async def answer_in_order(

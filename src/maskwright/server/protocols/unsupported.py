@@ -7,7 +7,7 @@ from maskwright.server.errors import ApiError
 
 _HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
     # OpenAI
-    "tools": ([],),  # this field, the next and `documents` are unknown only to text completions
+    "tools": ([],),  # this field, the next and `documents` are refused only on /v1/completions
     "tool_choice": ("none", "auto", "required"),
     "functions": ([],),
     "function_call": ("none", "auto"),
@@ -23,7 +23,7 @@ _HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
     "length_penalty": (1,),
     "prompt_logprobs": (),
     "logprob_token_ids": ([],),
-    "add_special_tokens": (False,),  # unknown only to a chat, whose template writes them
+    "add_special_tokens": (False,),  # refused only beside a chat template, which writes them
     "prompt_embeds": (),
     "truncate_prompt_tokens": (),
     "allowed_token_ids": (),
