@@ -1,11 +1,14 @@
 """The probability of each option of a choice, against plain transformers."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from server.harness import HI, serving
 from support.chat_models import family_tokenizer
 from support.models import tiny_model
 
+from maskwright.engine import Request, SamplingParams
 from maskwright.guided import Choice
 from maskwright.runtime import GuidedOptions, Task, Text
 
@@ -76,3 +79,9 @@ def test_as_a_default_they_are_only_for_choices():
     with serving(tiny_model(vocab_size=len(TOKENIZER)), TOKENIZER, GuidedOptions(probabilities=True)) as server:
         assert server.choice(messages=HI, guided_choice=["a", "b"], max_tokens=8)["probabilities"].keys() == {"a", "b"}
         assert "probabilities" not in server.choice(max_tokens=2)
+
+
+def test_the_engine_still_takes_tokens_to_score_by_their_older_name(server):
+    request = Request([5, 6], SamplingParams(max_tokens=2, temperature=0), dictated=[7, 8])
+    [[scored], [sampled]] = server.engine.generate([request, replace(request, dictated=())])
+    assert scored.token_ids == (7, 8) != sampled.token_ids

@@ -118,8 +118,6 @@ class Request:
         check_option("on_length", self.on_length, get_args(OnLength))
         if len(self.prompt) == 0:
             raise InvalidParameter("prompt", "the prompt has no tokens")
-        if len(self.dictated):
-            object.__setattr__(self, "tokens_to_score", self.dictated)
 
 
 class ReplyWarning(NamedTuple):

@@ -61,8 +61,8 @@ class DecodeState:
     def begin(self) -> None:
         """Creates the matcher, and appends any tokens that are forced before the first sample."""
         request = self._request
-        if request.tokens_to_score:
-            for token in request.tokens_to_score:
+        if tokens_to_score := request.tokens_to_score or request.dictated:
+            for token in tokens_to_score:
                 self._append(token, forced=True, shown=False)
             self.finish_reason = "stop"
             return
