@@ -1,10 +1,10 @@
-"""Tries a server's limits under a cap on memory and time, beside a neighbour who sends ordinary requests.
+"""Tests a server's limits under a cap on memory and time, while a neighbour client sends ordinary requests.
 
     python benchmarks/limits.py [--only TEXT]
 
-Requests past a limit must be refused in time. Requests that are within the limits and yet greedy run for a
-while, and are then hung up on. Throughout, the neighbour must be answered. It starts its own server on loopback,
-needs Linux, and exits with 1 if a check fails.
+Requests past a limit must be refused in time. Expensive requests within the limits run for a while, and then their
+client disconnects. Throughout, the neighbour must be answered. It starts its own server on loopback, needs Linux, and
+exits with 1 if a check fails.
 """
 
 import argparse
@@ -24,10 +24,10 @@ SPARE_BYTES = 2 << 30
 """The server may allocate this much beyond what it has after its first reply."""
 REFUSAL_S = 3
 COMPILE_S = 10
-"""For the limit on a compile's work, which a worker must start and reach on what the neighbour leaves of the cores."""
+"""The time to refuse a costly constraint: a worker must start and reach the work limit, on shared cores."""
 GREED_S = 12
 SLOWDOWN = 20
-"""Of the neighbour's median latency. A full batch alone makes a step several times as long."""
+"""The allowed ratio of the neighbour's median latency, loaded to idle. A full batch alone is several times slower."""
 
 HI = [{"role": "user", "content": "Hi"}]
 TEXT = "/v1/completions"

@@ -29,7 +29,7 @@ from rich.table import Table
 import maskwright as mw
 
 Compile = Callable[[Any], Callable[[], Any]]
-"""Takes a schema and gives a maker of matchers, or raises `ValueError`."""
+"""Compiles a schema to a matcher factory, or raises `ValueError`."""
 
 
 def native(tokenizer: Any, key_order: Any = "declared") -> Compile:
@@ -38,7 +38,7 @@ def native(tokenizer: Any, key_order: Any = "declared") -> Compile:
 
 
 class Peer:
-    """Another library's matcher under our names. `fill` writes its mask into `row`."""
+    """Adapts another library's matcher to our interface. `fill` writes its mask into `row`."""
 
     def __init__(self, row: Any, fill: Callable[[], Any], advance: Callable[[int], Any], ends: Callable[[], bool]):
         self._row, self._fill, self.advance, self._ends = row, fill, advance, ends

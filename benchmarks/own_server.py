@@ -1,4 +1,4 @@
-"""A server of the benchmark's own, on loopback."""
+"""Starts a Maskwright server on loopback for a benchmark."""
 
 import asyncio
 import socket

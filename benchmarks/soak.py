@@ -1,9 +1,9 @@
-"""Wears a server down, and checks that nothing is lost, crossed, invalid or leaked.
+"""A soak test: checks under long load that no reply is lost, misrouted or invalid, and that nothing leaks.
 
     python benchmarks/soak.py --minutes 20
 
 It starts its own server on loopback, with a KV cache small enough to preempt. The clients send ever-new
-schemas to all installed backends, streamed and not, with hang-ups and bad requests among them. Then one client's
+schemas to all installed backends, streamed and not, with disconnects and bad requests among them. Then one client's
 latency is measured without and with a neighbour whose constraints run into the compile limit.
 It needs Linux, and exits with 1 if a check fails.
 """
@@ -44,7 +44,7 @@ def new_request(rng: random.Random, backend: str) -> tuple[dict[str, Any], dict[
         rng.choice(WORDS): {"type": "string", "enum": rng.sample(WORDS, 3)},
         "note": rng.choice([{"type": "boolean"}, {"type": "string", "maxLength": rng.randint(3, 12)}]),
     }
-    is_long = backend == "native" and rng.random() < 0.4  # it outgrows the spare page that it is admitted with
+    is_long = backend == "native" and rng.random() < 0.4  # long enough to cause preemption
     fields |= {"story": {"type": "string", "minLength": 200}} if is_long else {}
     schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
     budget = rng.randint(20, 60) + 100 * is_long
@@ -115,7 +115,7 @@ class Clients:
         return {sample.name: sample.value for family in families for sample in family.samples}
 
     async def latency_ratio(self, rounds: int) -> float:
-        """The median latency beside a costly neighbour, over that without. The two take turns."""
+        """The ratio of median latency with and without a costly neighbour. The two runs alternate."""
 
         async def pester(enough: asyncio.Event) -> None:
             while not enough.is_set():

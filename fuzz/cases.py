@@ -1,4 +1,4 @@
-"""What the fuzzer makes up, and what it does with each constraint."""
+"""Generates the fuzzer's constraints, and checks the matchers of each."""
 
 import json
 from pathlib import Path
