@@ -97,6 +97,12 @@ def test_a_bad_line_fails_alone(batch, out):
         assert result["error"]["message"].startswith(f"in.jsonl:{number}: ") and message in result["error"]["message"]
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_file_saved_as_one_json_array_is_told_to_use_json_lines(batch, out, indent):
+    batch([json.dumps([json.loads(request("a"))], indent=indent)])
+    assert {"(JSON Lines), not part of an array" in each["error"]["message"] for each in read(out)} == {True}
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_reads_the_same_however_it_was_saved(batch, out, encoding):
     batch(["", request("é\u2028🦙"), "  ", "\ufeff" + request("b"), ""], encoding=encoding, newline="\r\n")

@@ -13,6 +13,7 @@ from maskwright.cli.files import NOT_TEXT, UNDECODABLE, read_lines
 from maskwright.server.errors import ApiError
 
 ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses")
+_JSON_LINES = "each line must be one JSON object (JSON Lines), not part of an array or of indented JSON"
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def _read_object(text: str) -> dict[str, Any]:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
         reason = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        raise ApiError(f"the line is not JSON: {reason}", code="invalid_json") from None
+        raise ApiError(f"the line is not JSON: {reason}; {_JSON_LINES}", code="invalid_json") from None
     if not isinstance(data, dict):
-        raise ApiError("each line must be one JSON object", code="invalid_json")
+        raise ApiError(_JSON_LINES, code="invalid_json")
     return data
