@@ -71,14 +71,18 @@ class LocalServer:
 
     def _generate(self, tasks: Sequence[PreparedTask], patience: Sequence[int]) -> list[Observation]:
         """A reply is aborted as soon as `seen_enough` says so, and then has no `finish`."""
-        replies = [Delta(index) for index in range(len(tasks))]
+        deltas: list[list[Delta]] = [[] for _ in tasks]
+        texts, answered = [""] * len(tasks), [0] * len(tasks)
         with self._runtime.start(tasks, record_stats=False) as generation:
             for delta in generation:
-                reply = replies[delta.index] = Delta.join([replies[delta.index], delta])
+                index = delta.index
+                deltas[index].append(delta)
+                texts[index] += delta.text
                 # The engine bounds the reasoning, so only the answer's tokens count against the patience.
-                answered = sum(not token.is_reasoning for token in reply.tokens)
-                if seen_enough(reply.text, answered, patience[reply.index]):
-                    generation.abort(reply.index)
+                answered[index] += sum(not token.is_reasoning for token in delta.tokens)
+                if seen_enough(texts[index], answered[index], patience[index]):
+                    generation.abort(index)
+        replies = map(Delta.join, deltas)
         return [_observation(task, reply, *_ending(reply)) for task, reply in zip(tasks, replies, strict=True)]
 
 
