@@ -62,7 +62,7 @@ class Generation:
         """Each task's prompt tokens, once it is entered."""
         self.usage = Usage()
         """It grows with each delta that is read."""
-        self._tasks, self._prepare_task, self._stream, self._executor = tasks, prepare, stream, executor
+        self._tasks, self._prepare_task, self._executor = tasks, prepare, executor
         self._engine, self._limiter, self._metrics = engine, limiter, metrics
         self._waiter: Blocking | OnEventLoop = Blocking()
         self._collector = OutputCollector(stream, limiter.max_unread)
@@ -146,10 +146,11 @@ class Generation:
     def _submit(self, requests: Mapping[Source, Request]) -> None:
         """Each key is the `Source` of that request's first sequence."""
         sources = {RequestId(self._group, next(self._request_numbers)): source for source in requests}
+        by_id = dict(zip(sources, requests.values(), strict=True))
         if self._metrics is None:
-            requests = {source: replace(request, record_stats=False) for source, request in requests.items()}
+            by_id = {each: replace(request, record_stats=False) for each, request in by_id.items()}
         try:
-            self._engine.submit({each: requests[sources[each]] for each in sources}, partial(self._on_output, sources))
+            self._engine.submit(by_id, partial(self._on_output, sources))
         finally:  # a submit that is interrupted may have started them
             self._defer(partial(self._engine.abort, sources))
 
