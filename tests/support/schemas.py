@@ -19,7 +19,7 @@ DRAFTS = {
 OPTIONS = [
     {"whitespace": whitespace, "key_order": key_order, "extra_keys": extra_keys}
     for whitespace, key_order, extra_keys in itertools.product(
-        ["spaced", "compact", "bounded", "any"], ["declared", "any"], [False, True]
+        ["spaced", "compact", "bounded", "any"], ["declared", "auto", "any"], [False, True]
     )
 ]
 WIDEST = {"key_order": "any", "extra_keys": True}

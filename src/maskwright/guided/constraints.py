@@ -9,8 +9,8 @@ from typing import Any, Literal, get_args
 
 from maskwright.guided.errors import ConstraintError
 
-Whitespace = Literal["spaced", "compact", "bounded", "any"]
-KeyOrder = Literal["declared", "any"]
+Whitespace = Literal["auto", "spaced", "compact", "bounded", "any"]
+KeyOrder = Literal["auto", "declared", "any"]
 
 
 class BaseConstraint:
@@ -38,12 +38,13 @@ class JsonSchema(BaseConstraint):
     """JSON text that is valid under `schema`: a dict, a bool, JSON text or a Pydantic model.
 
     `whitespace` is `"spaced"` (`", "` and `": "`), `"compact"` (none), `"bounded"` (the model picks nothing, a space,
-    or a line break and an indent) or `"any"` (all that JSON allows). `key_order` is `"declared"` or `"any"`. With
-    `extra_keys=False`, an object that declares `properties` and does not constrain other keys is limited to the
+    or a line break and an indent) or `"any"` (all that JSON allows); `"auto"` allows what `"spaced"` does.
+    `key_order` is `"declared"`, `"any"` or `"auto"` (any, but no key before a required one that is declared before it).
+    With `extra_keys=False`, an object that declares `properties` and does not constrain other keys is limited to the
     declared ones. `whitespace_pattern`, in place of `whitespace`, is a regex for the whitespace between JSON tokens.
 
-    The defaults are `"spaced"`, `"declared"` and False. A backend that does not support a default uses its closest
-    behaviour; one that does not support an explicit option refuses the constraint.
+    A backend's defaults are `"spaced"`, `"declared"` and False; `LLM` uses `"auto"` for the first two. A backend that
+    does not support a default or `"auto"` uses its closest behaviour. It refuses any other option that it lacks.
     """
 
     def __init__(
@@ -59,8 +60,8 @@ class JsonSchema(BaseConstraint):
         if whitespace_pattern == "":
             whitespace, whitespace_pattern = "compact", None
         given = {"whitespace": whitespace, "key_order": key_order, "extra_keys": extra_keys}
-        self.asked = frozenset(name for name, value in given.items() if value is not None)
-        whitespace = "spaced" if whitespace is None else whitespace
+        self.asked = frozenset(name for name, value in given.items() if value not in (None, "auto"))
+        whitespace = "spaced" if whitespace is None or whitespace == "auto" else whitespace
         key_order = "declared" if key_order is None else key_order
         extra_keys = False if extra_keys is None else extra_keys
         _check_option("whitespace", whitespace, _WHITESPACE)

@@ -54,7 +54,7 @@ class Adapter(LibraryAdapter):
         schemas.refuse_ignored(_NAME, schema, _heeded)
         for path, node in schemas.subschemas(schema):
             self._prepare(node, path, constraint)
-        return {"schema": schema, "whitespace": constraint.whitespace, "ordered": constraint.key_order == "declared"}
+        return {"schema": schema, "whitespace": constraint.whitespace, "ordered": constraint.key_order != "any"}
 
     def build(self, source: Source) -> bytes:
         """Builds each regex's DFA, which can take exponential time. The library would build it during decoding."""

@@ -110,14 +110,17 @@ def members(
     open_ended: Sequence[Member],
     least: int,
     most: int | None,
+    waits_for_required: bool = False,
 ) -> Expr:
     """A bracketed list in which no key repeats: a JSON object, or an array with `uniqueItems`.
 
     The `ordered` members come first and in order, then the others in any order. Each `open_ended` member matches many
-    keys, which must be disjoint from those of every other member.
+    keys, which must be disjoint from those of every other member. With `waits_for_required`, no member comes before a
+    required one that is listed before it.
     """
     named = len(ordered) + len(unordered)
-    return ("members", marks, (*ordered, *unordered, *open_ended), len(ordered), named, least, _limit(most))
+    every = (*ordered, *unordered, *open_ended)
+    return ("members", marks, every, len(ordered), named, least, _limit(most), waits_for_required)
 
 
 def _limit(most: int | None) -> int | None:

@@ -27,6 +27,7 @@ struct Members {
     std::vector<Member> members;        // ordered members, then unordered ones, then open ones
     Id ordered, named;                  // end indices of the first two groups; an open member matches many keys
     Id min, max;
+    bool waits_for_required;        // no member comes before a required one that is listed before it
     std::vector<Id> required = {};  // indices into `members`
     Id open_supply = 0;
 };

@@ -218,8 +218,16 @@ class Loader {
 
     Members members(nb::handle rule) {
         const nb::handle marks = at(rule, 1), all = at(rule, 2);
-        Members list{state(at(marks, 0)), state(at(marks, 1)), state(at(marks, 2)), state(at(marks, 3)), {},
-                     count(at(rule, 3)),  count(at(rule, 4)),  count(at(rule, 5)),  count(at(rule, 6))};
+        Members list{state(at(marks, 0)),
+                     state(at(marks, 1)),
+                     state(at(marks, 2)),
+                     state(at(marks, 3)),
+                     {},
+                     count(at(rule, 3)),
+                     count(at(rule, 4)),
+                     count(at(rule, 5)),
+                     count(at(rule, 6)),
+                     nb::cast<bool>(at(rule, 7))};
         if (list.ordered > list.named || list.named > size(all)) throw nb::value_error("no such member");
         for (Id index = 0, end = Id(size(all)); index < end; ++index) {
             const nb::handle member = at(all, index);

@@ -38,7 +38,7 @@ class Progress {
             const uint64_t fewest = uint64_t(count()) + 1 + words_[REQUIRED_LEFT] - required;
             const uint64_t most = uint64_t(count()) + words_[NAMED_LEFT] - skipped(index) + words_[OPEN_LEFT];
             if (fewest <= list_.max && most >= list_.min && !offer(index)) return;
-            if (required && index < list_.ordered) return;
+            if (required && (index < list_.ordered || list_.waits_for_required)) return;
         }
     }
 

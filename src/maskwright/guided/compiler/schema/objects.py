@@ -73,7 +73,9 @@ def object_rule(lowering: "Lowering", case: Objects, marks: Marks | None = None)
         return quoted(name)[1:], after_key, name in required
 
     ordered, unordered = list(map(member, declared)), list(map(member, undeclared))
-    if lowering.options.key_order == "any":
+    order = lowering.options.key_order
+    waits = order == "auto" and not required.issuperset(declared)  # if all are required, "auto" is "declared"
+    if waits or order == "any":
         ordered, unordered = [], ordered + unordered
 
     open_ended = []
@@ -83,7 +85,7 @@ def object_rule(lowering: "Lowering", case: Objects, marks: Marks | None = None)
         for region, term in _regions(lowering, case):
             key = string_lexeme(keys, False, all_of(*(pattern.text for pattern in region), allowed, unnamed))
             open_ended.append((key, cat(colon, value(term)), False))
-    return members(marks or lowering.syntax.object, ordered, unordered, open_ended, case.least, case.most)
+    return members(marks or lowering.syntax.object, ordered, unordered, open_ended, case.least, case.most, waits)
 
 
 def _barred(names: list[str], keys: list[Strings]) -> set[str]:
