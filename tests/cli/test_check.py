@@ -129,3 +129,9 @@ print("torch" in sys.modules)
 """
     out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert out.count("enforces") == 2 and out.endswith("False\n")
+
+
+def test_a_keyword_that_does_nothing_gets_a_warning(check, tmp_path):
+    (tmp_path / "a.yaml").write_text("type: string\nmax_length: 3\n")
+    code, _, err = check("a.yaml", "--backend", "native")
+    assert code == 0 and 'warning: a.yaml: "max_length" is not a keyword' in err

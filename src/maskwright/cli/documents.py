@@ -13,7 +13,9 @@ import yaml
 from maskwright.cli import yaml_data
 from maskwright.cli.errors import CommandError
 from maskwright.cli.files import read_text
+from maskwright.cli.terminal import complain
 from maskwright.guided import ConstraintError, Grammar, JsonSchema
+from maskwright.guided.compiler.schema.lint import find_mistakes
 from maskwright.guided.pointers import steps_of
 from maskwright.runtime import GuidedOptions
 
@@ -64,6 +66,8 @@ class Document:
         data = self.data()
         if not isinstance(data, dict | bool):
             raise self.fault("a schema is an object or a boolean")
+        for mistake in find_mistakes(data):
+            complain("warning", f"{self.path}: {mistake}")
         return options.json_schema(data)
 
     def grammar(self) -> Grammar:
