@@ -2,8 +2,10 @@
 
 import json
 import math
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import attrs
@@ -16,6 +18,7 @@ from maskwright.guided.quotes import QUOTE_FROM
 from maskwright.guided.validation.deadline import time_left
 from maskwright.guided.validation.keywords import KEYWORDS, quote_from
 
+_MOST_ERRORS = 16
 _OLDER_DRAFTS = {
     "draft-04": Draft4Validator,
     "draft-06": Draft6Validator,
@@ -25,6 +28,19 @@ _OLDER_DRAFTS = {
 
 
 def check_json(schema: Any, text: str) -> None:
+    for error in _errors(schema, text, most=1):
+        raise InvalidText(f"{error.json_path}: {error.message[:200]}")
+
+
+def keywords_against(schema: Any, text: str, path: Sequence[str | int]) -> list[str]:
+    """The keywords that the value at `path` fails, in any branch of a union."""
+    errors = _errors(schema, text, most=_MOST_ERRORS)
+    for error in errors:  # it grows
+        errors += error.context
+    return [str(error.validator) for error in errors if not error.context and list(error.absolute_path) == list(path)]
+
+
+def _errors(schema: Any, text: str, most: int) -> list[Any]:
     try:
         value = json.loads(text, object_pairs_hook=_object, parse_float=_number, parse_constant=_number)
     except json.JSONDecodeError as error:
@@ -34,10 +50,10 @@ def check_json(schema: Any, text: str) -> None:
     *first_tries, last_try = _readings(schema)
     for judge in first_tries:
         try:
-            return _validate(judge, schema, value)
+            return _validate(judge, schema, value, most)
         except (referencing.exceptions.Unresolvable, AttributeError, TypeError):
             continue
-    return _validate(last_try, schema, value)
+    return _validate(last_try, schema, value, most)
 
 
 def _readings(schema: Any) -> list[Any]:
@@ -49,10 +65,9 @@ def _readings(schema: Any) -> list[Any]:
     return [_judge(Draft202012Validator, ids) for ids in (Draft202012Validator, Draft7Validator, Draft4Validator)]
 
 
-def _validate(judge: Any, schema: Any, value: Any) -> None:
+def _validate(judge: Any, schema: Any, value: Any, most: int) -> list[Any]:
     # An empty registry, unlike the default one, never fetches a remote reference.
-    for error in judge(schema, registry=referencing.Registry()).iter_errors(value):
-        raise InvalidText(f"{error.json_path}: {error.message[:200]}")
+    return list(islice(judge(schema, registry=referencing.Registry()).iter_errors(value), most))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
