@@ -1,6 +1,7 @@
 """The engine's step: schedule, forward, mask, sample, commit. It runs on one thread and takes no locks."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -15,17 +16,22 @@ from maskwright.engine.models.fallback import FallbackRunner
 from maskwright.engine.models.select import select_runner
 from maskwright.engine.models.self_check import SelfCheck
 from maskwright.engine.models.tensor_parallel import WorkerGroup
+from maskwright.engine.models.transfer import upload
 from maskwright.engine.sampling import sampler
 from maskwright.engine.sampling.masks import MaskPool
+from maskwright.engine.sampling.sampler import SampledToken
 from maskwright.engine.scheduling.batch import Chunk
 from maskwright.engine.scheduling.limits import context_length, fit_limits
 from maskwright.engine.scheduling.scheduler import Batch, Scheduler
-from maskwright.engine.sequences.sequence import SampledToken, Sequence
+from maskwright.engine.sequences.json_state import JsonState
+from maskwright.engine.sequences.sequence import Sequence
 from maskwright.engine.spec_decode.drafts import MAX_DRAFT, Drafter
 from maskwright.guided import Vocabulary
 from maskwright.metrics import Metrics
 
 logger = logging.getLogger(__name__)
+
+_MAJORITY = math.log(0.5)
 
 
 class _Rows(NamedTuple):
@@ -120,19 +126,21 @@ class EngineCore:
             each for rows in layout for each in rows.sequence.sampling_inputs(rows.first_sample - rows.first)
         ]
         biased = self._biased(logits, layout)[layout[0].first : layout[-1].end]
-        tokens = sampler.sample(biased, self._pool, masks, sampling_inputs).tolist() if masks else []
+        if not masks:
+            return [(rows, []) for rows in layout]
+        tokens = sampler.sample(biased, self._pool, masks, sampling_inputs)
 
         def scores(row: int) -> torch.Tensor:
             return sampler.scores(biased[row : row + 1], self._pool, [masks[row]], [sampling_inputs[row]])[0]
 
-        samples = (SampledToken(token, partial(scores, row)) for row, token in enumerate(tokens))
+        results = _to_host(tokens, logits[layout[0].first : layout[-1].end], layout)
+        samples = (SampledToken(each[0], partial(scores, row), *each[1:]) for row, each in enumerate(results))
         return [(rows, list(islice(samples, rows.end - rows.first))) for rows in layout]
 
     def _commit(self, rows: _Rows, samples: list[SampledToken], logits: torch.Tensor) -> None:
         sequence = rows.sequence
         with sequence.guarded():
-            sequence.commit(samples, self.drafter)
-            sequence.score(logits[rows.first : rows.end])
+            sequence.commit(samples, logits[rows.first : rows.end], self.drafter)
         if self._defers_output and sequence.state.finish_reason is None:
             self._unsent.append(sequence)
         else:
@@ -156,6 +164,23 @@ class EngineCore:
                 for row, offset in enumerate(draft.sample_offsets, rows.first_sample):
                     rows.sequence.state.penalties.apply(biased[row], draft.tokens[:offset])
         return biased
+
+
+def _to_host(tokens: torch.Tensor, logits: torch.Tensor, layout: list[_Rows]) -> list[tuple[int, float, int | None]]:
+    """Each row's token, logprob and favourite, as in `SampledToken`. This is the step's only sync with the device."""
+    first = layout[0].first
+    weighed = [
+        row - first
+        for rows in layout
+        if isinstance(rows.sequence.state, JsonState)
+        for row in range(rows.first, rows.end)
+    ]
+    if not weighed:
+        return [(token, 0.0, None) for token in tokens.tolist()]
+    at = upload(weighed, tokens.device) if len(weighed) < len(tokens) else slice(None)
+    table = logits.new_full((len(tokens), 4), -math.inf, dtype=torch.float32)
+    table[:, 0], table[at, 1:] = tokens, sampler.weigh(logits[at], tokens[at])
+    return [(int(token), own, int(top) if best > _MAJORITY else None) for token, own, top, best in table.tolist()]
 
 
 def _isolate_failures(work: Callable[[list[_Entry]], _Result], entries: list[_Entry], what: str) -> Iterator[_Result]:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 from maskwright.engine.checks import check_integer, check_number, check_option
 from maskwright.engine.errors import EngineError, InvalidParameter
+from maskwright.engine.revision.plan import RevisionPlan
 from maskwright.guided.protocol import Guide
 
 OnLength = Literal["close", "close_as_stop", "truncate"]
@@ -92,6 +93,16 @@ class Thinking:
 
 
 @dataclass(frozen=True)
+class JsonReply:
+    """Has the engine report its `Decision`s, from which the runtime tells how far to trust each value."""
+
+    has_bounds: bool = False
+    """Whether a bound may end a value. Then logits are also computed where jump-forward ends one."""
+    revision: RevisionPlan | None = None
+    """It takes effect only with jump-forward, and a matcher that can close."""
+
+
+@dataclass(frozen=True)
 class Request:
     """A prompt, and how to answer it."""
 
@@ -113,6 +124,8 @@ class Request:
     """If given, these are the whole output: nothing is sampled, and the engine only computes their logprobs."""
     record_stats: bool = True
     """Whether it counts in the metrics of requests, tokens and latency. Internal requests do not."""
+    json: JsonReply | None = None
+    """Set if the guided text is JSON or holds some."""
 
     def __post_init__(self) -> None:
         check_option("on_length", self.on_length, get_args(OnLength))
@@ -136,6 +149,19 @@ class Logprob(NamedTuple):
     logprob: float
     top: tuple["Logprob", ...] = ()
     """The likeliest tokens at this position, best first."""
+
+
+class Decision(NamedTuple):
+    """A token of a JSON answer, and what the model made of it. Offsets are in the UTF-8 of the choice's text."""
+
+    start: int
+    end: int
+    logprob: float
+    """Raw, as in `Logprob`. 0 for a forced token."""
+    wanted: bytes | None = None
+    """The token that the model gave over half its probability, if the guide refused it."""
+    is_budget: bool = False
+    """Whether `wanted` was sampled and allowed, but left too few tokens to finish."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +191,8 @@ class Output:
     """Always None from the engine: the runtime scores a choice constraint's options."""
     error: EngineError | None = None
     """Set in place of `finish_reason`."""
+    decisions: tuple[Decision, ...] = ()
+    """For a `JsonReply`: its sampled tokens, and the forced ones that overruled the model, in order."""
 
     @property
     def finished(self) -> bool:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from typing import cast
 
+import numpy as np
 import torch
 
 from maskwright.engine.errors import GenerationError
 from maskwright.engine.sampling.closing import ClosingMatcher, best_tokens, fits, fitting
 from maskwright.engine.sampling.jump_forward import CONTEXT_TOKENS, Retokenizer
 from maskwright.guided import Vocabulary
-from maskwright.guided.masks import edited
+from maskwright.guided.masks import allows_any, edited
 from maskwright.guided.protocol import Closes, Forces, Guide, RollsBack
 
 
@@ -64,6 +65,31 @@ class GuideState:
             cast(RollsBack, self.matcher).rollback(len(self._tokens) - length)
             del self._tokens[length:]
 
+    @property
+    def can_revise(self) -> bool:
+        return self._retokenizer is not None and isinstance(self.matcher, Closes)
+
+    def ending(self) -> bytes:
+        """A shortest known completion."""
+        return self._vocabulary.decode(cast(Closes, self.matcher).finishing_tokens())
+
+    def replacement(self, length: int, text: bytes) -> list[int] | None:
+        """The tokens of `text`, if it may follow the first `length` tokens and fits the budget. It changes nothing."""
+        assert self._retokenizer
+        tokens = self._retokenizer.encode(text, self._tokens[max(0, length - CONTEXT_TOKENS) : length])
+        if not tokens or self._vocabulary.decode(tokens) != text or length + len(tokens) > self._budget:
+            return None
+        replaced = self._tokens[length:]
+        self.rollback_to(length)
+        is_valid = all(map(self.try_token, tokens)) and (not self._closer or self._closer.can_finish_in(self._left))
+        self.rollback_to(length)
+        for token in replaced:
+            self.advance(token)
+        return tokens if is_valid else None
+
+    def allows(self, token: int | None) -> bool:
+        return token is not None and allows_any(self.matcher.mask(), np.array([token]))
+
     def within_budget(self, token: int, scores: Callable[[], torch.Tensor], stops: Collection[int]) -> int:
         """Returns `token` if the output can still complete within the budget, else the best token that lets it."""
         if self._closer is None or token in stops or fits(self._closer, token, self._left):
@@ -71,9 +97,9 @@ class GuideState:
         self.closed_early = True
         return next(fitting(self._closer, best_tokens(scores()), self._left, (*self._vocabulary.stop_ids, *stops)))
 
-    def shrink_budget(self) -> int:
-        """Shrinks the budget to the tokens so far plus `needed`, and returns it."""
-        self._budget = min(self._budget, len(self._tokens) + self.needed)
+    def shrink_budget(self, spare: int = 0) -> int:
+        """Shrinks the budget to the tokens so far plus `needed` and `spare`, and returns it."""
+        self._budget = min(self._budget, len(self._tokens) + self.needed + spare)
         return self._budget
 
     def is_loop_required(self, period: int) -> bool:

@@ -35,7 +35,7 @@ class Retokenizer:
         Stops early if the guide allows a token that extends past the forced bytes, as ` "$` extends ` "`. The right
         tokenization then depends on what follows, so the model must choose.
         """
-        tokens = self._encode(forced, before)
+        tokens = self.encode(forced, before)
         rest = memoryview(self._vocabulary.decode(tokens))
         for token in tokens:
             if len(rest) < self._longest and self._may_merge(matcher, bytes(rest)):
@@ -45,9 +45,10 @@ class Retokenizer:
 
     def first_token(self, forced: bytes, before: Sequence[int]) -> int | None:
         """Returns the first token of `forced`, assuming that it does not merge with what follows."""
-        return next(iter(self._encode(forced, before)), None)
+        return next(iter(self.encode(forced, before)), None)
 
-    def _encode(self, forced: bytes, before: Sequence[int]) -> list[int]:
+    def encode(self, forced: bytes, before: Sequence[int]) -> list[int]:
+        """Returns the tokens of the whole characters of `forced`, or none if they cannot follow `before`."""
         # The context may start in the middle of a UTF-8 character. With no context, so may the forced bytes.
         for context in (self._vocabulary.decode(before).lstrip(bytes(range(0x80, 0xC0))), b""):
             tokens = self._vocabulary.encode(_whole_characters(context + forced)) or []

@@ -8,12 +8,13 @@ the rest.
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import torch
 
+from maskwright.engine.errors import GenerationError
 from maskwright.engine.kernels import kernels_run_on
 from maskwright.engine.models.transfer import upload
 from maskwright.engine.request import SamplingParams
@@ -47,6 +48,21 @@ class SamplingInput(NamedTuple):
     def key(self) -> int:
         """The seed of this position's noise."""
         return derive_seed(self.seed, self.position)
+
+
+class SampledToken(NamedTuple):
+    """A sampled token, and a function that computes the scores it was sampled from."""
+
+    token: int
+    scores: Callable[[], torch.Tensor]
+    logprob: float = 0.0
+    """This field and the next are set only for a `JsonReply`."""
+    favourite: int | None = None
+    """The token that has over half of the unmasked probability, if there is one."""
+
+    def check(self) -> None:
+        if self.token == NOT_FINITE:
+            raise GenerationError("non_finite_logits", "the model gave NaN or infinite logits")
 
 
 class Penalties:
@@ -93,6 +109,16 @@ def sample(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[S
     # Check before masking, which could hide NaN logits and give valid-looking output with a normal finish reason.
     finite = logits.amax(-1).isfinite() & logits.amin(-1).isfinite()
     return scores(logits, pool, rows, inputs).max(-1).indices.where(finite, NOT_FINITE)
+
+
+def weigh(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    """Returns `[rows, 3]` for the unmasked logits: each token's logprob, the likeliest token, and its logprob.
+
+    It does not sync with the device. float32 holds every token id exactly.
+    """
+    logprobs = logits.log_softmax(-1, dtype=torch.float32)
+    best, favourites = logprobs.max(-1)
+    return torch.stack((logprobs.gather(1, tokens.clamp(min=0)[:, None])[:, 0], favourites.float(), best), 1)
 
 
 def scores(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]) -> torch.Tensor:

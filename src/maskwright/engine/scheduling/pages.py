@@ -13,8 +13,14 @@ class PrefixHashes:
     def __init__(self, tokens: Sequence[int], salt: str | None) -> None:
         self._tokens = tokens
         self._keys = [_digest(repr(salt).encode())]
+        self._page_size = 1
+
+    def truncate(self, tokens: int) -> None:
+        """Forgets the keys that depend on more than the first `tokens` tokens."""
+        del self._keys[tokens // self._page_size + 1 :]
 
     def up_to(self, pages: int, page_size: int, first: int = 0) -> list[bytes]:
+        self._page_size = page_size
         for page in range(len(self._keys) - 1, pages):
             tokens = array("i", self._tokens[page * page_size : (page + 1) * page_size])
             self._keys.append(_digest(self._keys[-1] + tokens.tobytes()))

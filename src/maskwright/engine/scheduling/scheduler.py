@@ -139,7 +139,8 @@ class Scheduler:
     def _cached_pages(self, sequence: Sequence) -> list[int] | None:
         """Returns the prefix cache hits, or None to wait because another sequence is computing the next page."""
         size = self._limits.page_size
-        keys = sequence.prefix_hashes.up_to(sequence.skippable // size, size) if self._caches_prefixes else []
+        tokens = min(sequence.skippable, sequence.shareable) if self._caches_prefixes else 0
+        keys = sequence.prefix_hashes.up_to(tokens // size, size)
         pages = self._pages.lookup(keys)
         return None if len(pages) < len(keys) and self._is_being_computed(keys[len(pages)], len(pages)) else pages
 
@@ -154,7 +155,8 @@ class Scheduler:
 
     def _publish(self, sequence: Sequence) -> None:
         cache_state, size = sequence.cache_state, self._limits.page_size
-        for key in sequence.prefix_hashes.up_to(sequence.num_computed_tokens // size, size, cache_state.published):
+        tokens = min(sequence.num_computed_tokens, sequence.shareable)
+        for key in sequence.prefix_hashes.up_to(tokens // size, size, cache_state.published):
             self._pages.publish(cache_state.pages[cache_state.published], key)
             cache_state.published += 1
 

@@ -1,17 +1,15 @@
 """One sequence's output: its tokens, its text and its stop conditions."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice, pairwise
 
-import torch
-
 from maskwright.engine.errors import GenerationError
-from maskwright.engine.request import FinishReason, ReplyWarning, Request
+from maskwright.engine.request import Decision, FinishReason, ReplyWarning, Request
 from maskwright.engine.sampling.guide_state import GuideState
 from maskwright.engine.sampling.masks import MaskPool, mask_key
-from maskwright.engine.sampling.sampler import Penalties
+from maskwright.engine.sampling.sampler import Penalties, SampledToken
 from maskwright.engine.sequences.detokenizer import Detokenizer, StopMatch
 from maskwright.engine.sequences.reasoning import ReasoningState
 from maskwright.engine.sequences.repetition import LONG_LOOP, SHORT_LOOP, Loop, find_loop, place_in_json
@@ -20,7 +18,7 @@ from maskwright.engine.spec_decode.prompt_lookup import Guess, PromptLookup
 from maskwright.guided.masks import Mask, edited
 
 _NONE: frozenset[int] = frozenset()
-_LOOP_CHECK_INTERVAL = 16  # tokens
+LOOP_CHECK_INTERVAL = 16  # tokens
 _MAX_FORCED_IN_DRAFT = 32  # more than `MAX_DRAFT`, so a draft never holds a truncated run
 
 
@@ -43,6 +41,10 @@ class DecodeState:
         self.warnings: list[ReplyWarning] = []
         self._lookup = PromptLookup(self.tokens, tables.vocabulary, tables.token_of)
         self.is_guided = request.guide is not None
+        self.probe: int | None = None
+        """The index in `tokens` of a forced token that may have cut a value, until its logits have been read."""
+        self.rewound_to: int | None = None
+        """Set by a revision to how many of `tokens` it kept, until the sequence has caught up with that."""
         self._request = request
         self._tables = tables
         self._budget = min(params.max_tokens or room, room)
@@ -67,15 +69,26 @@ class DecodeState:
             self.finish_reason = "stop"
             return
         if request.guide is not None:
-            retokenizer = self._tables.retokenizer if request.force_tokens else None
-            close = request.on_length != "truncate"
-            self._guide_state = GuideState(request.guide, self._tables.vocabulary, retokenizer, self._budget, close)
+            self._guide_state = self._new_guide_state()
         if not self._reasoning.is_over:
             self._reasoning.plan(self._budget, self._guide_state.needed if self._guide_state else 0)
             self._continue_reasoning()
         elif self._guide_state is not None:
             self._check_end()
             self._write_forced()
+
+    @property
+    def settled(self) -> int:
+        """How many of `tokens` no revision will replace."""
+        return len(self.tokens)
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]:
+        return ()
+
+    def take_text(self) -> str:
+        """Returns the settled text that is new since the last call."""
+        return self.text.take(final=self.finish_reason is not None)
 
     @property
     def can_draft(self) -> bool:
@@ -150,8 +163,9 @@ class DecodeState:
             refuse |= self._reasoning.tags - allow
         return pool.row((key, allow, refuse), partial(self._mask, allow, refuse))
 
-    def extend(self, token: int, scores: Callable[[], torch.Tensor]) -> None:
-        """Appends `token`, which was sampled from `scores`, and any tokens that the guide forces after it."""
+    def extend(self, sample: SampledToken) -> None:
+        """Appends a sampled token, and any tokens that the guide forces after it."""
+        token = sample.token
         if not self._reasoning.is_over:
             if self._reasoning.is_open or token in self._reasoning.options:
                 return self._extend_reasoning(token)
@@ -159,22 +173,32 @@ class DecodeState:
         stops = self._stops(len(self))
         if self._guide_state is not None:
             was_closing = self._closing
-            token = self._guide_state.within_budget(token, scores, stops)
+            token = self._guide_state.within_budget(token, sample.scores, stops)
             if self._closing and not was_closing and (loop := self._loop(SHORT_LOOP)):
                 self._warn_of(loop)
         # Under a guide, EOS is never text. A suppressed EOS is sampled only if nothing else is allowed, so stop.
         if token in stops or (self._guide_state is not None and token in self._tables.vocabulary.stop_ids):
             self._commit_stop(token)
         else:
-            self._commit(token, forced=False)
-            self._write_forced()
+            self._extend_answer(token, sample)
         return None
+
+    def _new_guide_state(self) -> GuideState:
+        request, tables = self._request, self._tables
+        assert request.guide is not None
+        retokenizer = tables.retokenizer if request.force_tokens else None
+        return GuideState(request.guide, tables.vocabulary, retokenizer, self._budget, request.on_length != "truncate")
+
+    def _extend_answer(self, token: int, sample: SampledToken) -> None:
+        """`token` is that of `sample`, unless the budget has replaced it."""
+        self._commit(token, forced=False)
+        self._write_forced()
 
     def _extend_reasoning(self, token: int) -> None:
         """Appends a reasoning token. EOS is replaced by the closing tag, since the answer must still follow."""
         is_stop = token in self._tables.vocabulary.stop_ids
         self._append_reasoning(self._reasoning.end if is_stop else token, forced=is_stop)
-        if self._reasoning.is_open and len(self) % _LOOP_CHECK_INTERVAL == 0 and (loop := self._loop(LONG_LOOP)):
+        if self._reasoning.is_open and len(self) % LOOP_CHECK_INTERVAL == 0 and (loop := self._loop(LONG_LOOP)):
             self._warn_of(loop)
             if self._may_shrink_budget:
                 self._reasoning.shrink_budget()
@@ -209,6 +233,11 @@ class DecodeState:
     def _closing(self) -> bool:
         return self._guide_state is not None and self._guide_state.closed_early
 
+    @property
+    def _was_closed(self) -> bool:
+        """Whether the budget has ended the text, or a part of it."""
+        return self._closing
+
     def _stops(self, length: int) -> frozenset[int]:
         """Returns the stop tokens allowed in the guide's current state, after `length` output tokens."""
         if length < self.params.min_tokens or (self._guide_state and not self._guide_state.matcher.is_complete):
@@ -236,7 +265,7 @@ class DecodeState:
             for match in matches:
                 if self._stop_at(match):
                     return
-        if len(self) % _LOOP_CHECK_INTERVAL == 0:
+        if len(self) % LOOP_CHECK_INTERVAL == 0:
             self._look_for_loop()
         self._check_end()
 
@@ -270,10 +299,14 @@ class DecodeState:
         if loop is None or (self._guide_state and self._guide_state.is_loop_required(len(loop.unit))):
             return
         self._warn_of(loop)
-        if self._may_shrink_budget:
-            self._budget = (
-                self._reasoning.length + self._guide_state.shrink_budget() if self._guide_state else len(self)
-            )
+        if self._may_shrink_budget and self._guide_state:
+            self._budget = self._reasoning.length + self._guide_state.shrink_budget(self._spare_tokens())
+        elif self._may_shrink_budget:
+            self._budget = len(self)
+
+    def _spare_tokens(self) -> int:
+        """What a repetition must leave of the budget, besides a shortest completion."""
+        return 0
 
     def _loop(self, min_length: int) -> Loop | None:
         return find_loop(self.tokens[len(self._request.prompt) :], min_length) if len(self) >= min_length else None
@@ -301,9 +334,9 @@ class DecodeState:
                 self._warn("budget_too_small", f"the guide knows no valid text of at most {self._budget} tokens")
         elif self._request.on_length == "close_as_stop":
             # The finish reason becomes "stop", so only this flag shows that the budget ended the output.
-            self.closed_early = self._guide_state.closed_early or reason == "length"
+            self.closed_early = self._was_closed or reason == "length"
             self.finish_reason = "stop"
-        elif self._guide_state.closed_early:
+        elif self._was_closed:
             self.closed_early, self.finish_reason = True, "length"
 
     def _warn(self, code: str, message: str) -> None:

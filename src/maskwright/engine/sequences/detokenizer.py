@@ -58,9 +58,12 @@ class Detokenizer:
         """Decodes an incomplete last character as U+FFFD, as tokenizers do."""
         self.text += self._decoder.decode(b"", final=True)
 
-    def take(self, final: bool) -> str:
-        """Returns the text added since the last call. Unless `final`, holds back a possible stop string prefix."""
-        new = self.text[self._taken :]
+    def take(self, final: bool, unsettled: int = 0) -> str:
+        """Returns the text added since the last call, less its last `unsettled` characters.
+
+        Unless `final`, holds back a possible stop string prefix.
+        """
+        new = self.text[self._taken : len(self.text) - unsettled]
         if self._stops and not final:
             held = (at for at in range(len(new)) if any(stop.startswith(new[at:]) for stop in self._stops))
             new = new[: next(held, None)]

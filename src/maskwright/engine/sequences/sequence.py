@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from time import thread_time
-from typing import NamedTuple
 
 import torch
 
 from maskwright.engine.errors import EngineError, GenerationError
 from maskwright.engine.request import Logprob, Output, Request
-from maskwright.engine.sampling.sampler import NOT_FINITE, SamplingInput
+from maskwright.engine.sampling.sampler import SampledToken, SamplingInput
 from maskwright.engine.scheduling.batch import CacheState, Chunk
 from maskwright.engine.scheduling.fairness import RequestShare
 from maskwright.engine.scheduling.pages import PrefixHashes
 from maskwright.engine.sequences.decode_state import DecodeState
+from maskwright.engine.sequences.json_state import JsonState
 from maskwright.engine.sequences.stats import SequenceStats
 from maskwright.engine.sequences.token_tables import TokenTables
 from maskwright.engine.spec_decode.drafts import Draft, Drafter
@@ -28,22 +28,11 @@ _SCORED_PER_PASS = 32
 """Maximum forced tokens per sequence that get logprobs in one pass, since each needs a row of logits."""
 
 
-class SampledToken(NamedTuple):
-    """A sampled token, and a function that computes the scores it was sampled from."""
-
-    token: int
-    scores: Callable[[], torch.Tensor]
-
-    def check(self) -> None:
-        if self.token == NOT_FINITE:
-            raise GenerationError("non_finite_logits", "the model gave NaN or infinite logits")
-
-
 class Sequence:
     """The scheduler's unit of work: one of a request's `n` samples.
 
     Forced tokens are appended before the model has computed them. If logprobs are requested, their output is held back
-    until the forward pass that computes them, so a finished sequence may still need a pass.
+    until the forward pass that computes them, so a finished sequence may still need a pass. So may one with a probe.
     """
 
     def __init__(
@@ -57,7 +46,7 @@ class Sequence:
         send: Callable[[Output], None],
         metrics: Metrics,
     ) -> None:
-        self.state = DecodeState(request, tables, room)
+        self.state = (DecodeState if request.json is None else JsonState)(request, tables, room)
         self.share = share
         self.has_begun = False
         self.cache_state = CacheState()
@@ -85,8 +74,14 @@ class Sequence:
 
     @property
     def skippable(self) -> int:
-        """How many tokens may come from the prefix cache: all before the first position that needs logits."""
-        return self._scored - 1  # a token's logprob is in the logits of the position before it
+        """How many tokens come before the first position that needs logits."""
+        return min(self._scored, self.state.probe or self._scored) - 1  # a token's logits are at the position before it
+
+    @property
+    def shareable(self) -> int:
+        """How many tokens may be in pages of the prefix cache, which are read-only: those that no rewind reaches."""
+        settled = self.state.settled
+        return settled if settled == len(self.state.tokens) else settled - 1
 
     @property
     def num_samples(self) -> int:
@@ -109,13 +104,9 @@ class Sequence:
     def next_chunk(self, max_tokens: int) -> Chunk:
         end = min(self.target, self.num_computed_tokens + max_tokens, self.skippable + _SCORED_PER_PASS)
         self.draft = Draft() if end == len(self.state.tokens) else None
-        return Chunk(
-            self.state.tokens,
-            self.num_computed_tokens,
-            end,
-            max(0, end - max(self.skippable, self.num_computed_tokens)),
-            self.cache_state,
-        )
+        first = max(self.skippable, self.num_computed_tokens)
+        unneeded = frozenset(range(first + 1, min(end, self._scored - 1)))  # between a probe and the next sample
+        return Chunk(self.state.tokens, self.num_computed_tokens, end, max(0, end - first), self.cache_state, unneeded)
 
     def append_draft(self, draft: Draft, chunk: Chunk) -> Chunk:
         """Sets this pass's draft, and returns `chunk` extended by its tokens."""
@@ -123,8 +114,11 @@ class Sequence:
         if not size:
             return chunk
         unneeded = frozenset(chunk.end - 1 + offset for offset in range(size) if offset not in draft.sample_offsets)
-        return Chunk(
-            [*chunk.tokens, *draft.tokens], chunk.start, chunk.end + size, size + 1, chunk.cache_state, unneeded
+        return chunk._replace(
+            tokens=[*chunk.tokens, *draft.tokens],
+            end=chunk.end + size,
+            logits=chunk.logits + size,
+            unneeded=chunk.unneeded | unneeded,
         )
 
     def sampling_inputs(self, unused: int) -> list[SamplingInput]:
@@ -132,33 +126,50 @@ class Sequence:
         offsets = [0] * unused + (self.draft.sample_offsets if self.draft else [])
         return [SamplingInput(self.state.params, self._seed, len(self.state) + offset) for offset in offsets]
 
-    def commit(self, samples: list[SampledToken], drafter: Drafter | None) -> None:
-        """Verifies the draft: appends sampled tokens up to and including the first that differs from it.
-
-        `samples` has one entry per logits row. Only the last `num_samples` are used; the rest are checked for NaN.
-        """
-        first_sample = len(samples) - self.num_samples
+    def commit(self, samples: list[SampledToken], logits: torch.Tensor, drafter: Drafter | None) -> None:
+        """Takes a pass's results. `samples` has one entry per row of `logits`; the last `num_samples` are appended."""
+        first_sample, state = len(samples) - self.num_samples, self.state
         for sample in samples[:first_sample]:
             sample.check()
-        state, draft, start = self.state, self.draft, self.num_computed_tokens
-        if draft is None or self.done:
+        if self.done:
             return
+        if first_sample and isinstance(state, JsonState) and state.probe is not None:
+            state.end_probe(samples[0])
+        if self.draft is not None:
+            self._verify(self.draft, samples[first_sample:], drafter)
+        if state.rewound_to is None:
+            self._score(logits)
+        else:
+            self._rewind(state.rewound_to, logits)
+
+    def _rewind(self, kept: int, logits: torch.Tensor) -> None:
+        """Drops what was computed from the tokens after the first `kept`, which a revision has replaced."""
+        self.state.rewound_to = None
+        self._score(logits[: max(0, kept - self._scored)])
+        del self._logprobs[kept - self._prompt_length :]
+        self.num_computed_tokens = min(self.num_computed_tokens, kept, self.skippable)
+        self.prefix_hashes.truncate(kept)
+
+    def _verify(self, draft: Draft, samples: list[SampledToken], drafter: Drafter | None) -> None:
+        """Appends sampled tokens up to and including the first that differs from the draft."""
+        state, start = self.state, self.num_computed_tokens
         sampled, accepted = [], 0
-        for offset, sample in zip(draft.sample_offsets, samples[first_sample:], strict=True):
-            if state.finish_reason is not None or state.tokens[start:] != draft.tokens[:offset]:
+        for offset, sample in zip(draft.sample_offsets, samples, strict=True):
+            is_on_draft = state.rewound_to is None and state.tokens[start:] == draft.tokens[:offset]
+            if state.finish_reason is not None or not is_on_draft:
                 break
             sample.check()
-            state.extend(*sample)
+            state.extend(sample)
             sampled.append(sample.token)
             accepted = offset
         self.num_computed_tokens += accepted
         if drafter is not None:
             drafter.record_acceptance(state, draft, sampled, accepted)
 
-    def score(self, logits: torch.Tensor) -> None:
+    def _score(self, logits: torch.Tensor) -> None:
         """Computes pending logprobs from the logits of the chunk that just ran."""
         count = self.state.params.logprobs
-        if count is None or self.done or not len(logits):
+        if count is None or not len(logits):
             return
         tokens = self.state.tokens[self._scored : self._scored + len(logits)]
         logprobs = logits.float().log_softmax(-1)
@@ -170,17 +181,18 @@ class Sequence:
             self._logprobs.append(Logprob(token, read(token), logprob, top))
 
     def flush(self) -> None:
-        """Sends the new output, unless some of its logprobs are still pending."""
+        """Sends the output that has settled, unless some of its logprobs or a last probe are still pending."""
         state = self.state
-        ended = state.finish_reason is not None
-        if self.done or self._scored < len(state.tokens) or (self._sent == len(state) and not ended):
+        ended, length = state.finish_reason is not None, state.settled - self._prompt_length
+        is_pending = self._scored < len(state.tokens) or (ended and state.probe is not None)
+        if self.done or is_pending or (self._sent == length and not ended):
             return
         output = Output(
             self._index,
-            state.text.take(final=ended),
-            tuple(state.tokens[self._prompt_length + self._sent :]),
-            tuple(state.forced[self._sent :]),
-            tuple(self._logprobs[self._sent :]),
+            state.take_text(),
+            tuple(state.tokens[self._prompt_length + self._sent : state.settled]),
+            tuple(state.forced[self._sent : length]),
+            tuple(self._logprobs[self._sent : length]),
         )
         if ended:
             output = replace(
@@ -191,8 +203,9 @@ class Sequence:
                 closed_early=state.closed_early,
                 cached_tokens=self._cached_tokens or 0,
                 warnings=tuple(state.warnings),
+                decisions=state.decisions,
             )
-        self._sent, self.done = len(state), ended
+        self._sent, self.done = length, ended
         self._stats.record(output)
         self._send(output)
 

@@ -42,6 +42,11 @@ class PromptLookup:
                     return Guess(self._token_of[rest_of_token], source)
         return None
 
+    def truncate(self, tokens: int) -> None:
+        """Forgets all but the first `tokens` tokens."""
+        del self._ends[tokens + 1 :]
+        del self._text[self._ends[-1] :]
+
     def _catch_up(self) -> None:
         pieces = [self._vocabulary.tokens[token] or b"" for token in self._tokens[len(self._ends) - 1 :]]
         self._ends[-1:] = accumulate(map(len, pieces), initial=len(self._text))

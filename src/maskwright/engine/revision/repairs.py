@@ -1,0 +1,62 @@
+"""Repairs for the places where JSON's syntax or a format trips a model that knows the right value."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+
+from maskwright.engine.revision.edit import Edit
+from maskwright.engine.revision.source import Source
+from maskwright.guided.json_scanner import Container, Value, path_in
+from maskwright.guided.outline import Outline
+
+_HOST = re.compile(rb'"[\w.-]{0,253}')
+_BARE_LINK = re.compile(rb'(?:[\w-]+\.)+[a-z]{2,}[/?#"]', re.IGNORECASE)
+_CONTEXT_CHARS = 16
+
+
+def join_opener(container: Container, root: Outline, piece: bytes, tokens: Collection[bytes]) -> Iterator[Edit]:
+    """Token healing for the bracket that ends the token `piece`.
+
+    A model writes a bare `{` when it means to break the line. If the layout bans that, it is left with a lone `"`,
+    which in its training data nearly always starts an empty key. The one token `{"` is how it starts a key inline.
+    """
+    if piece + (b"}" if container.is_object else b"]") not in tokens:
+        return  # the model may be on its only way to an empty one
+    if container.is_object:
+        yield Edit(container.start, b'{"')
+    elif opener := {"string": b'["', "object": b'[{"'}.get(root.at(path_in(container)).type or ""):
+        yield Edit(container.start, opener)
+
+
+def may_need_scheme(value: Value, root: Outline, text: bytearray) -> bool:
+    """Whether an open string must be a link, and so far could be a host name."""
+    return bool(_HOST.fullmatch(text, value.start)) and root.at(value.path).get("format") in ("uri", "iri")
+
+
+def add_scheme(value: Value, root: Outline, text: bytearray, wanted: bytes) -> Iterator[Edit]:
+    """Puts `https://` before a bare host name, which the mask would otherwise take for an endless scheme."""
+    if may_need_scheme(value, root, text) and _BARE_LINK.match(link := bytes(text[value.start + 1 :]) + wanted):
+        yield Edit(value.start + 1, b"https://" + link)
+
+
+def escape_quote(value: Value, text: bytearray, source: Source) -> Iterator[Edit]:
+    """Escapes a quotation mark that the model copied from the prompt, and that would end its string by accident."""
+    before = text[value.start : value.end - 1]
+    if not before.startswith(b'"'):
+        return
+    is_inside = before.count(b'\\"') % 2 == 1
+    if not (is_inside or before.endswith((b" ", b"("))):
+        return
+    copied = json.loads(before + b'"')[-_CONTEXT_CHARS:] + '"'
+    if re.search(re.escape(copied) + ("" if is_inside else r"\w"), source.text):
+        yield Edit(value.end - 1, b'\\"')
+
+
+def join_thousands(value: Value, text: bytearray, source: Source) -> Iterator[Edit]:
+    """Completes a number that the model was copying with its thousands separators, so that a comma ended it."""
+    digits = text[value.start : value.end].lstrip(b"-")
+    is_member = value.container is not None and value.container.is_object
+    if is_member and len(digits) <= 3 and digits.isdigit() and text.startswith(b",", value.end):
+        rests = set(re.findall(rf"(?<![\d.,]){digits.decode()}((?:,\d{{3}})*)(?!\d)", source.text))
+        if len(rests) == 1 and (rest := rests.pop()):  # the prompt has no other number that starts so
+            yield Edit(value.end, rest.replace(",", "").encode())
