@@ -5,12 +5,13 @@ import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self, overload
+from typing import Any, Literal, Self, overload
 
 from maskwright.engine import EngineConfig, OnLength, ReplyWarning
-from maskwright.guided import Constraint
+from maskwright.guided import Constraint, JsonSchema
 from maskwright.guided.backends.settings import CompileSettings
 from maskwright.runtime import Chat, Delta, GuidedOptions, Reasoning, Runtime, Task, Text
+from maskwright.runtime.fields import Fields
 from maskwright.templates.messages import Message
 
 Constraints = Constraint | Sequence[Constraint | None] | None
@@ -31,6 +32,8 @@ class Result:
     """Of each option of a `Choice`, if they were asked for."""
     token_ids: tuple[int, ...] = field(repr=False)
     _satisfied: Constraint | None = field(repr=False, compare=False)
+    fields: Fields | None = None
+    """With `fields=True`: how far to trust each value of a JSON reply, by JSON Pointer."""
 
     @cached_property
     def parsed(self) -> Any:
@@ -74,8 +77,8 @@ class LLM:
     def generate(self, prompts: Any, constraint: Constraints = None, **options: Any) -> Result | list[Result]:
         """Continues a raw prompt, or a list of them as one batch. `constraint` is one for all, or one for each.
 
-        `options` are `on_length`, `force_tokens`, `probabilities`, `thinking_token_budget` and the server's
-        sampling fields, such as `max_tokens`.
+        `options` are `on_length`, `force_tokens`, `probabilities`, `fields`, `grounded`, `thinking_token_budget` and
+        the server's sampling fields, such as `max_tokens`.
         """
         if isinstance(prompts, str):
             return self._run([Text(prompts)], constraint, **options)[0]
@@ -120,14 +123,23 @@ class LLM:
         constraint: Constraints,
         on_length: OnLength | None = None,
         force_tokens: bool | None = None,
-        hint: bool | None = None,
+        hint: bool | Literal["auto"] | None = None,
         probabilities: bool | None = None,
         thinking_token_budget: int | None = None,
+        grounded: bool | Literal["auto"] | None = None,
+        fields: bool | None = None,
         **sampling: Any,
     ) -> list[Result]:
         for name in sampling.keys() & {"n", "logprobs"}:
             raise TypeError(f"{name} is only offered by the server")
-        options = GuidedOptions(on_length=on_length, force_tokens=force_tokens, hint=hint, probabilities=probabilities)
+        options = GuidedOptions(
+            on_length=on_length,
+            force_tokens=force_tokens,
+            hint=hint,
+            probabilities=probabilities,
+            grounded=grounded,
+            fields=fields,
+        )
         reasoning = Reasoning(budget=thinking_token_budget)
         constraints = _one_each(constraint, len(prompts))
         tasks = [
@@ -143,7 +155,7 @@ def _one_each(constraint: Any, prompts: int) -> list[Constraint | None]:
         raise TypeError("a constraint is a JsonSchema, Regex, Choice or Grammar: wrap a schema in JsonSchema(...)")
     if len(constraints) != prompts:
         raise ValueError(f"there are {len(constraints)} constraints for {prompts} prompts")
-    return constraints
+    return [each.with_defaults(key_order="auto") if isinstance(each, JsonSchema) else each for each in constraints]
 
 
 def _result(choice: Delta, constraint: Constraint | None) -> Result:
@@ -161,4 +173,5 @@ def _result(choice: Delta, constraint: Constraint | None) -> Result:
         finish.probabilities,
         tuple(token.id for token in choice.tokens),
         constraint if finish.complete else None,
+        finish.fields,
     )

@@ -13,6 +13,15 @@ def record(**properties):
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
+def optional(**properties):
+    """As Pydantic writes fields that default to None."""
+    return {"type": "object", "properties": {k: {"anyOf": [v, {"type": "null"}]} for k, v in properties.items()}}
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
 def answer(server, **fields):
     """The reasoning, content, calls and finish reason, which must be the same whether streamed or not."""
     choice = server.choice(**fields)

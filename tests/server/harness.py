@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 import httpx
 from support.engines import engine_of
-from support.models import prefers, says
+from support.models import answers, prefers, says
 
 from maskwright.runtime import Runtime
 from maskwright.server.admission import Admission
@@ -43,6 +43,9 @@ class Server:
             return logits
 
         self.model.script = script
+
+    def answers(self, *texts, unsure=()):
+        self.model.script = answers(self.runtime.vocabulary, *texts, unsure=unsure)
 
     def prefers(self, *favourites):
         self.model.script = prefers(self.runtime.vocabulary, *favourites)

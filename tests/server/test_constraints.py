@@ -85,7 +85,7 @@ def test_a_request_overrides_the_servers_defaults_one_by_one(tokenizer):
 
 def test_a_hint_shows_the_schema_to_the_model(server, tokenizer):
     schema = {"type": "integer", "description": "the year, à peu près"}
-    plain = tokenizer.decode(server.prompt_for(guided_json=schema))
+    plain = tokenizer.decode(server.prompt_for(guided_json=schema, guided_options={"hint": False}))
     hinted = tokenizer.decode(server.prompt_for(guided_json=schema, guided_options={"hint": True}))
     assert "the year" not in plain
     assert re.search(r"user\nHi\n\n.*the year, à peu près.*<\|im_end\|>", hinted)

@@ -73,7 +73,7 @@ def test_a_chat_and_a_response_that_ask_for_the_same_give_the_same_task():
     assert (chat_param, response_param) == ("response_format.json_schema.schema", "text.format.schema")
     for task in (chat, response):
         assert task.prompt == Chat(messages, variables={"a": 1}, documents=[])
-        assert task.constraint.key == JsonSchema(SCHEMA).key
+        assert task.constraint.key == JsonSchema(SCHEMA, key_order="auto").key
         assert task.tools == Tools([Tool("f", None, SCHEMA)], False, "f", True)
         assert (task.reasoning, task.cache_salt) == (Reasoning("low"), "s")
         sampling = {"n": 1, "max_tokens": 9, "temperature": 0.5, "stop": ["!"], "logit_bias": {}, "logprobs": None}

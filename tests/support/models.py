@@ -1,6 +1,7 @@
 """Tiny random models, and a mock whose logits a test writes."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -84,6 +85,29 @@ def prefers(vocabulary: Vocabulary, *favourites: str | int) -> Script:
     ids = [vocabulary.tokens.index(token.encode()) if isinstance(token, str) else token for token in favourites]
     logits = {token: 20.0 * (len(ids) - rank) for rank, token in enumerate(ids)}
     return lambda tokens: logits
+
+
+def answers(vocabulary: Vocabulary, *texts: str, unsure: Sequence[str] = ()) -> Script:
+    """Answers a chat with the first of `texts` that starts with the reply so far, or else closes what is open.
+
+    A token that overlaps one of the `unsure` parts has a probability of about a third, and any other of about 1.
+    """
+    pieces = [(token, piece) for token, piece in enumerate(vocabulary.tokens) if piece]
+    closers = {vocabulary.tokens.index(piece): 12.0 - rank for rank, piece in enumerate((b"}", b"]", b'"', b",", b" "))}
+    rivals = [vocabulary.tokens.index(piece) for piece in (b"~", b"^")]
+
+    def script(tokens: list[int]) -> dict[int, float]:
+        written = vocabulary.decode(tokens).rpartition(b"assistant\n")[2]
+        goal = next((text.encode() for text in texts if text.encode().startswith(written)), written)
+        fitting = {token: 20.0 * (1 + len(piece)) for token, piece in pieces if goal.startswith(written + piece)}
+        if not fitting:
+            return closers | {vocabulary.stop_ids[0]: 12.5}
+        best = max(fitting.values())
+        parts = (found for part in unsure for found in re.finditer(re.escape(part.encode()), goal))
+        is_unsure = any(len(written) < part.end() and part.start() < len(written) + best / 20 - 1 for part in parts)
+        return closers | fitting | dict.fromkeys(rivals if is_unsure else (), best - 0.01)
+
+    return script
 
 
 def says(vocabulary: Vocabulary, text: str) -> Script:

@@ -89,12 +89,16 @@ class _Examination:
         return Plan(task, self.subject, self.findings, self.stop_ids, as_chat)
 
     def _own_prompt(self, reference: "Reference") -> tuple[int, ...]:
+        task = self.case.task
         for name in _PROMPT_FIELDS:
             if self.case.body.get(name) and (name != "tools" or self.subject.is_remote):
                 raise PromptError(f"each server renders {name} in its own way", name)
-        if self.subject.is_remote and self.case.task.options.hint:
+        if self.subject.is_remote and task.options.hint is True:
             raise PromptError("the hint comes and goes with the constraint", "guided_options.hint")
-        prompt = reference.prompt(self.case.task)
+        # A remote server's template is checked on a request without the constraint, and so without a hint.
+        prompt = reference.prompt(
+            replace(task, constraint=None) if self.subject.is_remote else task, self.subject.context
+        )
         if not prompt or not all(0 <= token < reference.size for token in prompt):
             raise PromptError("the prompt is empty, or holds tokens that the reference lacks", "prompt")
         return prompt

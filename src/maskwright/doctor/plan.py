@@ -158,7 +158,7 @@ class Plan:
                 messages = [*earlier, {**last, "content": f"{last['content']}\n\n{_BRIEF}"}]
                 change = f'End the last message with "{_BRIEF}"'
                 yield Experiment(Kind.BRIEF, replace(task, prompt=replace(prompt, messages=messages)), change)
-            elif not task.options.hint:
+            elif task.options.hint is not True:
                 messages = with_hint(prompt.messages, constraint)
                 added = messages[-1]["content"].removeprefix(prompt.messages[-1]["content"]).strip()
                 change = f"End the last message with: {added}"

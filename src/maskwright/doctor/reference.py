@@ -70,11 +70,11 @@ class Reference:
         logprobs = self._logprobs(self._renderer.text(PROBE_PROMPT), answer)
         return -float(logprobs[range(len(answer)), answer].mean())
 
-    def prompt(self, task: Task) -> tuple[int, ...]:
+    def prompt(self, task: Task, context: int | None = None) -> tuple[int, ...]:
         """Renders the task's prompt with the model's own template and tokenizer. Raises `PromptError`."""
         if isinstance(task.prompt, Chat):
             task = replace(task, prompt=replace(task.prompt, add_generation_prompt=True))
-        return tuple(prompt_ids(task, self._renderer, {}, None))
+        return tuple(prompt_ids(task, self._renderer, {}, context))
 
     def as_chat(self, task: Task) -> tuple[int, ...] | None:
         """Renders a raw text prompt as a user message. None if it has special tokens, and so is formatted already."""

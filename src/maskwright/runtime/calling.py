@@ -39,7 +39,7 @@ def target_of(task: Task, syntax: CallSyntax, backend: str) -> Target:
     schemas: dict[str, JsonSchema] = {}
     for tool in tools.callable:
         with naming_tool(tool.name):
-            schemas[tool.name] = task.options.json_schema(tool.schema)
+            schemas[tool.name] = task.options.json_schema(tool.schema, auto_order="any")
     if backend != "native":
         if not tools.must_call or len(schemas) > 1:
             message = f"{backend} can only enforce a call of one tool: name it in tool_choice, or use native"

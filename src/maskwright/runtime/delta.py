@@ -1,11 +1,13 @@
 """What a `Generation` yields. Every protocol builds its replies from these types alone."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 from maskwright.engine import EngineError, Logprob, ReplyWarning
+from maskwright.engine.request import Decision
+from maskwright.runtime.fields import Fields
 
 
 class Token(NamedTuple):
@@ -52,6 +54,11 @@ class Finish:
     """Prompt tokens that hit the prefix cache."""
     probabilities: Mapping[str, float] | None = None
     """Of each option of a `Choice`, if they were asked for."""
+    fields: Fields | None = None
+    """If they were asked for: those of the first tool call, or else of the content."""
+    call_fields: tuple[Fields, ...] = ()
+    """If they were asked for: those of each tool call."""
+    decisions: tuple[Decision, ...] = field(default=(), repr=False)
 
     def failed(self, error: EngineError) -> "Finish":
         return replace(self, reason=None, error=error)

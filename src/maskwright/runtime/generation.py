@@ -13,7 +13,7 @@ from maskwright.engine import EngineError, Output, Request
 from maskwright.engine.client import EngineClient, RequestId
 from maskwright.metrics import Metrics
 from maskwright.runtime.collector import OutputCollector, Source
-from maskwright.runtime.delta import Delta, Finish, Usage
+from maskwright.runtime.delta import Delta, Finish, ToolCall, Usage
 from maskwright.runtime.limiter import Limiter
 from maskwright.runtime.output_parser import OutputParser
 from maskwright.runtime.prepared import PreparedTask
@@ -34,6 +34,7 @@ class _Choice:
     is_first: bool
     """Whether it is the first of its task's `n`."""
     texts: list[str] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
     reasoning_ids: list[int] = field(default_factory=list)
     held: Delta | None = None
     """Its last delta, while its options are scored."""
@@ -187,9 +188,11 @@ class Generation:
         delta = choice.parser.feed(output)
         self._add_to_usage(choice, delta)
         choice.texts.append(delta.text)
+        choice.calls += delta.tool_calls
         if delta.finish is None:
             return delta
-        finish = await self._waiter.call(partial(choice.task.validate, "".join(choice.texts), delta.finish))
+        text, calls = "".join(choice.texts), ToolCall.join(choice.calls)
+        finish = await self._waiter.call(partial(choice.task.validate, text, delta.finish, calls))
         if choice.task.scorer is None or finish.error is not None:
             return self._end(delta, finish)
         try:

@@ -5,17 +5,45 @@ from collections.abc import Sequence
 
 from maskwright.guided import Choice, Constraint, JsonSchema, Regex
 from maskwright.guided.composites import Tagged
+from maskwright.runtime.skeleton import Skeleton
 from maskwright.templates.messages import Message, normalize
+
+_LEADS_UP_TO = 4
+"""The skeleton goes before the conversation if that is at most this many times as long."""
+
+
+def with_skeleton(messages: Sequence[Message], constraint: JsonSchema) -> list[Message] | None:
+    """`hint="auto"`. None if the schema has nothing to say that the messages do not.
+
+    The prefix cache keeps what comes first. A short text goes after the skeleton, which all requests with that schema
+    then share. A long one goes before it, so that requests with other schemas share the text.
+    """
+    skeleton, conversation = Skeleton(constraint.schema), normalize(messages)
+    said = "\n".join(message["content"] for message in conversation)
+    if all(text in said for text in skeleton.needed):
+        return None
+    hint, first = f"Reply in this JSON format:\n{skeleton.text}", conversation[0]
+    following = len(said) - len(first["content"]) * (first["role"] == "system")
+    if following > _LEADS_UP_TO * len(hint) or first["role"] not in ("system", "user"):
+        return _ending_with(conversation, hint)
+    # A new system message would displace the template's own, or be refused.
+    texts = (first["content"], hint) if first["role"] == "system" else (hint, first["content"])
+    return [{**first, "content": "\n\n".join(texts)}, *conversation[1:]]
 
 
 def with_hint(messages: Sequence[Message], constraint: Constraint | Tagged) -> list[Message]:
-    """Appends to the last user message. A system message would displace the template's own, or be refused."""
-    hinted: list[Message] = list(normalize(messages))
+    """`hint=True`: the whole constraint."""
+    return _ending_with(normalize(messages), _hint(constraint))
+
+
+def _ending_with(conversation: Sequence[Message], hint: str) -> list[Message]:
+    """Appends `hint` to the last user message."""
+    hinted = list(conversation)
     for index in reversed(range(len(hinted))):
         if hinted[index]["role"] == "user":
-            hinted[index] = {**hinted[index], "content": f"{hinted[index]['content']}\n\n{_hint(constraint)}"}
+            hinted[index] = {**hinted[index], "content": f"{hinted[index]['content']}\n\n{hint}"}
             return hinted
-    return [*hinted, {"role": "user", "content": _hint(constraint)}]
+    return [*hinted, {"role": "user", "content": hint}]
 
 
 def _hint(constraint: Constraint | Tagged) -> str:

@@ -66,8 +66,8 @@ class InputProcessor:
         thinking = thinking_for(task, request.prompt, variables, self._think_tags, self.vocabulary)
         return replace(request, thinking=thinking)
 
-    def prompt_ids(self, task: Task, max_model_len: int | None = None) -> list[int]:
-        return prompt_ids(task, self.renderer, self._template_defaults, max_model_len)
+    def prompt_ids(self, task: Task, max_model_len: int | None = None, may_overflow: bool = False) -> list[int]:
+        return prompt_ids(task, self.renderer, self._template_defaults, max_model_len, may_overflow)
 
     def sampling(self, task: Task) -> dict[str, Any]:
         return {**self.sampling_defaults, **task.sampling}

@@ -1,6 +1,6 @@
 """How a constraint is applied."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -20,8 +20,10 @@ class GuidedOptions(BaseModel):
     extra_keys: bool | None = None
     on_length: OnLength | None = None
     force_tokens: bool | None = None
-    hint: bool | None = None
+    hint: bool | Literal["auto"] | None = None
     probabilities: bool | None = None
+    grounded: bool | Literal["auto"] | None = None
+    fields: bool | None = None
 
     @classmethod
     def of_backend(cls, name: str) -> "GuidedOptions":
@@ -40,10 +42,11 @@ class GuidedOptions(BaseModel):
         """The options that were not left out; if `names` are given, only among those."""
         return self.model_dump(include=set(names) or None, exclude_none=True)
 
-    def json_schema(self, schema: Any) -> JsonSchema:
-        """`schema` as a constraint, with these whitespace and key options."""
-        layout = self.given("whitespace", "key_order", "extra_keys")
+    def json_schema(self, schema: Any, auto_order: KeyOrder = "auto") -> JsonSchema:
+        """`schema` as a constraint, with these whitespace and key options. `auto_order` is what `"auto"` stands for."""
+        given = self.given("whitespace", "key_order", "extra_keys")
+        layout = {name: value for name, value in given.items() if value != "auto"}
         asked = {name: layout[name] for name in layout.keys() & self.asked()}
         if self.whitespace_pattern is not None and "whitespace" not in asked:
             asked["whitespace_pattern"] = self.whitespace_pattern
-        return JsonSchema(schema, **asked).with_defaults(**layout)
+        return JsonSchema(schema, **asked).with_defaults(**{"key_order": auto_order} | layout)

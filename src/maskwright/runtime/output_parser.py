@@ -77,6 +77,7 @@ class OutputParser:
             output.closed_early,
             warnings=output.warnings,
             cached_tokens=output.cached_tokens,
+            decisions=output.decisions,
         )
 
 

@@ -1,16 +1,18 @@
 """A task that is ready for the engine, and the final check of its replies."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 from maskwright.engine import GenerationError, ReplyWarning, Request
+from maskwright.guided import JsonSchema
 from maskwright.guided.backends.judge import judge
-from maskwright.guided.composites import AnyConstraint
+from maskwright.guided.composites import AnyConstraint, Calls
 from maskwright.guided.protocol import Guide
 from maskwright.guided.validation import InvalidText, Unchecked, check
 from maskwright.runtime.choice_scorer import ChoiceScorer
-from maskwright.runtime.delta import Finish
+from maskwright.runtime.delta import Finish, ToolCall
+from maskwright.runtime.fields import Document, assess
 from maskwright.runtime.output_parser import OutputParser
 
 
@@ -30,6 +32,7 @@ class PreparedTask:
     """Set if the probabilities of a `Choice`'s options were asked for."""
     release: Callable[[], None] = lambda: None
     """Updates the guide's size in the cache, since a lazy guide grows with use. Call it when the task ends."""
+    shows_fields: bool = False
 
     @property
     def seqs_per_choice(self) -> int:
@@ -44,8 +47,8 @@ class PreparedTask:
         """The engine's request. Waits for the guide, and raises `ConstraintError` if it was refused."""
         return replace(self.unguided, guide=self.guide.result()) if self.guide else self.unguided
 
-    def validate(self, text: str, finish: Finish) -> Finish:
-        """`finish` with all its warnings, or failed if the whole `text` should fit the constraint and does not."""
+    def validate(self, text: str, finish: Finish, calls: Sequence[ToolCall] = ()) -> Finish:
+        """`finish` with its fields and warnings, or failed if `text` should fit the constraint and does not."""
         finish = replace(finish, backend=self.backend)
         if finish.error is not None:
             return finish
@@ -54,7 +57,30 @@ class PreparedTask:
         except InvalidText as fault:
             message = f"the {self.backend} backend let through a text that breaks the constraint: {fault}"
             return finish.failed(GenerationError("failed_validation", message))
-        return replace(finish, warnings=warnings)
+        return self._with_fields(replace(finish, warnings=warnings), text, calls)
+
+    def _with_fields(self, finish: Finish, text: str, calls: Sequence[ToolCall]) -> Finish:
+        if not (self.shows_fields or any(decision.wanted for decision in finish.decisions)):
+            return finish
+        assessed = [assess(document, finish.decisions) for document in self._documents(text.encode(), calls)]
+        finish = replace(finish, warnings=(*finish.warnings, *(each for _, warnings in assessed for each in warnings)))
+        if not self.shows_fields:
+            return finish
+        fields = tuple(fields for fields, _ in assessed)
+        return replace(finish, fields=fields[0] if fields else {}, call_fields=fields if calls else ())
+
+    def _documents(self, text: bytes, calls: Sequence[ToolCall]) -> list[Document]:
+        constraint = self.constraint
+        if not calls:
+            answer = constraint.answer if isinstance(constraint, Calls) else constraint
+            return [Document(text, 0, answer.schema)] if isinstance(answer, JsonSchema) else []
+        documents, start = [], len(text)
+        for call in reversed(calls):  # from the end, since content before the calls may quote their arguments
+            schema = constraint.tools[call.name or ""] if isinstance(constraint, Calls) else constraint
+            assert isinstance(schema, JsonSchema)
+            start = text.rfind(arguments := call.arguments.encode(), 0, start)
+            documents.append(Document(arguments, start, schema.schema, call.name))
+        return documents[::-1]
 
     def _narrowings(self) -> list[ReplyWarning]:
         notes = getattr(self.guide.result(), "notes", ()) if self.guide else ()

@@ -1,10 +1,11 @@
 """A loaded model with all that serves it: its templates, the guide backends and their cache, and an engine."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from maskwright.engine import EngineConfig, EngineStopped, InvalidParameter, ReplyWarning, Request
@@ -12,6 +13,7 @@ from maskwright.engine.client import EngineClient
 from maskwright.fsm_cache import DiskCache
 from maskwright.guided import Choice, JsonSchema, backend_name
 from maskwright.guided.backends.settings import CompileSettings
+from maskwright.guided.compiler.schema.lint import MAX_MISTAKES, find_mistakes
 from maskwright.guided.composites import ToolError
 from maskwright.metrics import Metrics
 from maskwright.runtime.calling import InvalidTool, target_of
@@ -20,6 +22,7 @@ from maskwright.runtime.delta import Delta
 from maskwright.runtime.generation import Generation
 from maskwright.runtime.guides import Guides
 from maskwright.runtime.input_processor import InputProcessor
+from maskwright.runtime.json_reply import json_reply, schemas_in
 from maskwright.runtime.limiter import Limiter
 from maskwright.runtime.output_parser import OutputParser
 from maskwright.runtime.prepared import PreparedTask
@@ -125,27 +128,36 @@ class Runtime:
             backend = self.backend if task.backend is None else backend_name(task.backend)
         except ValueError as error:
             raise InvalidParameter("guided_decoding_backend", str(error)) from None
-        request = self.inputs.request(task, self.info)
+        request, shows_fields = self.inputs.request(task, self.info), bool(task.options.fields)
         try:
             constraint, tool = target = target_of(task, self.inputs.renderer.call_syntax, backend)
             new_parser = partial(OutputParser, target, request.thinking, self.vocabulary, task.reasoning.include)
             scorer = self._scorer(task, request)
             if constraint is None:
-                return PreparedTask(request, new_parser)
+                return PreparedTask(request, new_parser, shows_fields=shows_fields)
             guide = self.guides.get(backend, constraint, task.options, tool)
         except ToolError as error:
             raise InvalidTool(error) from None
         release = partial(self.guides.touch, backend, constraint)
-        prepared = PreparedTask(request, new_parser, constraint, backend, guide, scorer=scorer, release=release)
-        is_any_object = isinstance(task.constraint, JsonSchema) and task.constraint.schema == {"type": "object"}
-        if is_any_object and b"json" not in self.vocabulary.decode(request.prompt).lower():
-            return replace(prepared, warnings=(_JSON_NOT_REQUESTED,))
-        return prepared
+        request = replace(request, json=json_reply(task, constraint, request.prompt, self.vocabulary))
+        warnings = tuple(self._warnings(task, request))
+        return PreparedTask(request, new_parser, constraint, backend, guide, warnings, scorer, release, shows_fields)
 
     def close(self) -> None:
         """Ends open requests with an error, and stops the threads."""
         self._engine.close()
         self.guides.close()
+
+    def _warnings(self, task: Task, request: Request) -> Iterator[ReplyWarning]:
+        is_any_object = isinstance(task.constraint, JsonSchema) and task.constraint.schema == {"type": "object"}
+        if is_any_object and b"json" not in self.vocabulary.decode(request.prompt).lower():
+            yield _JSON_NOT_REQUESTED
+        schemas = [("", each.schema) for _, each in schemas_in(task.constraint)]
+        schemas += (
+            [(f"the parameters of {tool.name!r}: ", tool.schema) for tool in task.tools.callable] if task.tools else []
+        )
+        mistakes = (owner + mistake for owner, schema in schemas for mistake in find_mistakes(schema))
+        yield from (ReplyWarning("unknown_keyword", mistake) for mistake in islice(mistakes, MAX_MISTAKES))
 
     def _scorer(self, task: Task, request: Request) -> ChoiceScorer | None:
         choice = task.constraint if task.tools is None else None

@@ -128,7 +128,7 @@ class ConstraintFields(StrictModel):
         implied |= GuidedOptions(whitespace_pattern=self.guided_whitespace_pattern).given()
         implied |= self.structured_outputs.options().given() if self.structured_outputs else {}
         options = GuidedOptions(**implied | self.guided_options.given())
-        if options.whitespace is not None and options.whitespace_pattern is not None:
+        if options.whitespace not in (None, "auto") and options.whitespace_pattern is not None:
             message = f"a whitespace pattern and the whitespace {options.whitespace!r} conflict: send only one"
             raise ApiError(message, "guided_options.whitespace", "conflicting_constraints")
         return options.over(defaults)

@@ -28,8 +28,12 @@ class Formatter(Protocol):
 def finish_fields(finish: Finish) -> Json:
     """Our own fields of a finished choice, which are the same in every protocol."""
     warnings = [warning._asdict() for warning in finish.warnings]
-    fields = {"diagnostics": {"backend": finish.backend, "closed_early": finish.closed_early, "warnings": warnings}}
-    return fields if finish.probabilities is None else {**fields, "probabilities": finish.probabilities}
+    shown: Json = {
+        "diagnostics": {"backend": finish.backend, "closed_early": finish.closed_early, "warnings": warnings}
+    }
+    if finish.probabilities is not None:
+        shown["probabilities"] = finish.probabilities
+    return shown if finish.fields is None else shown | {"fields": finish.fields}
 
 
 def logprob_entry(token: Logprob) -> Json:

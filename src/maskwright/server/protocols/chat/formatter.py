@@ -34,7 +34,7 @@ class ChatFormatter(ChoicesFormatter):
     def _whole_content(self, choice: Delta) -> Json:
         message: Json = {"role": "assistant", "content": choice.content, "refusal": None, **reasoning_fields(choice)}
         if choice.tool_calls:
-            message |= {"content": choice.content or None, "tool_calls": list(map(_call, choice.tool_calls))}
+            message |= {"content": choice.content or None, "tool_calls": list(_calls(choice).values())}
         return {"message": message}
 
     def _chunk_content(self, delta: Delta, is_first: bool) -> Json:
@@ -43,12 +43,20 @@ class ChatFormatter(ChoicesFormatter):
         ends_calls = delta.finish is not None and delta.finish.reason == "tool_calls"
         if delta.content or not (delta.reasoning or delta.tool_calls or ends_calls):
             shown["content"] = delta.content
-        if delta.tool_calls:
-            shown["tool_calls"] = [{"index": call.index, **_call(call)} for call in delta.tool_calls]
+        if calls := _calls(delta):
+            shown["tool_calls"] = [{"index": index, **call} for index, call in calls.items()]
         return {"delta": shown}
 
     def _logprobs(self, delta: Delta) -> Json:
         return {"content": [logprob_entry(token.logprob) for token in delta.tokens if token.logprob], "refusal": None}
+
+
+def _calls(delta: Delta) -> dict[int, Json]:
+    """By index. In a stream, the last chunk has a piece for each call that has `fields`."""
+    calls = {call.index: _call(call) for call in delta.tool_calls}
+    for index, fields in enumerate(delta.finish.call_fields if delta.finish else ()):
+        calls[index] = calls.get(index, {"function": {"arguments": ""}}) | {"fields": fields}
+    return dict(sorted(calls.items()))
 
 
 def _call(call: ToolCall) -> Json:

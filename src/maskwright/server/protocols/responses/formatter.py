@@ -75,6 +75,9 @@ class ResponsesFormatter:
                 yield from self._say("")  # clients look for a message, even an empty one
             self._is_cut = delta.finish.reason == "length"
             self._fields |= finish_fields(delta.finish)
+            calls = (item for item in self._items if isinstance(item, Call))
+            for item, fields in zip(calls, delta.finish.call_fields, strict=False):
+                item.extras = {"fields": fields}
 
     def _say(self, text: str) -> Iterator[Event]:
         if not (self._items and isinstance(self._items[-1], Message)):

@@ -17,12 +17,14 @@ class Item:
 
     def __init__(self, index: int) -> None:
         self.status = "in_progress"
+        self.extras: Json = {}
+        """Our own fields."""
         self._id = f"{self.id_prefix}_{uuid.uuid4().hex}"
         self._index = index
         self._pieces: list[str] = []
 
     def shown(self) -> Json:
-        return {"id": self._id, "status": self.status, **self._fields()}
+        return {"id": self._id, "status": self.status, **self._fields(), **self.extras}
 
     def open(self) -> Iterator[Event]:
         yield "output_item.added", {"output_index": self._index, "item": self.shown()}
