@@ -5,10 +5,12 @@ import json
 
 import pytest
 from doctor.faults import diagnose
+from doctor.foreign import foreign
 from doctor.mocks import HI
 from rich.console import Console
 from server.chatting import record
 
+import maskwright as mw
 from maskwright.doctor import local
 from maskwright.doctor.terminal import render
 
@@ -71,3 +73,17 @@ def test_compact_json_that_empties_a_list_is_shown_to_displace_the_models_spelli
     compact = diagnose(server.runtime, ITEMS | {"guided_options": {"whitespace": "compact"}}, None)
     assert compact.evidence[0].text == '{"items":[]}'
     assert "displaced most of the probability at 1 of" in remarks(compact) and "(in /items)" in remarks(compact)
+
+
+@pytest.mark.parametrize("where", ["here", "maskwright", "another server"])
+def test_an_overruled_value_is_a_finding_with_its_keyword(server, vocabulary, where):
+    writes(server, vocabulary, '{"count": 250}', ["}"])
+    request = HI | {"guided_json": record(count={"type": "integer", "maximum": 100})}
+    if where == "here":
+        diagnosis = diagnose(server.runtime, request, None)
+    else:
+        with foreign(server.client) as front:
+            diagnosis = mw.diagnose(request, url=server.api_url) if where == "maskwright" else front.diagnose(request)
+    told = "/count is 25, but the model wanted a value that starts with 250: maximum overruled it"
+    assert diagnosis.summary.startswith(f"The server works, but the record may be wrong: {told}.")
+    assert told in remarks(diagnosis) and [each.ok for each in diagnosis.evidence if each.finding == told] == [False]

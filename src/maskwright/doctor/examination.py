@@ -22,6 +22,7 @@ from maskwright.doctor.plan import Plan
 from maskwright.doctor.report import Diagnosis, diagnosis, quote
 from maskwright.doctor.symptoms import symptoms
 from maskwright.doctor.trace import piece_text, trace
+from maskwright.doctor.values import doubts
 from maskwright.doctor.verdict import judge
 from maskwright.guided import backend_name
 from maskwright.guided.protocol import Guide
@@ -68,6 +69,8 @@ class _Examination:
             if verdict.name != "inconclusive" or self._is_hopeless():
                 break
         self._round(list(plan.fixes(verdict)))
+        if self.findings.replay.is_well:
+            self.findings.doubts = doubts(self.case.task, self.findings.replay.reply)
         verdict = judge(self.findings)
         guide = None if self.findings.replay.reply.ending == "refused" else self.subject.guide(self.case.task)
         self._note_prompt()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Protocol
 
+from maskwright.engine import ReplyWarning
 from maskwright.guided.protocol import Guide
 from maskwright.runtime import Task
 
@@ -105,6 +106,7 @@ class Observation:
     prompt_tokens: int | None = None
     reasoning_tokens: int = 0
     """The number of leading `tokens` that are reasoning. They are unconstrained, and are not in `text`."""
+    warnings: tuple[ReplyWarning, ...] = ()
 
     @property
     def failed(self) -> bool:

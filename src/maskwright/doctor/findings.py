@@ -95,6 +95,8 @@ class Findings:
     own_prompt: tuple[int, ...] | None = None
     """The prompt token ids from the model's own chat template and tokenizer."""
     notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """Why the values of a replay that shows no symptom may still be wrong."""
 
     def of(self, *kinds: Kind) -> list[Result]:
         return [result for kind in kinds for result in self.results if result.kind == kind]

@@ -108,7 +108,8 @@ def _observation(task: PreparedTask, reply: Delta, ending: Ending, error: str) -
     prompt = tuple(task.unguided.prompt)
     tokens = tuple(_candidate(token.logprob, token.forced) for token in reply.tokens if token.logprob)
     reasoning_tokens = sum(token.is_reasoning for token in reply.tokens)
-    return Observation(ending, reply.text, tokens, error, task.backend, prompt, len(prompt), reasoning_tokens)
+    warnings = reply.finish.warnings if reply.finish else ()
+    return Observation(ending, reply.text, tokens, error, task.backend, prompt, len(prompt), reasoning_tokens, warnings)
 
 
 def _candidate(token: Logprob, forced: bool = False) -> Candidate:

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from maskwright.doctor.experiments import Candidate, Ending, Observation
+from maskwright.engine import ReplyWarning
 
 _ERROR_CHARS = 300
+_WARNING_CHARS = 600
 _ENDINGS: dict[str, Ending] = {
     **dict.fromkeys(("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence"), "stop"),
     **dict.fromkeys(("length", "repetition"), "length"),
@@ -28,6 +30,7 @@ class Reading:
     error: str | None = None
     backend: str | None = None
     prompt_tokens: int | None = None
+    warnings: tuple[ReplyWarning, ...] = ()
 
     def add(self, payload: str) -> None:
         """Adds a whole response body, or the data of one stream event."""
@@ -47,8 +50,9 @@ class Reading:
         ending = ending or _ENDINGS.get(self.finish_reason or "")
         error = self.error or ("" if ending else f"it ended with the finish_reason {json.dumps(self.finish_reason)}")
         ending = "error" if error or not ending else ending
+        text, tokens = _clean(self.text), tuple(self.tokens)
         return Observation(
-            ending, _clean(self.text), tuple(self.tokens), _clean(error), self.backend, None, self.prompt_tokens
+            ending, text, tokens, _clean(error), self.backend, prompt_tokens=self.prompt_tokens, warnings=self.warnings
         )
 
     def _add_choice(self, choice: dict[str, Any]) -> None:
@@ -62,6 +66,8 @@ class Reading:
         diagnostics = choice.get("diagnostics") or {}
         if backend := diagnostics.get("backend"):
             self.backend = _clean(str(backend))
+        for each in diagnostics.get("warnings") or ():
+            self.warnings += (ReplyWarning(str(each["code"]), _clean(str(each["message"])[:_WARNING_CHARS])),)
         if reason := "length" if diagnostics.get("closed_early") else choice.get("finish_reason"):
             self.finish_reason = str(reason)
 

@@ -11,11 +11,13 @@ from maskwright.doctor.trace import Step, Trace
 from maskwright.doctor.verdict import Name, Verdict
 from maskwright.engine.sequences.repetition import place_in_json
 
+DOUBTFUL = "doubtful"
+"""The outcome of a remark which says that a value may be wrong."""
 _QUOTED_CHARS = 80
 
 
 class Evidence(NamedTuple):
-    """An experiment's outcome; or, with only a `finding`, a remark."""
+    """An experiment's outcome; or, with no `experiment`, a remark."""
 
     finding: str
     experiment: str | None = None
@@ -71,6 +73,7 @@ def diagnosis(verdict: Verdict, findings: Findings, trace: Trace) -> Diagnosis:
     cure = verdict.cure
     fix = f"{cure.experiment.change} Tried, it gave {quote(cure.reply.text)}" if cure else None
     evidence = [_evidence(result, findings) for result in findings.of(*Kind)]
+    evidence += (Evidence(doubt, outcome=DOUBTFUL, ok=False) for doubt in findings.doubts)
     evidence += map(Evidence, [*findings.notes, *_remarks(findings, trace)])
     return Diagnosis(verdict.name, verdict.summary, fix, verdict.backends, tuple(evidence), trace)
 

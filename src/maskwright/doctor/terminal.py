@@ -5,7 +5,7 @@ from rich.console import Group
 from rich.table import Table as Grid
 from rich.text import Text
 
-from maskwright.doctor.report import Diagnosis, Evidence, Table, quote
+from maskwright.doctor.report import DOUBTFUL, Diagnosis, Evidence, Table, quote
 from maskwright.reporting import printable
 
 _STYLES = {True: "green", False: "red", None: "dim"}
@@ -13,10 +13,13 @@ _STYLES = {True: "green", False: "red", None: "dim"}
 
 def render(diagnosis: Diagnosis) -> Group:
     colour = {"healthy": "green", "inconclusive": "yellow"}.get(diagnosis.verdict, "red")
+    verdict: str = diagnosis.verdict
+    if verdict == "healthy" and any(each.outcome == DOUBTFUL for each in diagnosis.evidence):
+        verdict, colour = "healthy server, doubtful record", "yellow"
     head = Grid.grid(padding=(0, 2))
     head.add_column(style="bold", no_wrap=True)
     head.add_column(overflow="fold")
-    head.add_row("Verdict", Text(diagnosis.verdict, f"bold {colour}"))
+    head.add_row("Verdict", Text(verdict, f"bold {colour}"))
     head.add_row("Summary", _text(diagnosis.summary))
     if diagnosis.backends:
         head.add_row("At fault", _text(", ".join(diagnosis.backends)))

@@ -26,6 +26,9 @@ def judge(findings: Findings) -> Verdict:
         if verdict := rule(findings):
             if verdict.name in ("template", "guide", "budget") and findings.reference_loss is None:
                 return verdict._replace(summary=f"{verdict.summary} {_UNCHECKED}")
+            if verdict.name == "healthy" and findings.doubts:
+                doubt = f"The server works, but the record may be wrong: {findings.doubts[0].rstrip('?')}."
+                return verdict._replace(summary=f"{doubt} {verdict.summary}")
             return verdict
     return _inconclusive(findings)
 
