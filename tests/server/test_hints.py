@@ -43,8 +43,9 @@ def test_a_huge_schema_has_a_short_skeleton():
         {"guided_json": TITLE, "guided_options": {"hint": False}},
         {"guided_json": TITLE, "tools": [tool("f")]},
         {"guided_json": record(title={"description": "z" * 400}), "messages": user("z " * 300)},
+        {"guided_json": record(quote={"type": "string", "x-quote-from": ["Hi"]}, **TITLE["properties"])},
     ],
-    ids=["nothing to say", "said already", "turned off", "tools", "no room"],
+    ids=["nothing to say", "said already", "turned off", "tools", "no room", "mostly quotes"],
 )
 def test_there_is_none(server, body):
     assert "JSON format" not in shown(server, **{"messages": user("Hi"), **body})
@@ -57,8 +58,12 @@ def test_short_texts_share_the_hint_as_a_prefix(server):
 
 
 def test_schemas_share_a_long_text_as_a_prefix(server):
-    prompt = shown(server, messages=user("the lazy dog. " * 150), guided_json=TITLE)
-    assert prompt.rindex("lazy dog") < prompt.index(SHAPE)
+    text = "the lazy dog. " * 150
+    assert f"The end.\n\nReply in this JSON format:\n{SHAPE}" in shown(
+        server, messages=user(f"{text}\n\nThe end."), guided_json=TITLE
+    )
+    prompt = shown(server, messages=user(f"{text}\n\nWhat is it called?"), guided_json=TITLE)
+    assert prompt.rindex("lazy dog") < prompt.index(SHAPE) < prompt.index("called?")
 
 
 def test_a_raw_prompt_is_never_changed(server):

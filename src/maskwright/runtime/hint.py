@@ -22,10 +22,12 @@ def with_skeleton(messages: Sequence[Message], constraint: JsonSchema) -> list[M
     said = "\n".join(message["content"] for message in conversation)
     if all(text in said for text in skeleton.needed):
         return None
+    if skeleton.is_mostly_quotes:
+        return None  # told what a quote is for, a small model composes a sentence instead of copying one
     hint, first = f"Reply in this JSON format:\n{skeleton.text}", conversation[0]
     following = len(said) - len(first["content"]) * (first["role"] == "system")
     if following > _LEADS_UP_TO * len(hint) or first["role"] not in ("system", "user"):
-        return _ending_with(conversation, hint)
+        return _ending_with(conversation, hint, before_question=True)  # a small model heeds best what comes last
     # A new system message would displace the template's own, or be refused.
     texts = (first["content"], hint) if first["role"] == "system" else (hint, first["content"])
     return [{**first, "content": "\n\n".join(texts)}, *conversation[1:]]
@@ -36,12 +38,15 @@ def with_hint(messages: Sequence[Message], constraint: Constraint | Tagged) -> l
     return _ending_with(normalize(messages), _hint(constraint))
 
 
-def _ending_with(conversation: Sequence[Message], hint: str) -> list[Message]:
-    """Appends `hint` to the last user message."""
+def _ending_with(conversation: Sequence[Message], hint: str, before_question: bool = False) -> list[Message]:
+    """Appends `hint` to the last user message, or puts it before a question in its last paragraph."""
     hinted = list(conversation)
     for index in reversed(range(len(hinted))):
         if hinted[index]["role"] == "user":
-            hinted[index] = {**hinted[index], "content": f"{hinted[index]['content']}\n\n{hint}"}
+            text = hinted[index]["content"]
+            material, _, last = text.rpartition("\n\n")
+            asks = before_question and material and last.rstrip().endswith("?")
+            hinted[index] = {**hinted[index], "content": "\n\n".join((material, hint, last) if asks else (text, hint))}
             return hinted
     return [*hinted, {"role": "user", "content": hint}]
 
