@@ -132,3 +132,13 @@ def test_a_thousands_separator_does_not_end_a_number(server, prompt, count):
     server.answers('{"count": 12,500', f'{{"count": {count}, "done": true}}')
     schema = record(count={"type": "integer"}, done={"type": "boolean"})
     assert json.loads(content(server, schema, user(prompt)))["count"] == count
+
+
+def test_digits_after_a_comma_go_on_with_the_number(server):
+    server.answers('{"count": 7,5', '{"count": 7500,0', text := '{"count": 7500000, "done": true}')
+    assert answer(server, response_format={"type": "json_object"})[1] == text
+
+
+def test_digits_for_a_string_are_quoted_and_not_lost_to_null(server):
+    server.answers('{"code": 75', text := '{"code": "75"}')
+    assert content(server, record(code={"type": ["string", "null"]}), user("What is the code?")) == text

@@ -29,6 +29,11 @@ class Container(NamedTuple):
         """The key or index of the member that is being written. None until an object's key is whole."""
         return self.key if self.is_object else self.length
 
+    @property
+    def record(self) -> "Container":
+        """Itself if it is an object, else what holds it: the items of a list belong to the record around it."""
+        return self if self.is_object or self.parent is None else self.parent
+
 
 class Value(NamedTuple):
     """A value's span, and its container as that was before the value ended."""

@@ -60,8 +60,7 @@ class Grounding:
         if not self.is_tentative(container, value):
             self._is_active = self._is_active or (content != written and self._source.count(content) > 0)
             return
-        record = container if container.is_object or container.parent is None else container.parent
-        used, name = self._used[record.start], " ".join(words(content))
+        used, name = self._used[container.record.start], " ".join(words(content))
         if was_tried or probability < self._needed_probability(content, content == written, used[name]):
             reason = "the prompt has it only for another field" if used[name] else "it is not in the prompt"
             message = f"{pointer(value.path)[-200:]} was to be {written}, and was left out: {reason}"

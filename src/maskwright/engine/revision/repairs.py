@@ -52,11 +52,25 @@ def escape_quote(value: Value, text: bytearray, source: Source) -> Iterator[Edit
         yield Edit(value.end - 1, b'\\"')
 
 
+def quote_digits(container: Container | None, root: Outline, text: bytearray, digits: bytes) -> Iterator[Edit]:
+    """Opens a string for a number, such as a postcode. Otherwise the model's next best token is often null."""
+    if container and container.key is not None and root.at(path_in(container)).type == "string":
+        if text.endswith(b": "):
+            yield Edit(len(text) - 1, b' "' + digits.lstrip())  # the blank and the quotation mark are one token
+        if text.endswith((b":", b": ")):
+            yield Edit(len(text), digits.removesuffix(digits.lstrip()) + b'"' + digits.lstrip())
+
+
+def may_have_thousands(value: Value, text: bytearray) -> bool:
+    """Whether a comma has ended an object's integer. In an array, digits after it would be the next item."""
+    is_member = value.container is not None and value.container.is_object
+    return is_member and text.startswith(b",", value.end) and text[value.start : value.end].lstrip(b"-").isdigit()
+
+
 def join_thousands(value: Value, text: bytearray, source: Source) -> Iterator[Edit]:
     """Completes a number that the model was copying with its thousands separators, so that a comma ended it."""
     digits = text[value.start : value.end].lstrip(b"-")
-    is_member = value.container is not None and value.container.is_object
-    if is_member and len(digits) <= 3 and digits.isdigit() and text.startswith(b",", value.end):
+    if len(digits) <= 3 and may_have_thousands(value, text):
         rests = set(re.findall(rf"(?<![\d.,]){digits.decode()}((?:,\d{{3}})*)(?!\d)", source.text))
         if len(rests) == 1 and (rest := rests.pop()):  # the prompt has no other number that starts so
             yield Edit(value.end, rest.replace(",", "").encode())

@@ -33,6 +33,7 @@ class Reviser:
         self._outline = Outline()
         self._grounding: Grounding | None = None
         self._open_string: Value | None = None
+        self._last_value: Value | None = None
         self._struggle = _Struggle()
 
     @property
@@ -43,7 +44,7 @@ class Reviser:
             return container.settled
         if value and repairs.may_need_scheme(value, self._outline, self._text):
             return value.start + 1
-        return len(self._text)
+        return len(self._text) - (self._number_before_comma() is not None)
 
     def review(self) -> bool:
         """Reviews the text that is new since the last call. Returns whether it made an edit, which is then new text."""
@@ -62,8 +63,10 @@ class Reviser:
     def replaces(self, decision: Decision) -> bool:
         """Returns True if the mask overruled the model's next token, and an edit has taken that token's place."""
         value, wanted = self._open_string, decision.wanted
-        if value is None or not wanted or wanted.isspace() or decision.is_budget:
+        if not wanted or wanted.isspace() or decision.is_budget:
             return False
+        if value is None:
+            return wanted.strip().isdigit() and self._admit_digits(wanted)
         if self._try(repairs.add_scheme(value, self._outline, self._text, wanted)):
             return True
         if self._struggle.start != value.start:
@@ -85,6 +88,22 @@ class Reviser:
         start = next((start for start in starts if start < offset), None)
         return start is not None and self._try([Edit(len(self._text), self._ending_of(start))])
 
+    def _admit_digits(self, digits: bytes) -> bool:
+        """The model wants digits where a string must start, or after a comma that was a thousands separator to it."""
+        if (number := self._number_before_comma()) is None:
+            return self._try(repairs.quote_digits(self._scanner.container, self._outline, self._text, digits))
+        if not self._try([Edit(number.end, digits)]):
+            return False
+        self._scanner = JsonScanner.before(number)
+        return True
+
+    def _number_before_comma(self) -> Value | None:
+        value = self._last_value
+        if value is None or value.container is None or value.end != len(self._text) - 1:
+            return None
+        is_reviewed = self._grounding is not None and self._grounding.is_tentative(value.container, value)
+        return value if not is_reviewed and repairs.may_have_thousands(value, self._text) else None
+
     def _find_document(self) -> bool:
         plan, scanner = self._plan, self._scanner
         head = plan.heads.search(self._text, scanner.position) if plan.longest_head or not scanner.position else None
@@ -103,6 +122,7 @@ class Reviser:
             is_edited = self._try(self._grounding.review(value, self._text, probability))
         if is_edited:
             self._scanner = JsonScanner.before(value)
+        self._last_value = None if is_edited else value
         return is_edited
 
     def _review_end(self) -> bool:
