@@ -151,3 +151,10 @@ def test_a_forked_child_is_told_why_it_cannot_generate_and_leaves_the_parent_alo
         process.join()
     assert code == "engine_stopped" and "forked" in message and "spawn" in message
     assert llm.generate("Hello").text == " world"
+
+
+def test_fields_say_how_far_to_trust_each_value(llm, model, vocabulary):
+    model.script = says(vocabulary, '{"name": "Ada"}')
+    assert llm.chat(HI, mw.JsonSchema(Item), temperature=0).fields is None
+    fields = llm.chat(HI, mw.JsonSchema(Item), temperature=0, fields=True).fields
+    assert fields == {"/name": {"probability": pytest.approx(1), "overruled": False}}

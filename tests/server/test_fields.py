@@ -137,3 +137,11 @@ def test_a_keyword_that_does_nothing_is_reported_in_a_schema_and_in_a_tool(serve
     assert warning(server.choice(guided_json=schema))[0] == "unknown_keyword"
     choice = server.choice(tools=[tool("f", schema)], max_tokens=4)
     assert warning(choice)[1].startswith("the parameters of 'f': \"propertes\" is not a keyword")
+
+
+def test_a_doubtful_first_item_and_a_reused_mention_lower_the_probability(server):
+    server.answers('{"items": ["one", "two"], "name": "Ada", "status": "Ada"}', unsure=["one"])
+    schema = record(items={"type": "array", "items": STRING}, name=STRING, status=STRING)
+    fields = server.choice(guided_json=schema, messages=user("Who is Ada?"), **FIELDS)["fields"]
+    first, second, name, status = (field["probability"] for field in fields.values())
+    assert first < 0.4 and [second, name, status] == pytest.approx([first**0.5, 0.3, 1])

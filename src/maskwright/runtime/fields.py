@@ -9,11 +9,12 @@ from typing import Any, NotRequired, TypedDict
 
 from maskwright.engine import ReplyWarning
 from maskwright.engine.request import Decision
-from maskwright.engine.sequences.answer import probability
+from maskwright.engine.revision.source import Source
 from maskwright.guided.json_scanner import JsonScanner, Value
 from maskwright.guided.outline import Outline
 from maskwright.guided.pointers import pointer
 from maskwright.guided.quotes import QUOTE_FROM
+from maskwright.runtime.confidence import confidences
 from maskwright.runtime.overruling import Wish, explain, wish_of
 
 _MAX_WARNINGS = 8
@@ -53,11 +54,13 @@ class Document:
     tool: str | None = None
 
 
-def assess(document: Document, decisions: Sequence[Decision]) -> tuple[Fields, list[ReplyWarning]]:
+def assess(document: Document, decisions: Sequence[Decision], prompt: str = "") -> tuple[Fields, list[ReplyWarning]]:
     """The document's fields, and a warning for those that were overruled."""
     fields, warnings, outline = {}, list[ReplyWarning](), Outline(document.schema)
     refusals = [decision for decision in decisions if decision.wanted]
-    for value in _scalars(document.text):
+    values = _scalars(document.text)
+    chances = confidences(document.text, document.start, values, decisions, Source(prompt))
+    for value, chance in zip(values, chances, strict=True):
         written, start = document.text[value.start : value.end], document.start + value.start
         passages = outline.at(value.path).get(QUOTE_FROM, list) or ()
         since = start + len(written) - _QUOTE_END_BYTES if passages else 0
@@ -66,15 +69,14 @@ def assess(document: Document, decisions: Sequence[Decision]) -> tuple[Fields, l
             warnings.append(
                 ReplyWarning("value_overruled", explain(wish, value, document.text, document.schema, document.tool))
             )
-        chance = probability(decisions, start, start + len(written))
         fields[pointer(value.path)] = field = Field(probability=chance, overruled=wish is not None)
         if source := _source(written, passages):
             field["source"] = source
     return fields, warnings
 
 
-def _scalars(text: bytes) -> Iterator[Value]:
-    return (value for value in JsonScanner().scan(text, final=True) if text[value.start] not in b"[{")
+def _scalars(text: bytes) -> list[Value]:
+    return [value for value in JsonScanner().scan(text, final=True) if text[value.start] not in b"[{"]
 
 
 def _wishes(document: Document, value: Value, refusals: Sequence[Decision], since: int) -> Iterator[Wish]:
@@ -96,6 +98,6 @@ def _wishes(document: Document, value: Value, refusals: Sequence[Decision], sinc
 def _source(written: bytes, passages: Sequence[Any]) -> QuoteSource | None:
     if passages and isinstance(quote := json.loads(written), str):
         for index, passage in enumerate(passages):
-            if (start := passage.find(quote)) >= 0:
+            if (start := str(passage).find(quote)) >= 0:
                 return QuoteSource(passage=index, start=start, end=start + len(quote))
     return None

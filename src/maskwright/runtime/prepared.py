@@ -62,7 +62,12 @@ class PreparedTask:
     def _with_fields(self, finish: Finish, text: str, calls: Sequence[ToolCall]) -> Finish:
         if not (self.shows_fields or any(decision.wanted for decision in finish.decisions)):
             return finish
-        assessed = [assess(document, finish.decisions) for document in self._documents(text.encode(), calls)]
+        plan = self.unguided.json and self.unguided.json.revision
+        prompt, documents = plan.source.text if plan else "", self._documents(text.encode(), calls)
+        try:
+            assessed = [assess(document, finish.decisions, prompt) for document in documents]
+        except ValueError:  # a text that was cut is not validated, and another library's guide may allow bad JSON
+            assessed = []
         finish = replace(finish, warnings=(*finish.warnings, *(each for _, warnings in assessed for each in warnings)))
         if not self.shows_fields:
             return finish
