@@ -145,3 +145,10 @@ def test_a_doubtful_first_item_and_a_reused_mention_lower_the_probability(server
     fields = server.choice(guided_json=schema, messages=user("Who is Ada?"), **FIELDS)["fields"]
     first, second, name, status = (field["probability"] for field in fields.values())
     assert first < 0.4 and [second, name, status] == pytest.approx([first**0.5, 0.3, 1])
+
+
+def test_the_value_after_one_that_a_bound_ended_has_its_own_logits(server):
+    server.answers(text := '{"count": 25, "destination": 7}')
+    small = {"type": "integer", "maximum": 100}
+    choice = server.choice(guided_json=record(count=small, destination=small))
+    assert (text_of(choice), codes_of(choice)) == (text, [])

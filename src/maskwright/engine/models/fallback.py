@@ -57,7 +57,7 @@ class FallbackRunner:
         """No-op: this runner does not modify the model."""
 
     def _feed(self, chunk: Chunk) -> torch.Tensor:
-        tokens, start, end, wanted, cache_state, _ = chunk
+        tokens, start, end, wanted, cache_state, unneeded = chunk
         if self._caching == "none" and not wanted:
             return self._no_logits
         outgrown = self._rebuild_after is not None and start <= self._rebuild_after < end
@@ -71,7 +71,10 @@ class FallbackRunner:
             logits, cache = self._call(tokens[first : first + stride], cache, max(1, wanted))
             results.append(logits)
         cache_state.cache, cache_state.cached = cache, end
-        return torch.cat(results)[-wanted:] if wanted else self._no_logits
+        if not wanted:
+            return self._no_logits
+        logits = torch.cat(results)[-wanted:]
+        return logits[[position - end for position in chunk.positions]] if unneeded else logits
 
     def _call(self, tokens: list[int], cache: Any, logits: int) -> tuple[torch.Tensor, Any]:
         options: dict[str, Any] = {"use_cache": self._caching != "none"}
