@@ -148,7 +148,7 @@ def test_a_doubtful_first_item_and_a_reused_mention_lower_the_probability(server
 
 
 def test_the_value_after_one_that_a_bound_ended_has_its_own_logits(server):
-    server.answers(text := '{"count": 25, "destination": 7}')
-    small = {"type": "integer", "maximum": 100}
-    choice = server.choice(guided_json=record(count=small, destination=small))
+    server.answers(text := '{"count": 25, "status": "delayed"}')
+    schema = record(count={"type": "integer", "maximum": 100}, status={"enum": ["delivered", "delayed"]})
+    choice = server.choice(guided_json=schema)
     assert (text_of(choice), codes_of(choice)) == (text, [])
