@@ -47,6 +47,8 @@ class Case(BaseModel):
         return {"tools": tools, "tool_choice": "required", "parallel_tool_calls": False}
 
     def accepts(self, value: Any, label: Any) -> bool:
+        if isinstance(label, str) and isinstance(value, int | float):  # a label saved from a spreadsheet is text
+            return label.strip().casefold() == json.dumps(value)
         value, label = _letters(value), _letters(label)
         are_texts = isinstance(value, str) and isinstance(label, str)
         return label in value if self.match == "contains" and are_texts else bool(value == label)

@@ -25,6 +25,13 @@ def test_a_made_up_value_costs_as_much_as_a_missed_one():
     assert scored == {"f1": 0.444, "auc": 0.75, "right": 2, "wrong": 3, "missed": 2, "perfect": 0, "flagged": 0}
 
 
+def test_a_number_matches_a_label_that_was_saved_as_text():
+    case = quality["Case"](**CASE)
+    assert case.accepts(72000, "72000")
+    assert case.accepts(True, "TRUE")
+    assert not case.accepts(1.5, "15")
+
+
 def test_a_file_from_windows_reads_the_same_and_a_bad_line_is_named(tmp_path):
     clean = FOLDER / "quality_cases.jsonl"
     (path := tmp_path / "cases.jsonl").write_text("\n" + clean.read_text(), encoding="utf-16", newline="\r\n")
