@@ -37,8 +37,16 @@ def can_fuse(model: Any) -> bool:
     return (
         is_stock
         and model.config.hidden_act == "silu"
+        and all(_has_plain_projections(layer) for layer in model.model.layers)
         and not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
     )
+
+
+def _has_plain_projections(layer: Any) -> bool:
+    """Whether the projections to be fused are ordinary, or fused already. A quantized layer has its own arithmetic."""
+    attention, mlp = layer.self_attn, layer.mlp
+    projections = (attention.q_proj, attention.k_proj, attention.v_proj, mlp.gate_proj, mlp.up_proj)
+    return {type(each) for each in projections} in ({torch.nn.Linear}, {FusedSlice})
 
 
 def fuse(model: Any, packer: Packer | None) -> None:
