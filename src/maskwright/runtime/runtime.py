@@ -53,15 +53,9 @@ class Runtime:
     @classmethod
     def load(cls, config: EngineConfig, **settings: Any) -> "Runtime":
         """Loads the checkpoint that `config` names. `settings` are the keywords of `from_model`."""
-        from transformers import AutoTokenizer
+        from maskwright.engine.loader import load_model, load_tokenizer
 
-        from maskwright.engine.loader import load_model
-
-        model = load_model(config)
-        tokenizer = AutoTokenizer.from_pretrained(
-            config.model, revision=config.revision, trust_remote_code=config.trust_remote_code
-        )
-        return cls.from_model(model, tokenizer, config, **settings)
+        return cls.from_model(load_model(config), load_tokenizer(config), config, **settings)
 
     @classmethod
     def from_model(

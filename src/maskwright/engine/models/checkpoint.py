@@ -3,26 +3,39 @@
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedModel,
+)
 
 from maskwright.engine.config import DTYPES, EngineConfig
 from maskwright.engine.errors import InvalidParameter
 
 
 def read_config(config: EngineConfig) -> Any:
-    return AutoConfig.from_pretrained(config.model, **_source(config))
+    return AutoConfig.from_pretrained(config.model, **hub_options(config))
 
 
 def read_checkpoint(config: EngineConfig, **placement: Any) -> PreTrainedModel:
     device, name = resolve_device(config.device), DTYPES[config.dtype]
+    description = read_config(config)
     if name != "auto":
         dtype = getattr(torch, name)
     else:
-        dtype = torch.float32 if config.quantization else _fast_dtype(device, read_config(config).dtype)
-    return AutoModelForCausalLM.from_pretrained(config.model, dtype=dtype, **_source(config), **placement)
+        dtype = torch.float32 if config.quantization else _fast_dtype(device, description.dtype)
+    return auto_class(description).from_pretrained(config.model, dtype=dtype, **hub_options(config), **placement)
 
 
-def _source(config: EngineConfig) -> dict[str, Any]:
+def auto_class(description: Any) -> Any:
+    """Returns the transformers class that loads a checkpoint with this config, with its vision tower if it has one."""
+    is_multimodal = type(description) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not description.is_encoder_decoder
+    return AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM
+
+
+def hub_options(config: EngineConfig) -> dict[str, Any]:
     return {"revision": config.revision, "trust_remote_code": config.trust_remote_code}
 
 
