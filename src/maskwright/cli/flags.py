@@ -110,7 +110,9 @@ class ModelFlags:
             if not (Path(model).expanduser() / "config.json").is_file():
                 raise CommandError(f"cannot load the model {model}: it is not a folder with a config.json")
             model = str(Path(model).expanduser()) if model.startswith("~") else model
-        settings = {field.name: getattr(self, field.name) for field in fields(EngineConfig)}
+        settings = {
+            field.name: getattr(self, field.name) for field in fields(EngineConfig) if hasattr(self, field.name)
+        }
         for name in ("max_model_len", "max_num_batched_tokens", "kv_cache_memory_bytes"):
             settings[name] = read_size(f"--{name.replace('_', '-')}", settings[name])
         try:

@@ -35,6 +35,9 @@ class EngineInfo:
         """Raises `InvalidParameter`, such as `PromptTooLong`, if the model cannot run `request`."""
         if len(request.prompt) >= self.max_model_len:
             raise PromptTooLong(len(request.prompt), self.max_model_len)
+        if request.adapter is not None and request.adapter not in self.config.lora_modules:
+            known = ", ".join(self.config.lora_modules) or "none"
+            raise InvalidParameter("adapter", f"there is no LoRA adapter {request.adapter!r}; loaded: {known}")
         self._check_tokens("prompt", request.prompt)
         self._check_tokens("logit_bias", request.params.logit_bias)
         self._check_tokens("stop_token_ids", request.params.stop_token_ids)

@@ -1,6 +1,7 @@
 """Engine settings: model loading, batch limits and KV cache size."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from maskwright.engine.checks import check_integer, check_number, check_option
 
@@ -50,6 +51,8 @@ class EngineConfig:
     """Turns CUDA graphs off."""
     skip_self_check: bool = False
     """Skips the comparison of the engine with plain transformers at start-up."""
+    lora_modules: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """LoRA adapters by name. Each is a PEFT folder or a Hugging Face id."""
 
     def __post_init__(self) -> None:
         check_option("dtype", self.dtype, DTYPES)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from maskwright.engine.checks import check_integer, check_number, check_option
 from maskwright.engine.errors import EngineError, InvalidParameter
@@ -102,6 +102,18 @@ class JsonReply:
     """It takes effect only with jump-forward, and a matcher that can close."""
 
 
+@dataclass(frozen=True, eq=False)
+class PromptImage:
+    """An image whose placeholder tokens are all in `prompt[start:end]`. Tile separators may lie between them."""
+
+    start: int
+    end: int
+    inputs: Mapping[str, Any]
+    """The tensors that the model's processor gives for this image alone, such as `pixel_values`."""
+    digest: bytes
+    """A cryptographic hash of `inputs`, for the prefix cache."""
+
+
 @dataclass(frozen=True)
 class Request:
     """A prompt, and how to answer it."""
@@ -126,6 +138,10 @@ class Request:
     """Whether it counts in the metrics of requests, tokens and latency. Internal requests do not."""
     json: JsonReply | None = None
     """Set if the guided text is JSON or holds some."""
+    images: Sequence[PromptImage] = ()
+    """In the prompt's order."""
+    adapter: str | None = None
+    """The name of one of `EngineConfig.lora_modules`, or None for the base model."""
 
     def __post_init__(self) -> None:
         check_option("on_length", self.on_length, get_args(OnLength))
