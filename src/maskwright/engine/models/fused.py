@@ -3,6 +3,7 @@
 On a CPU, Python and dispatch overhead around small operations can take half of a decode step.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from maskwright.engine.cpu import layers as native
 from maskwright.engine.models.attention import PagedPass
 from maskwright.engine.models.packing import Packer, linear
 
-_ARCHITECTURES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+_DECODERS = ("LlamaModel", "MistralModel", "Qwen2Model", "Qwen3Model")
 
 Operation = Callable[[torch.Tensor], torch.Tensor]
 
@@ -33,12 +34,27 @@ class FusedSlice(torch.nn.Module):
 
 
 def can_fuse(model: Any) -> bool:
-    is_stock = type(model).__name__ in _ARCHITECTURES and type(model).__module__.startswith("transformers.models.")
+    """Whether `FusedDecoder` can run `model`, which is a language model or a multimodal model around one."""
+    decoder, head = model.get_decoder(), model.get_output_embeddings()
     return (
-        is_stock
-        and model.config.hidden_act == "silu"
-        and all(_has_plain_projections(layer) for layer in model.model.layers)
-        and not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+        type(decoder).__name__ in _DECODERS
+        and all(type(each).__module__.startswith("transformers.models.") for each in (model, decoder))
+        and _images_only_replace_embeddings(model)
+        and decoder.config.hidden_act == "silu"
+        and all(_has_plain_projections(layer) for layer in decoder.layers)
+        and not any(each._forward_hooks or each._forward_pre_hooks for each in (model, head, *decoder.modules()))
+    )
+
+
+def _images_only_replace_embeddings(model: Any) -> bool:
+    """Whether an image changes nothing but its placeholders' embeddings, which a probe on text cannot tell.
+
+    Token types give an image its own attention mask or positions, and indicator tokens have their own embeddings.
+    """
+    return not (
+        any(name.endswith("token_type_ids") for name in inspect.signature(model.forward).parameters)
+        or hasattr(model.base_model, "get_rope_index")
+        or hasattr(model.config, "visual_indicator_token_ids")
     )
 
 
@@ -51,7 +67,7 @@ def _has_plain_projections(layer: Any) -> bool:
 
 def fuse(model: Any, packer: Packer | None) -> None:
     """Fuses each layer's QKV projections into one matmul, and likewise its gate and up projections."""
-    for layer in model.model.layers:
+    for layer in model.get_decoder().layers:
         attention = layer.self_attn
         if type(attention.q_proj) is torch.nn.Linear:
             _join(attention, ("q_proj", "k_proj", "v_proj"), packer, rotated=("q_proj", "k_proj"))
@@ -125,7 +141,8 @@ class FusedDecoder:
     """The forward pass of a model after `fuse`. `windows` has each layer's sliding window."""
 
     def __init__(self, model: Any, windows: list[int | None]) -> None:
-        config, self._backbone, self._head = model.config, model.model, model.lm_head
+        self._backbone, self._head = model.get_decoder(), model.get_output_embeddings()
+        config = self._backbone.config
         self._heads, self._kv_heads = config.num_attention_heads, config.num_key_value_heads
         self._head_width: int = self._backbone.layers[0].self_attn.head_dim
         self._epsilon: float = config.rms_norm_eps
@@ -133,10 +150,19 @@ class FusedDecoder:
         self._layers = [self._read(layer, window) for layer, window in zip(self._backbone.layers, windows, strict=True)]
 
     def __call__(
-        self, tokens: torch.Tensor, positions: torch.Tensor, rows: torch.Tensor, paged: PagedPass
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        rows: torch.Tensor,
+        paged: PagedPass,
+        images: tuple[torch.Tensor, torch.Tensor] | None = None,
     ) -> torch.Tensor:
+        """`images` holds the indices of the image placeholders in `tokens`, and the embeddings that replace theirs."""
         ops, epsilon, freqs_cis = self._ops, self._epsilon, self._freqs_cis(positions)
         hidden, change = self._backbone.embed_tokens(tokens), None
+        if images is not None:
+            placeholders, embeddings = images
+            hidden[placeholders] = embeddings.to(hidden.dtype)
         counts = (self._heads, self._kv_heads, self._kv_heads)
         shape = (len(tokens), sum(counts), self._head_width)
         for layer in self._layers:
