@@ -38,7 +38,7 @@ def test_an_image_replaces_the_embeddings_of_its_placeholders(wrapper, decoder, 
     assert "fused layers" in description
     runner.reserve(1)
     fused = runner.decoder
-    runner.decoder = lambda *inputs, **_: fused(*inputs[:4], (torch.arange(1, 5), embeddings))
+    runner.decoder = lambda batch: fused(batch, (torch.arange(1, 5), embeddings))
     logits = runner.forward([Chunk(tokens, 0, 7, 7, CacheState([0]))])
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
 

@@ -8,7 +8,7 @@ import torch
 
 from maskwright.engine.cpu import layers as native
 from maskwright.engine.cpu.attention import NativePass
-from maskwright.engine.models.attention import KVCache, PagedPass
+from maskwright.engine.models.attention import AttentionSpec, KVCache, PagedPass, Pattern
 from maskwright.engine.models.fused import TorchLayers
 from maskwright.engine.scheduling.batch import CacheState, Chunk
 
@@ -30,14 +30,24 @@ def threads(request):
     torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize(("heads", "kv_heads", "width"), [(9, 3, 64), (4, 1, 8), (2, 2, 80), (2, 1, 12)])
-@pytest.mark.parametrize(("window", "softcap"), [(None, None), (37, 2.0), (1, None)])
-def test_attention(threads, heads, kv_heads, width, window, softcap):
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "width", "value_width"), [(9, 3, 64, 64), (4, 1, 8, 72), (2, 2, 80, 16), (2, 1, 12, 12)]
+)
+@pytest.mark.parametrize("variant", ["plain", "capped", "one key", "chunked", "sinks", "latent"])
+def test_attention(threads, heads, kv_heads, width, value_width, variant):
+    settings = {
+        "capped": {"pattern": Pattern(37), "softcap": 2.0},
+        "one key": {"pattern": Pattern(1)},
+        "chunked": {"pattern": Pattern(chunk_size=70)},
+        "sinks": {"sinks": 10 * torch.randn(heads)},
+        "latent": {"is_latent": True},
+    }
+    spec = AttentionSpec(width**-0.5, **settings.get(variant, {}))
     pages = random.Random(0).sample(range(300), 300)
     cache_states = [CacheState(pages[first : first + 100]) for first in (0, 100, 200)]
     kv_caches, fed = [KVCache(300, 5), KVCache(300, 5)], [0, 0, 0]
     for kv_cache in kv_caches:
-        for unwritten in kv_cache.layer(0, *torch.empty(2, 1, kv_heads, width)):
+        for unwritten in kv_cache.layer(0, torch.empty(1, kv_heads, width), torch.empty(1, kv_heads, value_width)):
             unwritten.fill_(torch.nan)
     for sizes in ([1, 300, 33], [1, 1, 0], [0, 1, 0], [140, 0, 0], [7, 129, 1]):
         chunks = [
@@ -45,9 +55,11 @@ def test_attention(threads, heads, kv_heads, width, window, softcap):
         ]
         fed = [at + size for at, size in zip(fed, sizes, strict=True)]
         query, key = (3 * torch.randn(sum(sizes), heads + kv_heads, width)).split([heads, kv_heads], 1)
-        value = torch.randn(width, kv_heads, sum(sizes)).permute(2, 1, 0)
+        value = torch.randn(value_width, kv_heads, sum(sizes)).permute(2, 1, 0)
+        if spec.is_latent:
+            query = torch.cat([query, torch.randn(sum(sizes), heads, value_width)], 2)
         actual, expected = (
-            kind(chunks, kv_cache, CPU).attend(query, key, value, None, window, softcap)
+            kind(chunks, kv_cache, CPU).attend(query, key, value, spec)
             for kind, kv_cache in zip((NativePass, PagedPass), kv_caches, strict=True)
         )
         torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
@@ -58,7 +70,7 @@ def test_attention_does_not_hide_nan(spoilt):
     inputs = torch.randn(3, 40, 1, 8)
     inputs[spoilt, -1 if spoilt == 0 else 3, 0, 0] = torch.nan
     paged = NativePass([Chunk([], 0, 40, 0, CacheState([0]))], KVCache(1, 40), CPU)
-    assert paged.attend(*inputs, None, None, None)[-1].isnan().any()
+    assert paged.attend(*inputs, AttentionSpec(1.0))[-1].isnan().any()
 
 
 @pytest.mark.parametrize("shape", [(1, 64), (40, 21)])

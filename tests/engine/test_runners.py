@@ -15,7 +15,7 @@ from maskwright.engine.scheduling.limits import context_length
 
 PAGE = 4
 CONFIG = EngineConfig(block_size=PAGE)
-ARCHITECTURES = ["llama", "mistral", "gemma2", "gpt_bigcode", "gpt2", "qwen3"]
+ARCHITECTURES = ["llama", "mistral", "gemma2", "gpt_bigcode", "gpt2", "qwen3", "gpt_oss", "llama4_text", "deepseek_v3"]
 MIXED = [[9, 1, 1, 4, 1, 12, 1], [3, 3, 1, 1, 1, 1, 2], [0, 20, 7, 1, 5, 1, 1], [1, 1, 0, 0, 1, 3, 1]]
 """For each sequence, the tokens that it feeds in each pass."""
 LONGROPE = {
@@ -71,7 +71,7 @@ def test_mixed_batches_match_transformers(architecture, device):
     assert "paged" in check(tiny_model(architecture).to(device))
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt_oss", "llama4_text", "deepseek_v3"])
 def test_long_and_short_sequences_match_across_tiles_and_groups(architecture, monkeypatch):
     monkeypatch.setattr(attention, "_GROUP_SCORES", 4096)
     assert "paged" in check(tiny_model(architecture), [[600, 1, 5], [270, 1, 1], [3, 1, 2], [4, 1, 1], [2, 3, 300]])
@@ -110,7 +110,6 @@ def test_only_the_logits_asked_for_come_back(architecture):
         ("bloom", {}, "attention interface"),
         ("mamba", {}, "attention interface"),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, "conv"),
-        ("gpt_oss", {"num_local_experts": 2, "num_experts_per_tok": 1}, "s_aux"),
         ("llama", {"rope_parameters": LONGROPE}, "RoPE"),
     ],
 )
@@ -128,9 +127,24 @@ def test_a_model_that_mixes_tokens_outside_attention_is_caught_by_the_probe(dtyp
     assert "other logits" in check(model, tolerance=1e-3 if dtype == torch.float32 else 0.25)
 
 
-def test_a_window_that_never_reaches_attention_is_not_trusted():
-    assert "sliding window" in check(tiny_model("phimoe", sliding_window=20, num_local_experts=2))
-    assert "paged" in check(tiny_model("llama", sliding_window=20))
+def test_a_window_is_read_from_the_mask_and_not_from_the_config():
+    assert "paged" in check(tiny_model("phimoe"))
+    assert "paged" in check(tiny_model("llama", sliding_window=11))
+
+
+def test_latent_attention_caches_only_the_latent_and_the_rotary_key():
+    model, tokens = tiny_model("deepseek_v3"), torch.arange(10)[None]
+    expected = model(tokens).logits
+    runner, _ = select_runner(model, 1024, CONFIG)
+    assert runner.token_bytes == 2 * (24 + 8) * 4
+    runner.close()
+    torch.testing.assert_close(model(tokens).logits, expected, atol=1e-4, rtol=0)
+
+
+def test_a_latent_that_is_not_expanded_linearly_is_cached_expanded():
+    model = tiny_model("deepseek_v3")
+    model.model.layers[0].self_attn.kv_b_proj.register_forward_hook(lambda module, inputs, outputs: outputs.tanh())
+    assert "paged" in check(model, config=EngineConfig(block_size=PAGE, dtype="float32"))
 
 
 def test_a_model_serves_one_engine_at_a_time():
@@ -159,6 +173,13 @@ def test_dynamic_rope_is_kept_to_the_length_where_it_is_fixed():
 def test_yarn_extends_the_context():
     rope = {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 4.0, "original_max_position_embeddings": 1024}
     assert context_length(tiny_model(rope_parameters=rope).config, None) == 4096
+
+
+def test_linear_rope_extends_the_context_on_request():
+    config = tiny_model(rope_parameters={"rope_type": "linear", "rope_theta": 10000.0, "factor": 4.0}).config
+    assert (context_length(config, None), context_length(config, 4096)) == (1024, 4096)
+    with pytest.raises(InvalidParameter, match=r"4097.*4096"):
+        context_length(config, 4097)
 
 
 def with_biases_and_norms(model):

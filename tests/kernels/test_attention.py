@@ -9,7 +9,7 @@ import torch
 from maskwright.engine.cuda.attention import KernelPass
 from maskwright.engine.cuda.layout import Job, Tiling
 from maskwright.engine.kernels.attention import SPLIT_JOBS
-from maskwright.engine.models.attention import KVCache, PagedPass
+from maskwright.engine.models.attention import AttentionSpec, KVCache, PagedPass, Pattern
 from maskwright.engine.scheduling.batch import CacheState, Chunk
 from maskwright.engine.scheduling.limits import pages_for
 
@@ -24,7 +24,10 @@ class Case(NamedTuple):
     width: int = 16
     value_width: int | None = None
     window: int | None = None
+    chunk_size: int | None = None
     softcap: float | None = None
+    has_sinks: bool = False
+    is_latent: bool = False
     page_size: int = 4
     tile_tokens: int = 4
     padded_to: int | None = None
@@ -41,6 +44,9 @@ CASES = {
     "split": Case(spans=((3, 4), (400, 406)), heads=2, kv_heads=1),
     "split with parts outside the window": Case(spans=((520, 524),), heads=2, kv_heads=1, window=63),
     "padded": Case(spans=((2, 3), (260, 262)), heads=2, kv_heads=1, padded_to=9),
+    "chunked": Case(chunk_size=6, padded_to=15),
+    "sinks": Case(spans=((0, 3), (400, 402)), heads=2, kv_heads=1, has_sinks=True, padded_to=7),
+    "latent": Case(kv_heads=1, width=8, value_width=24, is_latent=True),
     "half": Case(spans=((0, 20), (300, 301)), width=80, tile_tokens=32, dtype=torch.float16),
 }
 LARGE = Case(((0, 700), (4000, 4001), (1000, 1005)), 32, 8, 128, page_size=16, tile_tokens=16, dtype=torch.bfloat16)
@@ -48,6 +54,8 @@ LARGE_CASES = {
     "llama": LARGE,
     "llama alone": LARGE._replace(spans=((8000, 8001),), padded_to=1),
     "gemma": LARGE._replace(heads=16, width=256, window=512, softcap=50.0, tile_tokens=32),
+    "gpt-oss": LARGE._replace(heads=64, width=64, window=128, has_sinks=True, tile_tokens=8),
+    "deepseek": LARGE._replace(heads=16, kv_heads=1, width=64, value_width=512, is_latent=True, tile_tokens=4),
     "starcoder": LARGE._replace(heads=48, kv_heads=1, tile_tokens=1),
 }
 
@@ -60,10 +68,11 @@ def attend(case, device, on_kernels, spoil=lambda key: None):
     cache_states = [CacheState([free.pop() for _ in range(count)]) for count in counts]
     chunks = [Chunk([0] * end, start, end, 0, own) for (start, end), own in zip(case.spans, cache_states, strict=True)]
     dtype = case.dtype if on_kernels else torch.float32
+    query_width = case.width + (case.value_width if case.is_latent else 0)
 
     def draw(tokens):
         """With heads outermost, as transformers has them."""
-        shapes = (case.heads, case.width), (case.kv_heads, case.width), (case.kv_heads, case.value_width or case.width)
+        shapes = (case.heads, query_width), (case.kv_heads, case.width), (case.kv_heads, case.value_width or case.width)
         drawn = (torch.randn(heads, tokens, width, generator=generator).to(case.dtype) for heads, width in shapes)
         return [tensor.to(device, dtype).transpose(0, 1) for tensor in drawn]
 
@@ -83,7 +92,9 @@ def attend(case, device, on_kernels, spoil=lambda key: None):
         paged = KernelPass(shape.split(torch.from_numpy(array).to(device)), kv_cache, tiling)
     else:
         paged, query, key, value = PagedPass(chunks, kv_cache, device), query[:fed], key[:fed], value[:fed]
-    return paged.attend(query, key, value, None, case.window, case.softcap).float().cpu(), stored[0].float().cpu()
+    sinks = torch.linspace(6, -1, case.heads, device=device) if case.has_sinks else None
+    spec = AttentionSpec(query_width**-0.5, Pattern(case.window, case.chunk_size), case.softcap, sinks, case.is_latent)
+    return paged.attend(query, key, value, spec).float().cpu(), stored[0].float().cpu()
 
 
 def compare(case, device):

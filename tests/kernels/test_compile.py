@@ -10,6 +10,7 @@ from triton.backends.compiler import GPUTarget
 from maskwright.engine.kernels.attention import attend_with_triton, store_with_triton
 from maskwright.engine.kernels.mask import mask_with_triton
 from maskwright.engine.kernels.sample import Noise, sample_with_triton
+from maskwright.engine.models.attention import AttentionSpec, Pattern
 
 SHARED_BYTES = 99 << 10
 """The smallest shared memory limit per program on any GPU since Ampere."""
@@ -54,6 +55,22 @@ def test_attention_uses_matrix_instructions_in_half_precision_only(compiled, hea
     query, keys = torch.empty(2, heads, width, dtype=dtype), torch.empty(2, kv_heads, width, dtype=dtype)
     jobs, pages = torch.empty(2, 6, dtype=torch.int64), torch.empty(2, dtype=torch.int64)
     store_with_triton(keys, keys, keys, keys, pages)
-    attend_with_triton(query, keys, keys, jobs, pages, 16, 16, 0.1, 4096, softcap)
+    attend_with_triton(query, keys, keys, jobs, pages, 16, 16, AttentionSpec(0.1, Pattern(4096), softcap))
     _, attend, _ = compiled
     assert ("mma" in attend.asm["ptx"]) == (dtype != torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("kv_heads", "value_width", "spec"),
+    [
+        (8, 64, AttentionSpec(0.1, Pattern(chunk_size=8192), sinks=torch.empty(64, dtype=torch.bfloat16))),
+        (1, 512, AttentionSpec(0.1, is_latent=True)),
+    ],
+    ids=["sinks and chunks", "latent"],
+)
+def test_attention_variants_fit_shared_memory(compiled, kv_heads, value_width, spec):
+    shapes = (64, 64 + value_width * spec.is_latent), (kv_heads, 64), (kv_heads, value_width)
+    query, keys, values = (torch.empty(2, *shape, dtype=torch.bfloat16) for shape in shapes)
+    jobs, pages = torch.empty(2, 6, dtype=torch.int64), torch.empty(2, dtype=torch.int64)
+    attend_with_triton(query, keys, values, jobs, pages, kv_heads, 16, spec)
+    assert "mma" in compiled[0].asm["ptx"]

@@ -50,7 +50,7 @@ def replays(device, count_syncs, monkeypatch):
 
 def small_model(architecture, device, **settings):
     """A model with few heads, since each head is another program for Triton's slow interpreter."""
-    shared = {} if architecture == "gpt_bigcode" else {"num_key_value_heads": 1}
+    shared = {} if architecture == "gpt_bigcode" else {"num_key_value_heads": 1 + (architecture == "deepseek_v3")}
     return tiny_model(architecture, **{"num_attention_heads": 2, **shared, **settings}).to(device)
 
 
@@ -69,7 +69,7 @@ def run_passes(runner, reference):
         yield runner.forward(chunks), torch.cat(expected)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma2", "gpt_bigcode"])
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma2", "gpt_bigcode", "deepseek_v3"])
 def test_graphs_and_launches_give_transformers_logits(architecture, device, replays):
     model = small_model(architecture, device)
     reference = copy.deepcopy(model).cpu()

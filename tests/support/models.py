@@ -23,9 +23,22 @@ _COMMON = {
     "pad_token_id": None,
 }
 _GROUPED = {"num_key_value_heads": 2, "intermediate_size": 64, "head_dim": 8}
+_EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 1}
+_LATENT = {"kv_lora_rank": 24, "q_lora_rank": 16, "qk_nope_head_dim": 16, "qk_rope_head_dim": 8, "v_head_dim": 12}
 _ARCHITECTURES: dict[str, dict[str, Any]] = {
     "mistral": {**_GROUPED, "sliding_window": 6},
     "gemma2": {**_GROUPED, "sliding_window": 6, "attn_logit_softcapping": 0.3, "final_logit_softcapping": 2.0},
+    "phimoe": {**_GROUPED, "sliding_window": 11, "num_local_experts": 2},
+    "gpt_oss": {**_GROUPED, **_EXPERTS, "sliding_window": 6},
+    "llama4_text": {
+        **_GROUPED,
+        **_EXPERTS,
+        "intermediate_size_mlp": 64,
+        "attention_chunk_size": 10,
+        "floor_scale": 11,
+        "no_rope_layer_interval": 2,
+    },
+    "deepseek_v3": {**_LATENT, "num_key_value_heads": 4, "intermediate_size": 64, "first_k_dense_replace": 2},
     "gpt_bigcode": {"multi_query": True},
     "gpt2": {},
     "bloom": {},

@@ -7,6 +7,14 @@ copying them first.
 
 import torch
 
+LANES = 8
+"""The kernels' SIMD width, of which a head's size must be a multiple."""
+
 
 def is_native(device: torch.device, dtype: torch.dtype) -> bool:
     return device.type == "cpu" and dtype == torch.float32
+
+
+def address(tensor: torch.Tensor | None) -> int:
+    assert tensor is None or tensor.is_contiguous()
+    return 0 if tensor is None else tensor.data_ptr()

@@ -5,13 +5,12 @@ from itertools import accumulate
 import numpy as np
 import torch
 
-from maskwright.engine.cpu import _kernels
-from maskwright.engine.models.attention import KVCache, PagedPass
+from maskwright.engine.cpu import LANES, _kernels, address
+from maskwright.engine.models.attention import AttentionSpec, KVCache, PagedPass
 from maskwright.engine.scheduling.batch import Chunk
 
 _MAX_QUERIES = 128
 """Longer chunks go to torch, whose tiled matmuls are faster at that size."""
-_LANES = 8
 
 
 class NativePass(PagedPass):
@@ -34,37 +33,31 @@ class NativePass(PagedPass):
         self._queries, self._count = torch.tensor(queries), len(queries)
         self._threads = torch.get_num_threads()
 
-    def attend(
-        self,
-        query: torch.Tensor,
-        key: torch.Tensor,
-        value: torch.Tensor,
-        scaling: float | None,
-        window: int | None,
-        softcap: float | None,
-    ) -> torch.Tensor:
-        tokens, heads, width = query.shape
-        _, kv_heads, value_width = value.shape
+    def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, spec: AttentionSpec) -> torch.Tensor:
+        tokens, heads, _ = query.shape
+        _, kv_heads, key_width = key.shape
+        value_width = value.shape[2]
         if (
             not self._count
-            or width != value_width
-            or width % _LANES
+            or key_width % LANES
+            or value_width % LANES
             or not query.dtype == key.dtype == value.dtype == torch.float32
         ):
-            return super().attend(query, key, value, scaling, window, softcap)
+            return super().attend(query, key, value, spec)
         query, key, value = _contiguous_heads(query), _contiguous_heads(key), _contiguous_heads(value)
-        keys, values = self._kv_cache.layer(len(self.windows), key, value)
-        out = query.new_empty(tokens, heads, width)
+        keys, values = self._kv_cache.layer(self.layers, key, value)
+        sinks = None if spec.sinks is None else spec.sinks.float().contiguous()
+        out = query.new_empty(tokens, heads, value_width)
         _kernels.store_and_attend(
             *(query.data_ptr(), query.stride(0), key.data_ptr(), key.stride(0), value.data_ptr(), value.stride(0)),
             *(keys.data_ptr(), values.data_ptr(), self._table.data_ptr(), self._queries.data_ptr(), self._count),
-            *(heads, kv_heads, width, window or 0, softcap or 0, width**-0.5 if scaling is None else scaling),
-            *(out.data_ptr(), self._threads),
+            *(heads, kv_heads, key_width, value_width, spec.pattern.window or 0, spec.pattern.chunk_size or 0),
+            *(spec.softcap or 0, spec.scale, address(sinks), spec.is_latent, out.data_ptr(), self._threads),
         )
         if self._long is not None:
-            rows, self._long.windows = self._long_rows, list(self.windows)
-            out[rows] = self._long.attend(query[rows], key[rows], value[rows], scaling, window, softcap)
-        self.windows.append(window)
+            rows, self._long.layers = self._long_rows, self.layers
+            out[rows] = self._long.attend(query[rows], key[rows], value[rows], spec)
+        self.layers += 1
         return out
 
 

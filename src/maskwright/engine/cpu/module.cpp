@@ -55,16 +55,17 @@ NB_MODULE(_kernels, module) {
         "store_and_attend",
         [](Address query, int64_t query_stride, Address key, int64_t key_stride, Address value, int64_t value_stride,
            Address keys, Address values, Address slots, Address queries, int64_t count, int64_t heads, int64_t kv_heads,
-           int64_t width, int64_t window, float softcap, float scale, Address out, int threads) {
-            const int64_t size = kv_heads * width;
+           int64_t key_width, int64_t value_width, int64_t window, int64_t chunk_size, float softcap, float scale,
+           Address sinks, bool is_latent, Address out, int threads) {
+            const int64_t key_size = kv_heads * key_width, value_size = kv_heads * value_width;
             for (const Query* each = at<Query>(queries); each < at<Query>(queries, count); ++each) {
                 const int64_t slot = *at<int64_t>(slots, each->first_slot + each->position);
-                std::copy_n(at(key, each->row * key_stride), size, at(keys, slot * size));
-                std::copy_n(at(value, each->row * value_stride), size, at(values, slot * size));
+                std::copy_n(at(key, each->row * key_stride), key_size, at(keys, slot * key_size));
+                std::copy_n(at(value, each->row * value_stride), value_size, at(values, slot * value_size));
             }
-            const Attention attention{at(query),    at(keys), at(values), at<int64_t>(slots),
-                                      query_stride, heads,    kv_heads,   width,
-                                      window,       softcap,  scale};
+            const Attention attention{at(query),  at(keys), at(values), at<int64_t>(slots), query_stride,
+                                      heads,      kv_heads, key_width,  value_width,        window,
+                                      chunk_size, softcap,  scale,      at(sinks),          is_latent};
             attend(attention, at<Query>(queries), count, at(out), threads);
         },
         nb::call_guard<nb::gil_scoped_release>());

@@ -9,6 +9,8 @@ from maskwright.engine.cuda.attention import KernelPass
 from maskwright.engine.cuda.graphs import Graphs
 from maskwright.engine.cuda.layout import Inputs, Tiling
 from maskwright.engine.kernels.attention import QUERY_ROWS
+from maskwright.engine.models.forward_batch import ForwardBatch
+from maskwright.engine.models.latent import is_latent
 from maskwright.engine.models.paged import PagedRunner
 from maskwright.engine.models.transfer import upload
 from maskwright.engine.scheduling.batch import Chunk
@@ -20,12 +22,14 @@ logger = logging.getLogger(__name__)
 class KernelRunner(PagedRunner):
     """Replays a CUDA graph if one fits the batch, and otherwise runs eagerly. Neither syncs with the device."""
 
-    def __init__(self, model: PreTrainedModel, page_size: int) -> None:
-        super().__init__(model, page_size)
+    def __init__(self, model: PreTrainedModel, page_size: int, absorbs: bool = True) -> None:
+        super().__init__(model, page_size, absorbs)
         # Any tile size is correct. The fastest one exactly fills a Triton program's `QUERY_ROWS`.
         config = model.config.get_text_config()
         heads = getattr(config, "num_attention_heads", 1)
         kv_heads = getattr(config, "num_key_value_heads", None) or heads
+        if absorbs and any(map(is_latent, model.modules())):
+            kv_heads = 1
         self._tiling = Tiling(max(1, QUERY_ROWS * kv_heads // heads), page_size)
         self._graphs: Graphs | None = None
         self._capturable = True
@@ -52,6 +56,4 @@ class KernelRunner(PagedRunner):
 
     def _run(self, inputs: Inputs) -> torch.Tensor:
         paged = KernelPass(inputs, self._kv_cache, self._tiling)
-        logits = self.decoder(inputs.tokens, inputs.positions, inputs.rows, paged)
-        self.windows = paged.windows
-        return logits
+        return self.decoder(ForwardBatch(inputs.tokens, inputs.positions, inputs.rows, paged))

@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 
 from maskwright.engine.kernels.launch import launch, with_dense_rows
+from maskwright.engine.models.attention import AttentionSpec
 
 QUERY_ROWS = 64
 """Rows per program (tokens times query heads per KV head): the minimum for Hopper's matrix instructions."""
@@ -41,9 +42,7 @@ def attend_with_triton(
     pages: torch.Tensor,
     tile_tokens: int,
     page_size: int,
-    scale: float,
-    window: int | None,
-    softcap: float | None,
+    spec: AttentionSpec,
 ) -> torch.Tensor:
     """`[tokens, heads, width]` queries against a layer's `[slots, kv_heads, width]` keys and values."""
     query = with_dense_rows(query)
@@ -62,13 +61,16 @@ def attend_with_triton(
         _attend,
         (len(jobs), kv_heads, triton.cdiv(tile_tokens * (heads // kv_heads), rows)),
         *(query, *query.stride()[:2], keys, values, jobs, pages, *results),
-        min(window or _NO_WINDOW, _NO_WINDOW),
+        None if spec.sinks is None else spec.sinks.contiguous(),
+        min(spec.pattern.window or _NO_WINDOW, _NO_WINDOW),
         **sizes,
         **widths,
         KV_HEADS=kv_heads,
         PAGE_SIZE=page_size,
-        SCALE=float(scale),
-        SOFTCAP=float(softcap or 0),
+        CHUNK_SIZE=spec.pattern.chunk_size or 0,
+        IS_LATENT=spec.is_latent,
+        SCALE=float(spec.scale),
+        SOFTCAP=float(spec.softcap or 0),
         ROWS=rows,
         KEYS=max(16, min(64, _KEY_BLOCK_BYTES // (widest * keys.itemsize))),
         num_warps=4 if widest <= 128 else 8,
@@ -109,9 +111,10 @@ def _store(
 
 @triton.jit(do_not_specialize=["window"], do_not_specialize_on_alignment=["jobs", "pages"])
 def _attend(
-    query, query_stride, query_head_stride, keys, values, jobs, pages, output, partials, log_weights, window,
+    query, query_stride, query_head_stride, keys, values, jobs, pages, output, partials, log_weights, sinks, window,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, TILE_TOKENS: tl.constexpr, PAGE_SIZE: tl.constexpr,
     KEY_WIDTH: tl.constexpr, KEY_BLOCK: tl.constexpr, VALUE_WIDTH: tl.constexpr, VALUE_BLOCK: tl.constexpr,
+    CHUNK_SIZE: tl.constexpr, IS_LATENT: tl.constexpr,
     SCALE: tl.constexpr, SOFTCAP: tl.constexpr, ROWS: tl.constexpr, KEYS: tl.constexpr,
 ):  # fmt: skip
     SHARED: tl.constexpr = HEADS // KV_HEADS
@@ -122,9 +125,13 @@ def _attend(
     rows = first_row + tl.arange(0, ROWS)
     offsets, heads = rows // SHARED, kv_head * SHARED + rows % SHARED
     tokens, real = (first_token + offsets).to(tl.int64), offsets < count
-    own = _read(query + tokens * query_stride + heads * query_head_stride, real, KEY_WIDTH, KEY_BLOCK)
+    queries = query + tokens * query_stride + heads * query_head_stride
+    own = _read(queries, real, KEY_WIDTH, KEY_BLOCK)
+    if IS_LATENT:
+        own_latent = _read(queries + KEY_WIDTH, real, VALUE_WIDTH, VALUE_BLOCK)
 
-    first_key, end_key = tl.maximum(0, start - window + 1), start + count
+    first_key, end_key = tl.maximum(0, _first_key(start, window, CHUNK_SIZE)), start + count
+    first_keys = _first_key(start + offsets, window, CHUNK_SIZE)
     span = tl.cdiv(end_key - first_key, parts * KEYS) * KEYS
     first_key += part * span
     end_key = tl.minimum(end_key, first_key + span)
@@ -132,6 +139,9 @@ def _attend(
     # A finite initial maximum avoids inf - inf for a query that sees none of a block's keys.
     peak = tl.full([ROWS], -1e30, tl.float32)
     weight = tl.zeros([ROWS], tl.float32)
+    if sinks is not None:  # one more key in the first part, whose value is zero
+        peak = tl.where(part == 0, tl.load(sinks + heads).to(tl.float32) * _LOG2_E, peak)
+        weight = tl.where(part == 0, 1.0, weight)
     total = tl.zeros([ROWS, VALUE_BLOCK], tl.float32)
     for block in range(first_key, end_key, KEYS):
         positions = block + tl.arange(0, KEYS)
@@ -142,12 +152,14 @@ def _attend(
         own_values = _read(values + at * VALUE_WIDTH, written, VALUE_WIDTH, VALUE_BLOCK)
 
         scores = tl.dot(own, tl.trans(own_keys), input_precision="ieee")
+        if IS_LATENT:
+            scores = tl.dot(own_latent, tl.trans(own_values), scores, input_precision="ieee")
         if SOFTCAP > 0:
             scores = _tanh(scores * (SCALE / SOFTCAP)) * (SOFTCAP * _LOG2_E)
         else:
             scores *= SCALE * _LOG2_E
-        distance = (start + offsets)[:, None] - positions[None, :]
-        scores = tl.where((distance >= 0) & (distance < window) & written[None, :], scores, float("-inf"))
+        is_visible = (positions[None, :] <= (start + offsets)[:, None]) & (positions[None, :] >= first_keys[:, None])
+        scores = tl.where(is_visible & written[None, :], scores, float("-inf"))
 
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         decay, weights = tl.exp2(peak - new_peak), tl.exp2(scores - new_peak[:, None])
@@ -184,6 +196,13 @@ def _merge(
         result = tl.sum(results * weights[:, None], 0) / tl.sum(weights, 0)
         at = (first_token + offset).to(tl.int64) * HEADS + head
         tl.store(output + at * WIDTH + columns, result, mask=columns < WIDTH)
+
+
+@triton.jit
+def _first_key(position, window, CHUNK_SIZE: tl.constexpr):
+    if CHUNK_SIZE > 0:
+        return position // CHUNK_SIZE * CHUNK_SIZE
+    return position - window + 1
 
 
 @triton.jit

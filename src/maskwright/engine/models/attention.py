@@ -16,8 +16,37 @@ from maskwright.engine.scheduling.batch import Chunk
 
 _TILE_QUERIES = 256
 """A long chunk is cut into tiles of this many queries, each of which skips the keys after it."""
+_TILE_ROWS = 2048
+"""Maximum queries times query heads per KV head in a tile. With MLA, all heads share one."""
 _GROUP_SCORES = 1 << 22
 """Maximum query-key pairs per group, which bounds the memory of its mask and scores."""
+
+
+class Pattern(NamedTuple):
+    """Which keys a layer's queries attend to. By default, all up to their own."""
+
+    window: int | None = None
+    """Sliding window attention: only this many keys."""
+    chunk_size: int | None = None
+    """Chunked local attention: only the keys in the query's own chunk of this many positions."""
+
+    def first_key(self, positions: Any) -> Any:
+        """Returns the first key that the query at each position sees. Takes an integer or a tensor."""
+        if self.chunk_size:
+            return positions - positions % self.chunk_size
+        return (positions - self.window + 1) * (positions >= self.window) if self.window else positions * 0
+
+
+class AttentionSpec(NamedTuple):
+    """One layer's variant of attention."""
+
+    scale: float
+    pattern: Pattern = Pattern()
+    softcap: float | None = None
+    sinks: torch.Tensor | None = None
+    """One logit per query head, which joins the softmax's denominator."""
+    is_latent: bool = False
+    """Absorbed MLA: queries are multiplied with each key and its value, concatenated. The values are the latents."""
 
 
 class KVCache:
@@ -82,8 +111,8 @@ class PagedPass:
     """Attention metadata for one forward pass: each token's KV cache slot, and the keys that it attends to."""
 
     def __init__(self, chunks: list[Chunk], kv_cache: KVCache, device: torch.device) -> None:
-        self.windows: list[int | None] = []
-        """The sliding window of each layer that has attended so far."""
+        self.layers = 0
+        """How many layers have attended so far."""
         self._chunks = chunks
         self._kv_cache = kv_cache
         self._device = device
@@ -93,23 +122,15 @@ class PagedPass:
         ]
         written = [slots[chunk.start : chunk.end] for chunk, slots in zip(chunks, self._slots, strict=True)]
         self._written = self._tensor(np.concatenate(written))
-        self._plans: dict[tuple[int | None, int, int], _Plan] = {}
+        self._plans: dict[tuple[Pattern, int, int], _Plan] = {}
 
-    def attend(
-        self,
-        query: torch.Tensor,
-        key: torch.Tensor,
-        value: torch.Tensor,
-        scaling: float | None,
-        window: int | None,
-        softcap: float | None,
-    ) -> torch.Tensor:
+    def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, spec: AttentionSpec) -> torch.Tensor:
         """Caches the next layer's keys and values, and attends. Inputs and output are `[tokens, heads, width]`."""
-        keys, values = self._kv_cache.write(len(self.windows), self._written, key, value)
-        self.windows.append(window)
+        keys, values = self._kv_cache.write(self.layers, self._written, key, value)
+        self.layers += 1
         tokens, heads, width = query.shape
         kv_heads, value_width = value.shape[1:]
-        kind = (window, heads, kv_heads)
+        kind = (spec.pattern, heads, kv_heads)
         if kind not in self._plans:
             self._plans[kind] = self._plan(*kind, query.dtype)
         plan = self._plans[kind]
@@ -118,24 +139,23 @@ class PagedPass:
         results = []
         for group in plan.groups:
             tiles = len(group.bias)
-            result = _attention(
-                query.index_select(0, group.queries).view(tiles, kv_heads, -1, width),
-                keys.index_select(0, group.slots).view(tiles, -1, kv_heads, width).transpose(1, 2),
-                values.index_select(0, group.slots).view(tiles, -1, kv_heads, value_width).transpose(1, 2),
-                group.bias,
-                width**-0.5 if scaling is None else scaling,
-                softcap,
+            own_keys, own_values = (
+                cache.index_select(0, group.slots).unflatten(0, (tiles, -1)).transpose(1, 2) for cache in (keys, values)
             )
+            if spec.is_latent:
+                own_keys = torch.cat([own_keys, own_values], -1)
+            own_queries = query.index_select(0, group.queries).view(tiles, kv_heads, -1, width)
+            result = _attention(own_queries, own_keys, own_values, group.bias, spec)
             results.append(result.reshape(-1, value_width))
         joined = results[0] if len(results) == 1 else torch.cat(results)
         return joined.index_select(0, plan.results).view(tokens, heads, value_width)
 
-    def _plan(self, window: int | None, heads: int, kv_heads: int, dtype: torch.dtype) -> _Plan:
+    def _plan(self, pattern: Pattern, heads: int, kv_heads: int, dtype: torch.dtype) -> _Plan:
         shared = heads // kv_heads
         head_ids = np.arange(heads).reshape(1, kv_heads, 1, shared)
         results = np.empty(len(self._written) * heads, np.int64)
         groups, offset = [], 0
-        for tiles in _group(self._tiles(window)):
+        for tiles in _group(self._tiles(pattern, max(1, min(_TILE_QUERIES, _TILE_ROWS // shared)))):
             row, start, end, first_key = np.array([tile[:4] for tile in tiles]).T[:, :, None]
             # Padding repeats a tile's own last query and key. It must never read a slot of another
             # sequence, nor one that was not written: a NaN there would survive the bias.
@@ -150,17 +170,17 @@ class PagedPass:
 
             at = self._tensor(query_positions.repeat(shared, axis=1))[:, None, :, None]
             key_at = self._tensor(key_positions)[:, None, None, :]
-            hidden = key_at > at if window is None else (key_at > at) | (key_at <= at - window)
+            hidden = (key_at > at) | (key_at < pattern.first_key(at))
             bias = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
             groups.append(_Group(self._tensor(queries), self._tensor(slots), bias))
         return _Plan(groups, self._tensor(results))
 
-    def _tiles(self, window: int | None) -> list[_Tile]:
+    def _tiles(self, pattern: Pattern, size: int) -> list[_Tile]:
         tiles, row = [], 0
         for chunk, slots in zip(self._chunks, self._slots, strict=True):
-            for start in range(chunk.start, chunk.end, _TILE_QUERIES):
-                end = min(start + _TILE_QUERIES, chunk.end)
-                tiles.append(_Tile(row, start, end, 0 if window is None else max(0, start - window + 1), slots))
+            for start in range(chunk.start, chunk.end, size):
+                end = min(start + size, chunk.end)
+                tiles.append(_Tile(row, start, end, pattern.first_key(start), slots))
                 row += end - start
         return tiles
 
@@ -188,9 +208,16 @@ def _group(tiles: list[_Tile]) -> list[list[_Tile]]:
 
 
 def _attention(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, bias: torch.Tensor, scale: float, softcap: float | None
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, bias: torch.Tensor, spec: AttentionSpec
 ) -> torch.Tensor:
-    if softcap is None:
-        return torch.nn.functional.scaled_dot_product_attention(query, key, value, bias, scale=scale)
-    scores = torch.tanh(query @ key.mT * (scale / softcap)) * softcap + bias
-    return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+    if spec.softcap is None and spec.sinks is None:
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value, bias, scale=spec.scale)
+    scores = (query @ key.mT).float() * spec.scale
+    if spec.softcap is not None:
+        scores = torch.tanh(scores / spec.softcap) * spec.softcap
+    scores += bias
+    if spec.sinks is not None:
+        tiles, kv_heads, rows, _ = scores.shape
+        sinks = spec.sinks.float().view(1, kv_heads, -1, 1)
+        scores = torch.cat([scores, sinks.repeat(tiles, 1, rows // sinks.shape[2], 1)], -1)
+    return scores.softmax(-1)[..., : key.shape[2]].to(value.dtype) @ value

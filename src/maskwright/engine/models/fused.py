@@ -12,8 +12,9 @@ from torch.nn.functional import rms_norm, silu
 
 from maskwright.engine.cpu import is_native
 from maskwright.engine.cpu import layers as native
-from maskwright.engine.models.attention import PagedPass
-from maskwright.engine.models.packing import Packer, linear
+from maskwright.engine.models.attention import AttentionSpec, Pattern
+from maskwright.engine.models.forward_batch import ForwardBatch
+from maskwright.engine.models.packing import Packer, is_plain, linear
 
 _DECODERS = ("LlamaModel", "MistralModel", "Qwen2Model", "Qwen3Model")
 
@@ -62,7 +63,7 @@ def _has_plain_projections(layer: Any) -> bool:
     """Whether the projections to be fused are ordinary, or fused already. A quantized layer has its own arithmetic."""
     attention, mlp = layer.self_attn, layer.mlp
     projections = (attention.q_proj, attention.k_proj, attention.v_proj, mlp.gate_proj, mlp.up_proj)
-    return {type(each) for each in projections} in ({torch.nn.Linear}, {FusedSlice})
+    return all(map(is_plain, projections)) or isinstance(attention.q_proj, FusedSlice)
 
 
 def fuse(model: Any, packer: Packer | None) -> None:
@@ -133,32 +134,25 @@ class _Layer(NamedTuple):
     mlp_norm: torch.Tensor
     gate_up: Operation
     down: Operation
-    scaling: float
-    window: int | None
+    attention: AttentionSpec
 
 
 class FusedDecoder:
-    """The forward pass of a model after `fuse`. `windows` has each layer's sliding window."""
+    """The forward pass of a model after `fuse`. `patterns` has each layer's attention pattern."""
 
-    def __init__(self, model: Any, windows: list[int | None]) -> None:
+    def __init__(self, model: Any, patterns: list[Pattern]) -> None:
         self._backbone, self._head = model.get_decoder(), model.get_output_embeddings()
         config = self._backbone.config
         self._heads, self._kv_heads = config.num_attention_heads, config.num_key_value_heads
         self._head_width: int = self._backbone.layers[0].self_attn.head_dim
         self._epsilon: float = config.rms_norm_eps
         self._ops = native if is_native(model.device, model.dtype) else TorchLayers
-        self._layers = [self._read(layer, window) for layer, window in zip(self._backbone.layers, windows, strict=True)]
+        self._layers = [self._read(*pair) for pair in zip(self._backbone.layers, patterns, strict=True)]
 
-    def __call__(
-        self,
-        tokens: torch.Tensor,
-        positions: torch.Tensor,
-        rows: torch.Tensor,
-        paged: PagedPass,
-        images: tuple[torch.Tensor, torch.Tensor] | None = None,
-    ) -> torch.Tensor:
+    def __call__(self, batch: ForwardBatch, images: tuple[torch.Tensor, torch.Tensor] | None = None) -> torch.Tensor:
         """`images` holds the indices of the image placeholders in `tokens`, and the embeddings that replace theirs."""
-        ops, epsilon, freqs_cis = self._ops, self._epsilon, self._freqs_cis(positions)
+        tokens, rows = batch.tokens, batch.rows
+        ops, epsilon, freqs_cis = self._ops, self._epsilon, self._freqs_cis(batch.positions)
         hidden, change = self._backbone.embed_tokens(tokens), None
         if images is not None:
             placeholders, embeddings = images
@@ -169,7 +163,7 @@ class FusedDecoder:
             heads = layer.query_key_value(ops.add_and_norm(hidden, change, layer.attention_norm, epsilon)).view(shape)
             ops.rotate(heads, self._heads + self._kv_heads, freqs_cis, layer.head_norms, epsilon)
             query, key, value = heads.split_with_sizes(counts, 1)
-            attended = paged.attend(query, key, value, layer.scaling, layer.window, None).flatten(1)
+            attended = batch.attention.attend(query, key, value, layer.attention).flatten(1)
             if layer is self._layers[-1]:  # rows without logits only had to fill the KV cache
                 hidden, attended = hidden[rows], attended[rows]
                 if not len(rows):
@@ -184,7 +178,7 @@ class FusedDecoder:
         cos, sin = self._backbone.rotary_emb(positions.float(), positions[None])
         return torch.complex(cos, sin)[0, :, : self._head_width // 2].contiguous()
 
-    def _read(self, layer: Any, window: int | None) -> _Layer:
+    def _read(self, layer: Any, pattern: Pattern) -> _Layer:
         attention, mlp, norms = layer.self_attn, layer.mlp, None
         if hasattr(attention, "q_norm"):
             weights = [attention.q_norm.weight] * self._heads + [attention.k_norm.weight] * self._kv_heads
@@ -198,6 +192,5 @@ class FusedDecoder:
             layer.post_attention_layernorm.weight,
             mlp.gate_proj.whole.forward,
             mlp.down_proj.forward,
-            attention.scaling,
-            window,
+            AttentionSpec(attention.scaling, pattern),
         )

@@ -112,6 +112,12 @@ def linear(weight: torch.Tensor, bias: torch.Tensor | None) -> torch.nn.Linear:
     return plain
 
 
+def is_plain(module: torch.nn.Module) -> bool:
+    """Whether `module` is a linear layer and no more. Quantization libraries add hooks or replace `forward`."""
+    is_patched = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
+    return type(module) is torch.nn.Linear and not is_patched
+
+
 def choose_packer(device: torch.device, dtype: torch.dtype, config: EngineConfig) -> Packer | None:
     """Returns the packer for this device and config, or None to leave the weights unpacked."""
     if config.quantization is not None:
@@ -138,7 +144,7 @@ def pack(module: torch.nn.Module, packer: Packer) -> None:
     """Packs the linear layers in `module`, one by one so that no second copy of all weights is held."""
     for name in [name for name, _ in module.named_children()]:
         child = getattr(module, name)
-        if type(child) is torch.nn.Linear:
+        if is_plain(child) and name != "dt_proj":  # Mamba multiplies with that weight directly
             setattr(module, name, packer(child.weight, child.bias))
         elif type(child) is Conv1D:
             setattr(module, name, packer(child.weight.T, child.bias))

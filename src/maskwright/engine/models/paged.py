@@ -1,51 +1,15 @@
 """The paged runner: runs a transformers model on whole batches, over the paged KV cache."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
-from transformers import AttentionInterface, PreTrainedModel
+from transformers import PreTrainedModel
 
 from maskwright.engine.cpu import is_native
 from maskwright.engine.cpu.attention import NativePass
 from maskwright.engine.models.attention import KVCache, PagedPass
+from maskwright.engine.models.forward_batch import Decoder, ForwardBatch
 from maskwright.engine.models.transfer import upload
+from maskwright.engine.models.transformers_decoder import TransformersDecoder
 from maskwright.engine.scheduling.batch import Chunk
-
-ATTENTION = "maskwright"
-"""The name of our implementation in transformers' `AttentionInterface`."""
-
-Decoder = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, PagedPass], torch.Tensor]
-"""`(tokens, positions, rows, paged) -> logits`, where `rows` selects the tokens that need logits."""
-
-
-class Unsupported(Exception):
-    """The architecture cannot use paged attention. The message says why."""
-
-
-def _paged_attention(
-    module: torch.nn.Module,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
-    *,
-    paged: PagedPass,
-    scaling: float | None = None,
-    sliding_window: int | None = None,
-    softcap: float | None = None,
-    position_ids: torch.Tensor | None = None,
-    **others: Any,
-) -> tuple[torch.Tensor, None]:
-    # Any other tensor (a mask, attention sinks, a position bias) affects the result, and we would ignore it.
-    for name, other in (("attention_mask", attention_mask), *others.items()):
-        if isinstance(other, torch.Tensor):
-            raise Unsupported(f"its attention takes {name}")
-    query, key, value = query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1)
-    return paged.attend(query, key, value, scaling, sliding_window, softcap)[None], None
-
-
-AttentionInterface.register(ATTENTION, _paged_attention)
 
 
 class PagedRunner:
@@ -53,17 +17,14 @@ class PagedRunner:
 
     is_paged = True
 
-    def __init__(self, model: PreTrainedModel, page_size: int) -> None:
-        self.windows: list[int | None] = []
-        """The sliding window that each layer asked for in the last pass."""
+    def __init__(self, model: PreTrainedModel, page_size: int, absorbs: bool = True) -> None:
         self.token_bytes = 0
-        self.decoder: Decoder = self.through_transformers
+        self.own_layers = TransformersDecoder(model, absorbs)
+        self.decoder: Decoder = self.own_layers
         self._model = model
         self._device = model.device
         self._kv_cache = KVCache(0, page_size)
         self._pass = NativePass if is_native(model.device, model.dtype) else PagedPass
-        self._own_attention = model.config._attn_implementation
-        model.set_attn_implementation(ATTENTION)
 
     def reserve(self, pages: int) -> None:
         self.token_bytes = self._kv_cache.token_bytes or self.token_bytes
@@ -83,19 +44,8 @@ class PagedRunner:
         inputs = upload(tokens + positions + rows, self._device)
         paged = self._pass(chunks, self._kv_cache, self._device)
         input_ids, position_ids, row_ids = inputs.split([len(tokens), len(tokens), len(rows)])
-        logits = self.decoder(input_ids, position_ids, row_ids, paged)
-        self.windows = paged.windows
-        return logits
-
-    def through_transformers(
-        self, tokens: torch.Tensor, positions: torch.Tensor, rows: torch.Tensor, paged: PagedPass
-    ) -> torch.Tensor:
-        # The model applies its own head, since some scale or cap the logits after it.
-        logits: torch.Tensor = self._model(
-            input_ids=tokens[None], position_ids=positions[None], logits_to_keep=rows, use_cache=False, paged=paged
-        ).logits[0]
-        return logits
+        return self.decoder(ForwardBatch(input_ids, position_ids, row_ids, paged))
 
     def close(self) -> None:
         self.reserve(0)
-        self._model.set_attn_implementation(self._own_attention)
+        self.own_layers.close()

@@ -6,7 +6,7 @@ it. So each candidate must match a plain transformers forward pass on a short pr
 
 import logging
 from itertools import pairwise
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import torch
 from transformers import PreTrainedModel
@@ -14,9 +14,12 @@ from transformers import PreTrainedModel
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.kernels import kernels_run_on
 from maskwright.engine.models.fallback import Caching, FallbackRunner
+from maskwright.engine.models.forward_batch import Unsupported
 from maskwright.engine.models.fused import FusedDecoder, can_fuse, fuse
+from maskwright.engine.models.latent import is_latent
 from maskwright.engine.models.packing import choose_packer, labels, pack, unpack
-from maskwright.engine.models.paged import ATTENTION, PagedRunner, Unsupported
+from maskwright.engine.models.paged import PagedRunner
+from maskwright.engine.models.transformers_decoder import ATTENTION
 from maskwright.engine.scheduling.batch import CacheState, Chunk, Runner
 from maskwright.engine.scheduling.limits import pages_for, rope_switch
 
@@ -24,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 _PROBE_BOUNDARIES = (0, 4, 7, 8)
 """Chunk boundaries of the probe's two sequences: a prefill, a multi-token append and a decode."""
+_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"}
+"""Other types, such as sparse attention, may differ from these only at lengths that the probe does not reach."""
 
 
 class Selection(NamedTuple):
@@ -53,22 +58,22 @@ def select_runner(model: PreTrainedModel, context: int, config: EngineConfig) ->
     if config.quantization is not None:
         probe.loosen()
     if fused and isinstance(runner, PagedRunner):
-        runner.decoder = FusedDecoder(model, runner.windows)
+        runner.decoder = FusedDecoder(model, runner.own_layers.patterns)
         if mismatch := probe.mismatch(runner):
             logger.warning("%s runs transformers' own layers, because in ours %s", type(model).__name__, mismatch)
-            runner.decoder, fused = runner.through_transformers, False
+            runner.decoder, fused = runner.own_layers, False
     if packer is not None and not fused and probe.mismatch(runner):
         unpack(model)  # the architecture reads a layer's weight without calling the layer
     return Selection(runner, ", ".join([*notes, *["fused layers"] * fused, *labels(model)]))
 
 
-def paged_runner(model: PreTrainedModel, page_size: int) -> PagedRunner:
+def paged_runner(model: PreTrainedModel, page_size: int, absorbs: bool) -> PagedRunner:
     """A paged runner, on the Triton kernels if the device supports them."""
     if kernels_run_on(model.device):
         from maskwright.engine.cuda.runner import KernelRunner
 
-        return KernelRunner(model, page_size)
-    return PagedRunner(model, page_size)
+        return KernelRunner(model, page_size, absorbs)
+    return PagedRunner(model, page_size, absorbs)
 
 
 class _Probe:
@@ -121,27 +126,19 @@ def _verified_paged_runner(model: PreTrainedModel, context: int, page_size: int,
     config = model.config.get_text_config()
     if not model.is_backend_compatible():
         raise Unsupported("it does not use transformers' attention interface")
-    if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+    if others := set(getattr(config, "layer_types", None) or ()) - _LAYER_TYPES:
         raise Unsupported(f"it has layers of the type {min(others)}")
     if (switch := rope_switch(config)) and context > switch:
         raise Unsupported(f"its RoPE depends on a sequence's length past {switch} tokens")
-    runner = paged_runner(model, page_size)
-    if mismatch := probe.mismatch(runner) or _config_mismatch(config, context, runner.windows):
+    for absorbs in (True, False) if any(map(is_latent, model.modules())) else (False,):
+        runner = paged_runner(model, page_size, absorbs)
+        mismatch = probe.mismatch(runner)
+        if mismatch is None and len(runner.own_layers.patterns) < config.num_hidden_layers:
+            mismatch = "not all its layers use the attention interface"
+        if mismatch is None:
+            return runner
         runner.close()
-        raise Unsupported(mismatch)
-    return runner
-
-
-def _config_mismatch(config: Any, context: int, windows: list[int | None]) -> str | None:
-    """Returns a problem that a short probe would miss, by comparing the config with the layers' actual `windows`."""
-    if len(windows) < config.num_hidden_layers:
-        return "not all its layers use the attention interface"
-    window, layer_types = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
-    # A checkpoint's config may have a `sliding_window` that its architecture ignores.
-    slides = "sliding_attention" in layer_types if layer_types else hasattr(type(config), "sliding_window")
-    if window and window < context and slides and not any(windows):
-        return "it applies its sliding window through a mask alone"
-    return None
+    raise Unsupported(mismatch)
 
 
 def _fallback_runner(model: PreTrainedModel, probe: _Probe) -> FallbackRunner:

@@ -42,7 +42,9 @@ def context_length(model_config: Any, asked: int | None) -> int:
             stated = max(stated, int(rope.get("original_max_position_embeddings", stated) * rope["factor"]))
     if asked is None:
         return rope_switch(model_config) or stated or _DEFAULT_CONTEXT
-    if stated and asked > stated:
+    # A linear factor does not tell whether the stated length includes it, so it counts only on request.
+    factors = [rope["factor"] for rope in _ropes(model_config) if rope.get("rope_type") == "linear"]
+    if stated and asked > (stated := int(stated * max(factors, default=1))):
         raise InvalidParameter("max_model_len", f"max_model_len is {asked}, but the model's context is {stated} tokens")
     return asked
 

@@ -1,0 +1,81 @@
+"""Finds each layer's attention pattern, by tracing the masks that the model asks transformers for.
+
+The config does not tell: architectures ignore some of its fields, and apply others through a mask alone. Nor does the
+start-up probe, which is shorter than any window.
+"""
+
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+
+from maskwright.engine.models.attention import Pattern
+from maskwright.engine.models.forward_batch import Unsupported
+
+_TRACE = "maskwright_trace"
+
+
+def trace_patterns(model: PreTrainedModel) -> list[Pattern]:
+    """Returns the pattern of each attention call in a forward pass, in order."""
+    patterns: list[Pattern] = []
+    own = set_attention(model, _TRACE)
+    try:
+        model(input_ids=torch.ones(1, 2, dtype=torch.int64, device=model.device), use_cache=False, traced=patterns)
+    except Unsupported:
+        raise
+    except Exception as failure:  # the architecture's own code, called in a way that it may not expect
+        raise Unsupported(f"a trial pass raised {failure!r}") from None
+    finally:
+        set_attention(model, own)
+    return patterns
+
+
+def set_attention(model: Any, name: str) -> str:
+    """Sets the language model's attention implementation, but not a vision tower's. Returns the previous one."""
+    previous: str = model.config.get_text_config()._attn_implementation
+    for config in (model.config, model.config.get_text_config()):
+        config._attn_implementation = {"": name}  # a bare name would also be set on every sub-config
+    return previous
+
+
+def _describe_mask(**arguments: Any) -> torch.Tensor:
+    """Returns a blank mask that carries the arguments it was to be built from."""
+    shape = (1, 1, arguments["q_length"], arguments["kv_length"])
+    mask = torch.zeros(shape, dtype=arguments["dtype"], device=arguments["device"])
+    vars(mask)["arguments"] = arguments
+    return mask
+
+
+def _trace_attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    *,
+    traced: list[Pattern],
+    sliding_window: int | None = None,
+    **others: Any,
+) -> tuple[torch.Tensor, None]:
+    if attention_mask is None:
+        traced.append(Pattern(sliding_window))
+    elif "arguments" in vars(attention_mask):
+        traced.append(_pattern(vars(attention_mask)["arguments"], sliding_window))
+    else:
+        raise Unsupported("it builds its own attention mask")
+    return query.new_zeros(1, query.shape[2], query.shape[1], value.shape[3]), None
+
+
+def _pattern(mask: dict[str, Any], sliding_window: int | None) -> Pattern:
+    def sees(query: int, key: int) -> bool:
+        return bool(mask["mask_function"](*torch.tensor([0, 0, query, key], device=mask["device"])))
+
+    size = mask.get("local_size")
+    if size and size == getattr(mask["config"], "attention_chunk_size", None) and not sees(size, size - 1):
+        return Pattern(chunk_size=size)
+    # A mask with the model's own overlays (`use_vmap`) does not state its window.
+    return Pattern(size or (sliding_window if mask.get("use_vmap") else None))
+
+
+AttentionInterface.register(_TRACE, _trace_attention)
+AttentionMaskInterface.register(_TRACE, _describe_mask)
