@@ -5,9 +5,11 @@ from functools import reduce
 
 import pytest
 import torch
+from support.scans import SCANS, compare_scans
 
 from maskwright.engine.cpu import layers as native
 from maskwright.engine.cpu.attention import NativePass
+from maskwright.engine.cpu.states import NativeStatePass
 from maskwright.engine.models.attention import AttentionSpec, KVCache, PagedPass, Pattern
 from maskwright.engine.models.fused import TorchLayers
 from maskwright.engine.scheduling.batch import CacheState, Chunk
@@ -71,6 +73,12 @@ def test_attention_does_not_hide_nan(spoilt):
     inputs[spoilt, -1 if spoilt == 0 else 3, 0, 0] = torch.nan
     paged = NativePass([Chunk([], 0, 40, 0, CacheState([0]))], KVCache(1, 40), CPU)
     assert paged.attend(*inputs, AttentionSpec(1.0))[-1].isnan().any()
+
+
+@pytest.mark.parametrize("value_width", [64, 24, 5])
+@pytest.mark.parametrize("kind", SCANS)
+def test_scan(threads, kind, value_width):
+    compare_scans(NativeStatePass, kind, value_width, CPU)
 
 
 @pytest.mark.parametrize("shape", [(1, 64), (40, 21)])

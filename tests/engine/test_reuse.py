@@ -34,7 +34,9 @@ def start(tokenizer, vocabulary):
         with Engine(model, vocabulary, tokenizer, EngineConfig(block_size=4, **config)) as engine:
             engine.passes = watch_passes(engine)
             yield engine
-        assert engine._core.scheduler.free_pages == engine._core.limits.pages
+        scheduler, limits = engine._core.scheduler, engine._core.limits
+        assert scheduler.free_pages == limits.pages
+        assert not limits.states or scheduler._states.free == limits.states
 
     return start
 
@@ -70,8 +72,36 @@ def test_nothing_is_shared_when_it_is_off_or_the_model_is_not_paged(start, archi
         assert [ask(engine).cached_tokens for _ in range(2)] == [0, 0]
 
 
-def test_samples_share_their_prompt(start):
-    with start() as engine:
+@pytest.mark.parametrize("architecture", ["qwen3_5_text", "mamba2"])
+def test_a_recurrent_state_is_cached_where_a_prompt_ends_and_where_two_part(start, architecture):
+    prompts = [PROMPT, PROMPT, *([*PROMPT[:21], token, *PROMPT[22:]] for token in (7, 8)), [*PROMPT, *PROMPT]]
+    with start(architecture, enable_prefix_caching=False) as engine:
+        expected = [ask(engine, prompt).token_ids for prompt in prompts]
+    with start(architecture) as engine:
+        replies = [ask(engine, prompt) for prompt in prompts]
+    assert [reply.cached_tokens for reply in replies] == [0, 36, 0, 20, 36]
+    assert [reply.token_ids for reply in replies] == expected
+
+
+def test_requests_wait_for_the_state_of_their_common_prefix(start):
+    with start("lfm2") as engine:
+        replies = engine.generate([Request([*PROMPT, *[token] * 9], GREEDY) for token in range(5)])
+    assert [reply.cached_tokens for [reply] in replies] == [0, 0, 40, 40, 40]
+
+
+def test_states_count_against_the_memory_limit(start):
+    with start("falcon_h1", kv_cache_memory_bytes=100_000) as engine:
+        runner, limits = engine._core.runner, engine._core.limits
+        held = limits.states * runner.state_bytes + limits.pages * 4 * runner.token_bytes
+        assert runner.state_bytes == 2 * 4 * (4 * 8 * 8 + 3 * 64) and 98_000 < held <= 100_000
+        [choices] = engine.generate([Request(PROMPT, replace(GREEDY, n=12))])
+        assert len({choice.token_ids for choice in choices}) == 1
+        assert max(map(len, engine.passes)) == limits.max_sequences == 4
+
+
+@pytest.mark.parametrize("architecture", ["llama", "jamba"])
+def test_samples_share_their_prompt(start, architecture):
+    with start(architecture) as engine:
         engine.generate([Request(PROMPT, SamplingParams(n=8, max_tokens=1, seed=0))])
         assert fed(engine) == 40 + 7 * 4
 
@@ -101,9 +131,13 @@ def mixed_requests(vocabulary):
         yield Request(prompt, replace(params, **extras), guides[seed % 3], force_tokens=rng.random() < 0.8)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
-@pytest.mark.parametrize("config", [{}, {"kv_cache_memory_bytes": 256 * 200, "max_num_batched_tokens": 24}])
-def test_replies_are_the_same_without_drafts_and_the_prefix_cache(start, vocabulary, monkeypatch, architecture, config):
+@pytest.mark.parametrize(("architecture", "memory"), [("llama", 51_200), ("gemma2", 51_200), ("qwen3_5_text", 52_000)])
+@pytest.mark.parametrize("is_tight", [False, True])
+def test_replies_are_the_same_without_drafts_and_the_prefix_cache(
+    start, vocabulary, monkeypatch, architecture, memory, is_tight
+):
+    config = {"kv_cache_memory_bytes": memory, "max_num_batched_tokens": 24} if is_tight else {}
+
     def replies(engine):
         outputs = (output for choices in engine.generate(mixed_requests(vocabulary)) for output in choices)
         return [replace(output, cached_tokens=0, logprobs=len(output.logprobs)) for output in outputs]

@@ -1,10 +1,11 @@
 """Every runner reproduces the logits of plain transformers."""
 
 import random
+from itertools import accumulate
 
 import pytest
 import torch
-from support.models import tiny_model
+from support.models import RECURRENT, tiny_model
 
 from maskwright.engine import EngineConfig, InvalidParameter
 from maskwright.engine.models import attention
@@ -41,6 +42,8 @@ def passes(schedule):
     pages = rng.sample(range(512), 512)
     tokens = [rng.choices(range(512), k=sum(sizes)) for sizes in schedule]
     cache_states = [CacheState([pages.pop() for _ in range(0, len(own), PAGE)]) for own in tokens]
+    for index, (sizes, cache_state) in enumerate(zip(schedule, cache_states, strict=True)):
+        cache_state.states = {end: 8 * index + step for step, end in enumerate(accumulate(sizes))}
     for step in range(len(schedule[0])):
         spans = [(sum(sizes[:step]), sum(sizes[: step + 1])) for sizes in schedule]
         yield [
@@ -59,7 +62,7 @@ def check(model, schedule=MIXED, context=1024, tolerance=1e-4, config=CONFIG):
 
     expected = [torch.cat([plain(chunk) for chunk in chunks]) for chunks in passes(schedule)]
     runner, description = select_runner(model, context, config)
-    runner.reserve(512)
+    runner.reserve(512, 64)
     for chunks, logits in zip(passes(schedule), expected, strict=True):
         torch.testing.assert_close(runner.forward(chunks), logits, atol=tolerance, rtol=0)
     return description
@@ -75,6 +78,19 @@ def test_mixed_batches_match_transformers(architecture, device):
 def test_long_and_short_sequences_match_across_tiles_and_groups(architecture, monkeypatch):
     monkeypatch.setattr(attention, "_GROUP_SCORES", 4096)
     assert "paged" in check(tiny_model(architecture), [[600, 1, 5], [270, 1, 1], [3, 1, 2], [4, 1, 1], [2, 3, 300]])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("architecture", RECURRENT)
+def test_recurrent_layers_match_transformers(architecture, device):
+    assert "recurrent states" in check(tiny_model(architecture).to(device))
+    assert "recurrent states" in check(tiny_model(architecture).to(device, torch.bfloat16), tolerance=0.4)
+
+
+def test_a_faint_leak_between_sequences_is_caught_in_bfloat16():
+    model = tiny_model("lfm2").bfloat16()
+    model.model.layers[0].register_forward_hook(lambda module, inputs, hidden: hidden + 0.01 * hidden.cumsum(1))
+    assert "mixes tokens outside attention" in select_runner(model, 1024, CONFIG).description
 
 
 def test_bfloat16_takes_the_paged_path():
@@ -108,8 +124,7 @@ def test_only_the_logits_asked_for_come_back(architecture):
     ("architecture", "settings", "reason"),
     [
         ("bloom", {}, "attention interface"),
-        ("mamba", {}, "attention interface"),
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}, "conv"),
+        ("rwkv", {}, "attention interface"),
         ("llama", {"rope_parameters": LONGROPE}, "RoPE"),
     ],
 )

@@ -5,12 +5,15 @@ from types import SimpleNamespace
 import pytest
 import torch
 import triton
+from support.scans import SCANS, random_scan
 from triton.backends.compiler import GPUTarget
 
 from maskwright.engine.kernels.attention import attend_with_triton, store_with_triton
 from maskwright.engine.kernels.mask import mask_with_triton
 from maskwright.engine.kernels.sample import Noise, sample_with_triton
+from maskwright.engine.kernels.scan import scan_with_triton
 from maskwright.engine.models.attention import AttentionSpec, Pattern
+from maskwright.engine.models.states import StateInputs
 
 SHARED_BYTES = 99 << 10
 """The smallest shared memory limit per program on any GPU since Ampere."""
@@ -74,3 +77,12 @@ def test_attention_variants_fit_shared_memory(compiled, kv_heads, value_width, s
     jobs, pages = torch.empty(2, 6, dtype=torch.int64), torch.empty(2, dtype=torch.int64)
     attend_with_triton(query, keys, values, jobs, pages, kv_heads, 16, spec)
     assert "mma" in compiled[0].asm["ptx"]
+
+
+@pytest.mark.parametrize("kind", SCANS)
+def test_the_scan_compiles_at_real_sizes(compiled, kind):
+    key_width, value_width = (16, 8192) if kind == "mamba" else (128, 128)
+    scan = random_scan(kind, 2, value_width, key_width)
+    inputs = StateInputs(*torch.empty(5, 2, dtype=torch.int64))
+    scan_with_triton(scan, torch.empty(1, 4, key_width, value_width), scan.value, inputs)
+    assert len(compiled) == 1

@@ -14,7 +14,7 @@ MIB = 1 << 20
 class ImaginedDevice:
     """A fake 1,000 MiB device and its runner: the weights take 300 MiB, a forward pass 100 and the graphs 50."""
 
-    token_bytes = MIB
+    token_bytes, state_bytes = MIB, 0
 
     def __init__(self, others):
         self.others, self.graphs = others, 0

@@ -58,7 +58,8 @@ def run_passes(runner, reference):
     """A prefill, then passes that fill a graph or are padded, with a shared page and a draft's gap in the logits."""
     first, second = torch.randint(500, (2, 14), generator=torch.Generator().manual_seed(0)).tolist()
     second[:PAGE_SIZE] = first[:PAGE_SIZE]
-    one, other = CacheState([0, 7, 2, 9, 4]), CacheState([0, 5, 11, 1])
+    one = CacheState([0, 7, 2, 9, 4], states={3: 0, 7: 1, 8: 2, 10: 3, 11: 4})
+    other = CacheState([0, 5, 11, 1], states={3: 0, 5: 5, 9: 6})
     for chunks in (
         [Chunk(first, 0, 7, 0, one)],
         [Chunk(first, 7, 8, 1, one), Chunk(second, 3, 5, 0, other)],
@@ -83,6 +84,18 @@ def test_graphs_and_launches_give_transformers_logits(architecture, device, repl
         torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=0)
     assert len(replays) == 3
     assert all((~keys.isnan()).any(2).sum() == 11 + 6 for keys, _ in runner._kv_cache._layers)
+
+
+@pytest.mark.parametrize("architecture", ["qwen3_5_text", "jamba"])
+def test_recurrent_layers_replay_in_graphs(architecture, device, replays):
+    model = small_model(architecture, device)
+    reference = copy.deepcopy(model).cpu()
+    runner = KernelRunner(model, PAGE_SIZE)
+    runner.reserve(PAGES, 7)
+    runner.capture(2, 6, 15)
+    for actual, expected in list(run_passes(runner, reference)):
+        torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=0)
+    assert len(replays) == 3
 
 
 def test_a_model_that_waits_for_the_device_runs_without_graphs(device, replays, caplog):

@@ -55,7 +55,7 @@ def test_drafts_and_the_prefix_cache_change_no_token_and_no_field(tokenizer, voc
             assert other.finish.fields[place] == pytest.approx(field, rel=1e-3, abs=0)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "bloom"])
+@pytest.mark.parametrize("architecture", ["llama", "bloom", "qwen3_5_text"])
 def test_logprobs_are_those_of_the_final_text(tokenizer, vocabulary, architecture):
     replies, prompt = run(tokenizer, tiny_model(architecture, vocabulary.size), tasks(logprobs=0))
     assert any(warning.code == "guess_omitted" for reply in replies for warning in reply.finish.warnings)

@@ -25,6 +25,7 @@ _COMMON = {
 _GROUPED = {"num_key_value_heads": 2, "intermediate_size": 64, "head_dim": 8}
 _EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 1}
 _LATENT = {"kv_lora_rank": 24, "q_lora_rank": 16, "qk_nope_head_dim": 16, "qk_rope_head_dim": 8, "v_head_dim": 12}
+_MAMBA2 = {"mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 8, "mamba_n_groups": 2, "mamba_chunk_size": 16}
 _ARCHITECTURES: dict[str, dict[str, Any]] = {
     "mistral": {**_GROUPED, "sliding_window": 6},
     "gemma2": {**_GROUPED, "sliding_window": 6, "attn_logit_softcapping": 0.3, "final_logit_softcapping": 2.0},
@@ -39,10 +40,33 @@ _ARCHITECTURES: dict[str, dict[str, Any]] = {
         "no_rope_layer_interval": 2,
     },
     "deepseek_v3": {**_LATENT, "num_key_value_heads": 4, "intermediate_size": 64, "first_k_dense_replace": 2},
+    "lfm2": {**_GROUPED, "layer_types": ["conv", "full_attention"]},
+    "qwen3_5_text": {
+        **_GROUPED,
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_num_key_heads": 1,
+        "linear_num_value_heads": 2,
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 16,
+    },
+    "kimi_linear": {
+        **_LATENT,
+        "num_key_value_heads": 4,
+        "intermediate_size": 64,
+        "mlp_layer_types": ["dense", "dense"],
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_num_heads": 2,
+        "linear_head_dim": 8,
+    },
+    "falcon_h1": {**_GROUPED, **_MAMBA2, "mamba_d_ssm": 32},
+    "jamba": {**_GROUPED, "attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "mamba_d_state": 4},
+    "mamba2": {"num_heads": 4, "head_dim": 16, "n_groups": 2, "state_size": 8, "chunk_size": 16},
     "gpt_bigcode": {"multi_query": True},
     "gpt2": {},
     "bloom": {},
 }
+RECURRENT = ["lfm2", "qwen3_5_text", "kimi_linear", "falcon_h1", "jamba", "mamba2"]
+"""One architecture for each kind of state."""
 
 
 def tiny_model(architecture: str = "llama", vocab_size: int = 512, **settings: Any) -> PreTrainedModel:
@@ -51,7 +75,11 @@ def tiny_model(architecture: str = "llama", vocab_size: int = 512, **settings: A
     config = AutoConfig.for_model(architecture, vocab_size=vocab_size, **settings)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+        model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+        for name, weight in model.named_parameters():
+            if name.endswith(("A_log", "dt_bias", "dt_proj.bias")):  # so that a state lasts for tens of tokens
+                weight.data.normal_(-1.5, 0.5)
+    return model
 
 
 Script = Callable[[list[int]], dict[int, float]]

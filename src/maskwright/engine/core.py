@@ -65,7 +65,7 @@ class EngineCore:
         self.runner, path = ranks.select_runner(context, config) if ranks else select_runner(model, context, config)
         try:
             self.limits = limits = fit_limits(config, context, self.runner, device, vocabulary.size)
-            self.runner.reserve(limits.pages)
+            self.runner.reserve(limits.pages, limits.states)
             if not config.enforce_eager:
                 self.runner.capture(limits.max_sequences, limits.max_batch_tokens, limits.max_model_len)
             if check is not None:
@@ -83,6 +83,8 @@ class EngineCore:
             f"{type(model).__name__} in {dtype} on {device}, {path}, a context of {limits.max_model_len} tokens, "
             f"a KV cache of {limits.pages * limits.page_size} tokens"
         )
+        if limits.states:
+            self.description += f", {limits.states} states for {limits.max_sequences} sequences"
 
     def step(self) -> None:
         batch = self._with_drafts(self.scheduler.schedule())
@@ -103,7 +105,7 @@ class EngineCore:
             if self.drafter is not None and sequence.draft is not None and sequence.state.can_draft:
                 with sequence.guarded():
                     draft = self.drafter.propose(sequence.state, spare, len(batch))
-                    if self.scheduler.reserve(sequence, chunk.end + len(draft.tokens)):
+                    if self.scheduler.reserve_draft(sequence, chunk.end + len(draft.tokens)):
                         batch[index] = sequence, sequence.append_draft(draft, chunk)
                         spare -= len(draft.tokens)
         return batch

@@ -1,9 +1,10 @@
-// Python bindings for the kernels. Tensors are passed as raw addresses, and `layers.py` and `attention.py` must ensure
+// Python bindings for the kernels. Tensors are passed as raw addresses, and the Python callers must ensure
 // their layout: converting a tensor argument would cost more than most of these calls.
 #include <nanobind/nanobind.h>
 
 #include "attention.hpp"
 #include "rows.hpp"
+#include "scan.hpp"
 
 namespace nb = nanobind;
 using namespace mw;
@@ -50,6 +51,18 @@ NB_MODULE(_kernels, module) {
             *at(scales, row) = spread(at(values, row * width), width, block, at(out, row * width));
         });
     });
+
+    module.def(
+        "scan",
+        [](Address queries, Address keys, Address values, Address decays, Address betas, Address rates, Address states,
+           Address outputs, Address sources, Address targets, Address spans, int64_t count, int64_t slots,
+           int64_t heads, int64_t key_heads, int64_t key_width, int64_t value_width) {
+            const Scan scan{at(queries), at(keys),    at(values),           at(decays),           at(betas), at(rates),
+                            at(states),  at(outputs), at<int64_t>(sources), at<int64_t>(targets), slots,     heads,
+                            key_heads,   key_width,   value_width};
+            scan_chunks(scan, at<int64_t>(spans), count);
+        },
+        nb::call_guard<nb::gil_scoped_release>());
 
     module.def(
         "store_and_attend",

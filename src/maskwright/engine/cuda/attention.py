@@ -21,4 +21,5 @@ class KernelPass(PagedPass):
         keys, values = self._kv_cache.layer(self.layers, key, value)
         self.layers += 1
         store_with_triton(key, value, keys, values, inputs.slots)
-        return attend_with_triton(query, keys, values, inputs.jobs, inputs.pages, *self._tiling, spec)
+        tile_tokens, page_size, _ = self._tiling
+        return attend_with_triton(query, keys, values, inputs.jobs, inputs.pages, tile_tokens, page_size, spec)

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from maskwright.engine.kernels.attention import SPLIT_JOBS
+from maskwright.engine.models.states import StateInputs, lay_out_states
 from maskwright.engine.scheduling.batch import Chunk
 
 _PART_KEYS = 128
@@ -30,7 +31,7 @@ class Job(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """Views of the packed array's sections, in order."""
+    """Views of the packed array's sections."""
 
     tokens: torch.Tensor
     positions: torch.Tensor
@@ -40,6 +41,7 @@ class Inputs(NamedTuple):
     """The tokens whose logits are wanted."""
     jobs: torch.Tensor
     pages: torch.Tensor
+    states: StateInputs | None
 
 
 class Shape(NamedTuple):
@@ -48,14 +50,19 @@ class Shape(NamedTuple):
     tokens: int
     rows: int
     jobs: int
+    states: tuple[int, ...] = ()
+    """For a recurrent model, the length of each field of `StateInputs`."""
 
     @property
     def sections(self) -> list[int]:
-        return [self.tokens, self.tokens, self.tokens, self.rows, self.jobs * len(Job._fields)]
+        return [self.tokens, self.tokens, self.tokens, self.rows, self.jobs * len(Job._fields), *self.states]
 
     def split(self, array: torch.Tensor) -> Inputs:
-        inputs = Inputs(*array.split([*self.sections, len(array) - sum(self.sections)]))
-        return inputs._replace(jobs=inputs.jobs.view(self.jobs, -1))
+        sections = array.split([*self.sections, len(array) - sum(self.sections)])
+        tokens, positions, slots, rows, jobs, *states, pages = sections
+        return Inputs(
+            tokens, positions, slots, rows, jobs.view(self.jobs, -1), pages, StateInputs(*states) if states else None
+        )
 
 
 class Tiling(NamedTuple):
@@ -63,11 +70,13 @@ class Tiling(NamedTuple):
 
     tile_tokens: int
     page_size: int
+    is_recurrent: bool = False
 
     def shape_for(self, tokens: int, sequences: int) -> Shape:
         """Returns a shape that fits any batch of up to `tokens` tokens and `sequences` sequences, padding included."""
         tiles = min(tokens, sequences + 1 + tokens // self.tile_tokens)
-        return Shape(tokens, tokens, tiles + SPLIT_JOBS)
+        states = (tokens, tokens, tokens, tokens, 2 * min(tokens, sequences)) if self.is_recurrent else ()
+        return Shape(tokens, tokens, tiles + SPLIT_JOBS, states)
 
     def lay_out(self, chunks: list[Chunk], shape: Shape | None = None) -> tuple[NDArray[np.int64], Shape]:
         """Returns the packed array for `chunks` and its shape. Pads it to `shape` if one is given."""
@@ -91,10 +100,11 @@ class Tiling(NamedTuple):
             tiles += self._tiles(len(tokens), range(len(tokens) - shape.tokens, 0), 0)
             slots += [-1] * (shape.tokens - len(tokens))
         jobs = list(_split(tiles))
-        shape = shape or Shape(len(tokens), len(rows), len(jobs))
+        states = lay_out_states(chunks, len(slots)) if self.is_recurrent else []
+        shape = shape or Shape(len(tokens), len(rows), len(jobs), tuple(map(len, states)))
 
         array = np.zeros(sum(shape.sections) + len(pages), np.int64)
-        contents = (tokens, positions, slots, rows, list(chain.from_iterable(jobs)), pages)
+        contents = (tokens, positions, slots, rows, list(chain.from_iterable(jobs)), *states, pages)
         for section, content in zip(np.split(array, np.cumsum(shape.sections)), contents, strict=True):
             section[: len(content)] = content
         return array, shape

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 from maskwright.engine.cuda.attention import KernelPass
 from maskwright.engine.cuda.graphs import Graphs
 from maskwright.engine.cuda.layout import Inputs, Tiling
+from maskwright.engine.cuda.states import KernelStatePass
 from maskwright.engine.kernels.attention import QUERY_ROWS
 from maskwright.engine.models.forward_batch import ForwardBatch
 from maskwright.engine.models.latent import is_latent
@@ -30,13 +31,13 @@ class KernelRunner(PagedRunner):
         kv_heads = getattr(config, "num_key_value_heads", None) or heads
         if absorbs and any(map(is_latent, model.modules())):
             kv_heads = 1
-        self._tiling = Tiling(max(1, QUERY_ROWS * kv_heads // heads), page_size)
+        self._tiling = Tiling(max(1, QUERY_ROWS * kv_heads // heads), page_size, self.own_layers.is_recurrent)
         self._graphs: Graphs | None = None
         self._capturable = True
 
-    def reserve(self, pages: int) -> None:
+    def reserve(self, pages: int, states: int = 0) -> None:
         self._graphs = None
-        super().reserve(pages)
+        super().reserve(pages, states)
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
         if not self._capturable:
@@ -56,4 +57,5 @@ class KernelRunner(PagedRunner):
 
     def _run(self, inputs: Inputs) -> torch.Tensor:
         paged = KernelPass(inputs, self._kv_cache, self._tiling)
-        return self.decoder(ForwardBatch(inputs.tokens, inputs.positions, inputs.rows, paged))
+        states = KernelStatePass(inputs.states, self._state_cache) if inputs.states else None
+        return self.decoder(ForwardBatch(inputs.tokens, inputs.positions, inputs.rows, paged, states))

@@ -30,6 +30,7 @@ class FallbackRunner:
     """Runs any causal model. A cache is rebuilt when its sequence grows past `rebuild_after` tokens."""
 
     is_paged = False
+    state_bytes = 0
 
     def __init__(self, model: PreTrainedModel, caching: Caching, rebuild_after: int | None = None) -> None:
         config = model.config.get_text_config()
@@ -44,7 +45,7 @@ class FallbackRunner:
         self._cache_name = cache_name(model)
         self._keeps_logits = keeps_logits(model)
 
-    def reserve(self, pages: int) -> None:
+    def reserve(self, pages: int, states: int = 0) -> None:
         """No-op: each sequence's `CacheState` holds its own cache."""
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from maskwright.engine.models.attention import PagedPass
+from maskwright.engine.models.states import StatePass
 
 
 class ForwardBatch(NamedTuple):
@@ -16,6 +17,7 @@ class ForwardBatch(NamedTuple):
     rows: torch.Tensor
     """The indices of the tokens that need logits."""
     attention: PagedPass
+    states: StatePass | None = None
 
 
 Decoder = Callable[[ForwardBatch], torch.Tensor]

@@ -1,12 +1,16 @@
 """The paged runner: runs a transformers model on whole batches, over the paged KV cache."""
 
+from itertools import chain
+
 import torch
 from transformers import PreTrainedModel
 
 from maskwright.engine.cpu import is_native
 from maskwright.engine.cpu.attention import NativePass
+from maskwright.engine.cpu.states import NativeStatePass
 from maskwright.engine.models.attention import KVCache, PagedPass
 from maskwright.engine.models.forward_batch import Decoder, ForwardBatch
+from maskwright.engine.models.states import StateCache, StateInputs, StatePass, lay_out_states
 from maskwright.engine.models.transfer import upload
 from maskwright.engine.models.transformers_decoder import TransformersDecoder
 from maskwright.engine.scheduling.batch import Chunk
@@ -18,17 +22,21 @@ class PagedRunner:
     is_paged = True
 
     def __init__(self, model: PreTrainedModel, page_size: int, absorbs: bool = True) -> None:
-        self.token_bytes = 0
+        self.token_bytes = self.state_bytes = 0
         self.own_layers = TransformersDecoder(model, absorbs)
         self.decoder: Decoder = self.own_layers
         self._model = model
         self._device = model.device
         self._kv_cache = KVCache(0, page_size)
+        self._state_cache = StateCache(0)
+        self._state_pass = NativeStatePass if model.device.type == "cpu" else StatePass
         self._pass = NativePass if is_native(model.device, model.dtype) else PagedPass
 
-    def reserve(self, pages: int) -> None:
+    def reserve(self, pages: int, states: int = 0) -> None:
         self.token_bytes = self._kv_cache.token_bytes or self.token_bytes
         self._kv_cache = KVCache(pages, self._kv_cache.page_size)
+        self.state_bytes = self._state_cache.state_bytes or self.state_bytes
+        self._state_cache = StateCache(states)
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
         """No-op: `PagedPass` builds its indices on the host, so it cannot be captured in a CUDA graph."""
@@ -41,10 +49,11 @@ class PagedRunner:
             tokens += chunk.tokens[chunk.start : chunk.end]
             positions += range(chunk.start, chunk.end)
             rows += [len(tokens) - chunk.end + position for position in chunk.positions]
-        inputs = upload(tokens + positions + rows, self._device)
+        sections = [tokens, positions, rows, *(lay_out_states(chunks) if self.own_layers.is_recurrent else ())]
+        inputs = upload(list(chain.from_iterable(sections)), self._device).split(list(map(len, sections)))
+        states = self._state_pass(StateInputs(*inputs[3:]), self._state_cache) if inputs[3:] else None
         paged = self._pass(chunks, self._kv_cache, self._device)
-        input_ids, position_ids, row_ids = inputs.split([len(tokens), len(tokens), len(rows)])
-        return self.decoder(ForwardBatch(input_ids, position_ids, row_ids, paged))
+        return self.decoder(ForwardBatch(inputs[0], inputs[1], inputs[2], paged, states))
 
     def close(self) -> None:
         self.reserve(0)

@@ -6,7 +6,7 @@ it. So each candidate must match a plain transformers forward pass on a short pr
 
 import logging
 from itertools import pairwise
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import torch
 from transformers import PreTrainedModel
@@ -19,6 +19,7 @@ from maskwright.engine.models.fused import FusedDecoder, can_fuse, fuse
 from maskwright.engine.models.latent import is_latent
 from maskwright.engine.models.packing import choose_packer, labels, pack, unpack
 from maskwright.engine.models.paged import PagedRunner
+from maskwright.engine.models.recurrent import hook_recurrent_layers
 from maskwright.engine.models.transformers_decoder import ATTENTION
 from maskwright.engine.scheduling.batch import CacheState, Chunk, Runner
 from maskwright.engine.scheduling.limits import pages_for, rope_switch
@@ -27,7 +28,10 @@ logger = logging.getLogger(__name__)
 
 _PROBE_BOUNDARIES = (0, 4, 7, 8)
 """Chunk boundaries of the probe's two sequences: a prefill, a multi-token append and a decode."""
-_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"}
+_LAYER_TYPES = {
+    *("attention", "full_attention", "sliding_attention", "chunked_attention"),
+    *("linear_attention", "mamba", "conv", "hybrid", "hybrid_sliding", "mlp", "moe"),
+}
 """Other types, such as sparse attention, may differ from these only at lengths that the probe does not reach."""
 
 
@@ -45,7 +49,7 @@ def select_runner(model: PreTrainedModel, context: int, config: EngineConfig) ->
     probe = _Probe(model.eval(), config.block_size)
     try:
         runner: Runner = _verified_paged_runner(model, context, config.block_size, probe)
-        notes = ["paged attention"]
+        notes = [*["paged attention"] * bool(runner.token_bytes), *["recurrent states"] * bool(runner.state_bytes)]
     except Unsupported as reason:
         logger.warning("%s runs one sequence at a time, which is slower: %s", type(model).__name__, reason)
         runner = _fallback_runner(model, probe)
@@ -100,31 +104,51 @@ class _Probe:
 
     def mismatch(self, runner: Runner) -> str | None:
         """Returns why `runner` does not reproduce the expected logits, or None if it does."""
-        runner.reserve(2 * self._pages)
-        cache_states = [CacheState(list(range(first, 2 * self._pages, 2))) for first in (0, 1)]
         try:
-            passes = []
-            for start, end in pairwise(_PROBE_BOUNDARIES):
-                sequences = zip(self._tokens, cache_states, strict=True)
-                chunks = [Chunk(tokens, start, end, end - start, cache_state) for tokens, cache_state in sequences]
-                passes.append(runner.forward(chunks).unflatten(0, (2, end - start)))
-            errors = (torch.cat(passes, dim=1) - self._expected).norm(dim=-1)
+            errors = (self._run(runner) - self._expected).norm(dim=-1)
         except Unsupported as reason:
             return str(reason)
         except Exception as failure:  # the architecture's own code, called in a way that it may not expect
             return f"a trial pass raised {failure!r}"
-        finally:
-            runner.reserve(0)
         spread = (self._expected - self._expected.mean(-1, keepdim=True)).norm(dim=-1)
         # If the reference logits are not finite, no runner can do better, and requests will report the error.
         if spread.isfinite().all() and not (errors - self._tolerance * spread).quantile(self._quantile) <= 0:
             return "a trial pass gave other logits than plain transformers"
         return None
 
+    def leak(self, runner: Runner, model: PreTrainedModel) -> str | None:
+        """Detects a layer that mixes the sequences of a batch, too faintly for `mismatch` in 16 bits: NaN spreads."""
+
+        def poison(module: torch.nn.Module, inputs: Any, embeddings: torch.Tensor) -> None:
+            embeddings[:, : embeddings.shape[1] // 2] = torch.nan
+
+        with model.get_input_embeddings().register_forward_hook(poison):
+            is_spoilt = self._run(runner)[1].isnan().any() and not self._expected.isnan().any()
+        return "it mixes tokens outside attention, in a layer that is not known here" if is_spoilt else None
+
+    def _run(self, runner: Runner) -> torch.Tensor:
+        runner.reserve(2 * self._pages, 2 * len(_PROBE_BOUNDARIES))
+        cache_states = [
+            CacheState(
+                list(range(first, 2 * self._pages, 2)),
+                states={position: 2 * step + first for step, position in enumerate(_PROBE_BOUNDARIES)},
+            )
+            for first in (0, 1)
+        ]
+        try:
+            passes = []
+            for start, end in pairwise(_PROBE_BOUNDARIES):
+                sequences = zip(self._tokens, cache_states, strict=True)
+                chunks = [Chunk(tokens, start, end, end - start, cache_state) for tokens, cache_state in sequences]
+                passes.append(runner.forward(chunks).unflatten(0, (2, end - start)))
+            return torch.cat(passes, dim=1)
+        finally:
+            runner.reserve(0)
+
 
 def _verified_paged_runner(model: PreTrainedModel, context: int, page_size: int, probe: _Probe) -> PagedRunner:
     config = model.config.get_text_config()
-    if not model.is_backend_compatible():
+    if not (model.is_backend_compatible() or hook_recurrent_layers(model)):
         raise Unsupported("it does not use transformers' attention interface")
     if others := set(getattr(config, "layer_types", None) or ()) - _LAYER_TYPES:
         raise Unsupported(f"it has layers of the type {min(others)}")
@@ -133,8 +157,9 @@ def _verified_paged_runner(model: PreTrainedModel, context: int, page_size: int,
     for absorbs in (True, False) if any(map(is_latent, model.modules())) else (False,):
         runner = paged_runner(model, page_size, absorbs)
         mismatch = probe.mismatch(runner)
-        if mismatch is None and len(runner.own_layers.patterns) < config.num_hidden_layers:
-            mismatch = "not all its layers use the attention interface"
+        is_all_attention = len(runner.own_layers.patterns) >= config.num_hidden_layers and not runner.state_bytes
+        if mismatch is None and not is_all_attention:
+            mismatch = probe.leak(runner, model)
         if mismatch is None:
             return runner
         runner.close()

@@ -49,7 +49,8 @@ class SelfCheck:
         first = len(self._tokens) - len(self._expected)
         cuts = [len(self._tokens) - sum(_STEP_SIZES[step:]) for step in range(len(_STEP_SIZES) + 1)]
         cuts = [0, *(cut for cut in cuts if 0 < cut <= limits.max_model_len)]
-        cache_state = CacheState(list(reversed(range(pages_for(cuts[-1], limits.page_size)))))
+        pages = list(reversed(range(pages_for(cuts[-1], limits.page_size))))
+        cache_state = CacheState(pages, states={cut: step % 2 for step, cut in enumerate(cuts)})
         chunks = [
             Chunk(self._tokens, start, end, end - max(start, first), cache_state) for start, end in pairwise(cuts)
         ]

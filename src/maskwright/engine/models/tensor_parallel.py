@@ -100,11 +100,11 @@ class _BroadcastRunner:
     """Wraps rank 0's runner, and broadcasts each call to the other ranks."""
 
     def __init__(self, runner: Runner, ranks: WorkerGroup) -> None:
-        self.is_paged, self.token_bytes = runner.is_paged, runner.token_bytes
+        self.is_paged, self.token_bytes, self.state_bytes = runner.is_paged, runner.token_bytes, runner.state_bytes
         self._runner, self._ranks = runner, ranks
 
-    def reserve(self, pages: int) -> None:
-        self._call("reserve", pages)
+    def reserve(self, pages: int, states: int = 0) -> None:
+        self._call("reserve", pages, states)
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
         """No-op: tensor parallelism runs without CUDA graphs."""

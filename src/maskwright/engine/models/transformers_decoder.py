@@ -1,4 +1,4 @@
-"""Runs a model's own transformers layers on a flattened batch, with their attention replaced by ours."""
+"""Runs a model's own transformers layers on a flattened batch, with attention and recurrences replaced by ours."""
 
 from contextlib import ExitStack
 from functools import partial
@@ -11,6 +11,7 @@ from maskwright.engine.models.attention import AttentionSpec
 from maskwright.engine.models.forward_batch import ForwardBatch, Unsupported
 from maskwright.engine.models.latent import AbsorbedAttention, is_latent, keep_latent
 from maskwright.engine.models.patterns import set_attention, trace_patterns
+from maskwright.engine.models.recurrent import hook_recurrent_layers, using_states
 
 ATTENTION = "maskwright"
 """The name of our implementation in transformers' `AttentionInterface`."""
@@ -28,6 +29,7 @@ class TransformersDecoder:
 
     def __init__(self, model: PreTrainedModel, absorbs: bool) -> None:
         self.patterns = trace_patterns(model)
+        self.is_recurrent = hook_recurrent_layers(model)
         self._model = model
         latent = [module for module in model.modules() if absorbs and is_latent(module)]
         self._absorbed = {module: AbsorbedAttention(module, model.dtype, model.device) for module in latent}
@@ -46,13 +48,14 @@ class TransformersDecoder:
 
     def __call__(self, batch: ForwardBatch) -> torch.Tensor:
         # The model applies its own head, since some scale or cap the logits after it.
-        logits: torch.Tensor = self._model(
-            input_ids=batch.tokens[None],
-            position_ids=batch.positions[None],
-            logits_to_keep=batch.rows,
-            use_cache=False,
-            paged_attention=partial(self._attend, batch),
-        ).logits[0]
+        with using_states(batch.states):
+            logits: torch.Tensor = self._model(
+                input_ids=batch.tokens[None],
+                position_ids=batch.positions[None],
+                logits_to_keep=batch.rows,
+                use_cache=False,
+                paged_attention=partial(self._attend, batch),
+            ).logits[0]
         return logits
 
     def close(self) -> None:

@@ -14,6 +14,11 @@ class CacheState:
     """The page table: the sequence's KV cache pages, in order. `FallbackRunner` uses them only for accounting."""
     published: int = 0
     """How many leading pages have been published to the prefix cache."""
+    states: dict[int, int] = field(default_factory=dict)
+    """Recurrent models only: the slots of the states after so many tokens. A pass reads the state at its chunk's start,
+    and writes those that fall within the chunk."""
+    checkpoints: frozenset[int] = frozenset()
+    """Recurrent models only: the positions whose states are to go into the prefix cache."""
     cache: Any = None
     """`FallbackRunner` only: the transformers cache object, which holds `cached` tokens."""
     cached: int = 0
@@ -42,11 +47,13 @@ class Runner(Protocol):
 
     token_bytes: int
     """KV cache bytes per token, over all layers."""
+    state_bytes: int
+    """Bytes of one recurrent state, over all layers. 0 for a model without any."""
     is_paged: bool
-    """Whether all of a sequence's state is in KV cache pages. Prefix caching and speculative decoding require it."""
+    """Whether all of a sequence's state is in pages and slots. Prefix caching and speculative decoding require it."""
 
-    def reserve(self, pages: int) -> None:
-        """Resizes the KV cache to `pages` pages, discarding its contents."""
+    def reserve(self, pages: int, states: int = 0) -> None:
+        """Resizes the caches to `pages` pages and `states` state slots, discarding their contents."""
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
         """Captures CUDA graphs for batches within these limits, if supported. The next `reserve` discards them."""

@@ -11,6 +11,8 @@ from maskwright.engine.scheduling.batch import CacheState, Chunk, Runner
 _CPU_KV_BYTES = 4 << 30
 _DEFAULT_CONTEXT = 2048
 """For models whose config states no context length, such as ALiBi and recurrent models."""
+_STATES_PER_SEQUENCE = 3
+"""What a running sequence needs at most. See `StateSlots`."""
 
 
 class Limits(NamedTuple):
@@ -19,6 +21,8 @@ class Limits(NamedTuple):
     max_batch_tokens: int
     pages: int
     page_size: int
+    states: int = 0
+    """The number of state slots, for a recurrent model."""
 
 
 def rope_switch(model_config: Any) -> int | None:
@@ -59,7 +63,16 @@ def fit_limits(config: EngineConfig, context: int, runner: Runner, device: torch
     else:
         kv_bytes = _CPU_KV_BYTES
     most_in_use = config.max_num_seqs * pages_for(context, config.block_size)
-    pages = max(0, min(most_in_use, kv_bytes // (runner.token_bytes * config.block_size)))
+    page_bytes, sequences, states = runner.token_bytes * config.block_size, config.max_num_seqs, 0
+    if runner.state_bytes:
+        # States take up to half of the memory. One more per sequence serves drafts and the prefix cache.
+        asked_bytes = pages_for(config.max_model_len or 0, config.block_size) * page_bytes
+        kept_bytes = max(asked_bytes, min(kv_bytes // 2, most_in_use * page_bytes))
+        affordable = (kv_bytes - kept_bytes) // runner.state_bytes
+        states = max(_STATES_PER_SEQUENCE, min(affordable, (_STATES_PER_SEQUENCE + 1) * sequences))
+        sequences = min(sequences, states // _STATES_PER_SEQUENCE)
+        kv_bytes -= states * runner.state_bytes
+    pages = max(0, min(most_in_use, kv_bytes // max(1, page_bytes)))
     tokens = pages * config.block_size
     if tokens < (config.max_model_len or 2):
         raise InvalidParameter(
@@ -67,7 +80,7 @@ def fit_limits(config: EngineConfig, context: int, runner: Runner, device: torch
             f"the KV cache holds {tokens} tokens, too few for a context of {context}: "
             "lower max_model_len, or raise kv_cache_memory_bytes or gpu_memory_utilization",
         )
-    return Limits(min(context, tokens), config.max_num_seqs, batch_tokens, pages, config.block_size)
+    return Limits(min(context, tokens), sequences, batch_tokens, pages, config.block_size, states)
 
 
 def pages_for(tokens: int, page_size: int) -> int:

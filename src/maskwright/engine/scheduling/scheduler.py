@@ -1,15 +1,24 @@
 """The continuous batching scheduler."""
 
 from collections import Counter, deque
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from maskwright.engine.scheduling.batch import CacheState, Chunk
 from maskwright.engine.scheduling.fairness import RequestShare, TokenBudget
 from maskwright.engine.scheduling.limits import Limits, pages_for
 from maskwright.engine.scheduling.pages import PageAllocator
+from maskwright.engine.scheduling.states import StateSlots
 from maskwright.engine.sequences.sequence import Sequence
 from maskwright.metrics import Metrics
 
 Batch = list[tuple[Sequence, Chunk]]
+
+
+class _PrefixHit(NamedTuple):
+    keys: list[bytes]
+    """Those of the cached pages that a sequence can start from."""
+    checkpoints: frozenset[int] = frozenset()
 
 
 class Scheduler:
@@ -27,6 +36,7 @@ class Scheduler:
         self._running: list[Sequence] = []
         self._waiting: dict[RequestShare, deque[Sequence]] = {}
         self._pages = PageAllocator(limits.pages)
+        self._states = StateSlots(limits.states, limits.page_size) if limits.states else None
         self._budget = TokenBudget(limits.max_batch_tokens)
         self._has_starved_request = False
         """Whether the last pass could not admit a request that has no running sequence."""
@@ -56,20 +66,23 @@ class Scheduler:
         if not (batch := self._fill()) and self._budget.is_throttling:  # nothing else can run, so stop throttling
             self._budget.is_throttling = False
             batch = self._fill()
+        if self._states is not None:
+            self._states.assign(batch)
         return batch
 
-    def reserve(self, sequence: Sequence, tokens: int) -> bool:
-        """Grows the page table of `sequence` to hold `tokens` tokens. Returns False if too few pages are free."""
-        missing = self._missing_pages(sequence, tokens)
-        if missing > self.free_pages:
+    def reserve_draft(self, sequence: Sequence, end: int) -> bool:
+        """Makes room for a draft that ends at `end`. Returns False if too few pages are free."""
+        if not self._reserve(sequence, end):
             return False
-        if missing > 0:
-            sequence.cache_state.pages += self._pages.take(missing)
+        if self._states is not None:
+            self._states.save_at(sequence, end)
         return True
 
     def retire(self) -> None:
         """Publishes newly full pages to the prefix cache, and releases finished sequences."""
         for sequence in self._running:
+            if self._states is not None:
+                self._states.settle(sequence)
             if self._caches_prefixes:
                 self._publish(sequence)
             if sequence.done:
@@ -84,7 +97,7 @@ class Scheduler:
         while self._budget.left and (seen < len(self._running) or self._admit()):
             sequence = self._running[seen]
             if tokens := self._budget.available(sequence.share):
-                if not self.reserve(sequence, sequence.target):
+                if not self._reserve(sequence, sequence.target):
                     self._preempt(self._running[seen:])
                     continue
                 chunk = sequence.next_chunk(tokens)
@@ -93,22 +106,34 @@ class Scheduler:
             seen += 1
         return batch
 
+    def _reserve(self, sequence: Sequence, tokens: int) -> bool:
+        """Grows the page table of `sequence` to hold `tokens` tokens. Returns False if too few pages are free."""
+        missing = self._missing_pages(sequence, tokens)
+        if missing > self.free_pages:
+            return False
+        if missing > 0:
+            sequence.cache_state.pages += self._pages.take(missing)
+        return True
+
     def _admit(self) -> bool:
         """Moves the next waiting sequence to running. Returns False if there is none or it does not fit."""
         running = self._running_counts() if self._waiting else Counter()
         for share in sorted(self._waiting, key=lambda share: (running[share], share.arrival)):
             sequence = self._next_candidate(share)
-            if sequence is None or (cached := self._cached_pages(sequence)) is None:
+            if sequence is None or (hit := self._prefix_hit(sequence)) is None:
                 continue
-            sequence.cache_state.pages = self._pages.share(cached)
+            sequence.cache_state.pages = self._pages.share(self._pages.lookup(hit.keys))
             # Keep one spare page per running sequence, or the new one would be preempted a few steps later.
             needed = self._missing_pages(sequence, sequence.target) + len(self._running)
             if len(self._running) == self._limits.max_sequences or needed > self.free_pages:
                 self._release(sequence)
                 self._has_starved_request = not running[share]
                 return False
-            sequence.start_at(len(cached) * self._limits.page_size)
-            sequence.cache_state.published = len(cached)
+            sequence.start_at(len(hit.keys) * self._limits.page_size)
+            sequence.cache_state.published = len(hit.keys)
+            if self._states is not None:
+                self._states.resume(sequence, hit.keys)
+                sequence.cache_state.checkpoints = hit.checkpoints
             self._running.append(self._waiting[share].popleft())
             self._first_waiting(share)
             return True
@@ -136,26 +161,36 @@ class Scheduler:
             del self._waiting[share]
         return queue[0] if queue else None
 
-    def _cached_pages(self, sequence: Sequence) -> list[int] | None:
-        """Returns the prefix cache hits, or None to wait because another sequence is computing the next page."""
+    def _prefix_hit(self, sequence: Sequence) -> _PrefixHit | None:
+        """Returns what the prefix cache has, or None to wait because another sequence is computing more of it."""
         size = self._limits.page_size
         tokens = min(sequence.skippable, sequence.shareable) if self._caches_prefixes else 0
         keys = sequence.prefix_hashes.up_to(tokens // size, size)
-        pages = self._pages.lookup(keys)
-        return None if len(pages) < len(keys) and self._is_being_computed(keys[len(pages)], len(pages)) else pages
+        found = len(self._pages.lookup(keys))
+        if found < len(keys) and any(self._about_to_compute(keys[found], found)):
+            return None
+        if self._states is None:
+            return _PrefixHit(keys[:found])
+        usable = self._states.usable_pages(keys[:found])
+        others = self._about_to_compute(keys[found - 1], found - 1) if usable < found else ()
+        if any(found * size in other.cache_state.checkpoints for other in others):
+            return None
+        # A state is too large to cache for each page. Keep those where this prompt leaves another, and at its end.
+        return _PrefixHit(keys[:usable], frozenset(pages * size for pages in (found, len(keys)) if pages > usable))
 
-    def _is_being_computed(self, key: bytes, page: int) -> bool:
-        """Whether a running sequence is about to compute this page, as the first of `n` samples does for the rest."""
+    def _about_to_compute(self, key: bytes, page: int) -> Iterator[Sequence]:
+        """Yields the running sequences that will compute this page, as the first of `n` samples does for the rest."""
         size = self._limits.page_size
-        return any(
-            other.num_computed_tokens < (page + 1) * size <= other.target
-            and other.prefix_hashes.up_to(page + 1, size, page) == [key]
-            for other in self._running
-        )
+        for other in self._running:
+            is_ahead = other.num_computed_tokens < (page + 1) * size <= other.target
+            if is_ahead and other.prefix_hashes.up_to(page + 1, size, page) == [key]:
+                yield other
 
     def _publish(self, sequence: Sequence) -> None:
         cache_state, size = sequence.cache_state, self._limits.page_size
-        tokens = min(sequence.num_computed_tokens, sequence.shareable)
+        tokens = (
+            self._states.anchor(sequence) if self._states else min(sequence.num_computed_tokens, sequence.shareable)
+        )
         for key in sequence.prefix_hashes.up_to(tokens // size, size, cache_state.published):
             self._pages.publish(cache_state.pages[cache_state.published], key)
             cache_state.published += 1
@@ -176,4 +211,6 @@ class Scheduler:
 
     def _release(self, sequence: Sequence) -> None:
         self._pages.release(sequence.cache_state.pages)
+        if self._states is not None:
+            self._states.release(sequence)
         sequence.cache_state, sequence.num_computed_tokens = CacheState(), 0
