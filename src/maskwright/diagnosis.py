@@ -77,12 +77,13 @@ def diagnose_case(
             subject = cleanup.enter_context(closing(RemoteServer(url, case, api_key, timeout_s)))
         elif config is not None:
             progress(f"loading {config.model}")
+            case = case.among(config.lora_modules)
             # An engine that would fail its self-check is just what the doctor is for.
             subject = LocalServer(cleanup.enter_context(closing(load(replace(config, skip_self_check=True)))))
         else:
             raise CannotDiagnose("name a model, the URL of a server, or both")
-        reference = None
-        if config is not None:
+        reference, notes = None, [note] if (note := case.beyond_reference) else []
+        if config is not None and not notes:
             from maskwright.doctor.reference import Reference
 
             progress(f"loading {config.model} in plain transformers, as the reference")
@@ -91,6 +92,6 @@ def diagnose_case(
                 subject.spell = reference.prompt_text
         subject.tolerance = tolerance or subject.tolerance
         try:
-            return examine(case, subject, reference, progress)
+            return examine(case, subject, reference, progress, notes)
         except (CompilerUnavailable, ConstraintError, InvalidParameter, PromptError) as error:
             raise CannotDiagnose(str(error)) from None

@@ -46,6 +46,7 @@ class LLM:
 
     `chat_template` is Jinja source to use in place of the model's own. `cache_dir` is a folder that
     keeps what other backends are slow to compile, and `compile_timeout` their limit in seconds.
+    `lora_modules` maps names to LoRA adapters, each a folder or an id, and a call picks one with `adapter`.
     `settings` are the engine flags of `maskwright serve`, such as `dtype` and `max_model_len`.
     """
 
@@ -57,9 +58,11 @@ class LLM:
         guided_decoding_backend: str = "native",
         cache_dir: str | os.PathLike[str] | None = None,
         compile_timeout: float = CompileSettings.timeout_s,
+        lora_modules: Mapping[str, str | os.PathLike[str]] | None = None,
         **settings: Any,
     ) -> None:
-        config = EngineConfig(model=os.fspath(model), **settings)
+        adapters = {name: os.fspath(path) for name, path in (lora_modules or {}).items()}
+        config = EngineConfig(model=os.fspath(model), lora_modules=adapters, **settings)
         self._runtime = Runtime.load(
             config,
             chat_template=chat_template,
@@ -77,8 +80,8 @@ class LLM:
     def generate(self, prompts: Any, constraint: Constraints = None, **options: Any) -> Result | list[Result]:
         """Continues a raw prompt, or a list of them as one batch. `constraint` is one for all, or one for each.
 
-        `options` are `on_length`, `force_tokens`, `probabilities`, `fields`, `grounded`, `thinking_token_budget` and
-        the server's sampling fields, such as `max_tokens`.
+        `options` are `on_length`, `force_tokens`, `probabilities`, `fields`, `grounded`, `thinking_token_budget`,
+        `adapter` and the server's sampling fields, such as `max_tokens`.
         """
         if isinstance(prompts, str):
             return self._run([Text(prompts)], constraint, **options)[0]
@@ -128,6 +131,7 @@ class LLM:
         thinking_token_budget: int | None = None,
         grounded: bool | Literal["auto"] | None = None,
         fields: bool | None = None,
+        adapter: str | None = None,
         **sampling: Any,
     ) -> list[Result]:
         for name in sampling.keys() & {"n", "logprobs"}:
@@ -143,7 +147,7 @@ class LLM:
         reasoning = Reasoning(budget=thinking_token_budget)
         constraints = _one_each(constraint, len(prompts))
         tasks = [
-            Task(prompt, each, sampling, options, reasoning=reasoning)
+            Task(prompt, each, sampling, options, reasoning=reasoning, adapter=adapter)
             for prompt, each in zip(prompts, constraints, strict=True)
         ]
         return list(map(_result, self._runtime.run(tasks), constraints))

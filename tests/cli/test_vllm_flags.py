@@ -52,10 +52,43 @@ def test_other_servers_spellings(start, line, expected):
 def test_a_flag_without_effect_changes_nothing_and_is_logged(start, caplog):
     flags = ["--swap-space 0", "--disable-log-requests", "--tool-call-parser hermes", "--enable-auto-tool-choice"]
     flags += ["--guided-decoding-disable-fallback", "--tool-strict-level parameter"]
+    flags += ["--max-loras 4", "--max-cpu-loras 8", "--max-lora-rank 64", "--fully-sharded-loras"]
     plain = start("serve")
     assert "no effect" not in caplog.text
     assert start(" ".join(flags)) == plain
     assert all(f"{flag.split()[0]} has no effect" in caplog.text for flag in flags)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "serve M --enable-lora --lora-modules a=org/a b=./x=y --seed 1",
+        "--lora-modules a=org/a --lora_modules=b=./x=y",
+        """--lora-modules '{"name": "a", "path": "org/a", "base_model_name": "M"}' b=./x=y""",
+        "--config c.yaml",
+    ],
+)
+def test_lora_modules(run, tmp_path, monkeypatch, line):
+    (tmp_path / "c.yaml").write_text("enable-lora: true\nlora-modules:\n- name: a\n  path: org/a\n- b=./x=y")
+    assert loaded_config(run, monkeypatch, line).lora_modules == {"a": "org/a", "b": "./x=y"}
+
+
+@pytest.mark.parametrize("name", ["./tiny-Q4_0.gguf", "tiny-Q4_0.gguf", "org/tiny-GGUF:Q4_0"])
+def test_gguf_names_reach_the_loader(run, tmp_path, monkeypatch, name):
+    (tmp_path / "tiny-Q4_0.gguf").touch()
+    assert loaded_config(run, monkeypatch, f"serve {name}").model == name
+
+
+def loaded_config(run, monkeypatch, line):
+    configs = []
+
+    def load(config, **settings):
+        configs.append(config)
+        raise OSError("no such model")
+
+    monkeypatch.setattr("maskwright.runtime.Runtime.load", load)
+    assert "no such model" in run(*shlex.split(line), "--port", "0")[2]
+    return configs[0]
 
 
 def test_generation_config(start, model, tmp_path):
@@ -100,10 +133,16 @@ def test_a_config_file_yields_to_the_command_line(start, tmp_path):
         ("--structured-outputs-config [", "", "Invalid JSON"),
         ("""--guided-decoding-disable-any-whitespace --guided-options '{"whitespace": "any"}'""", "", "another flag"),
         ("--reasoning-parser openai_gptoss", "", "is not supported"),
-        ("--enable-lora", "", "No such option"),
+        ("--enable-sleep-mode", "", "No such option"),
+        ("--lora-modules sql", "", "takes NAME=PATH, not 'sql'"),
+        ("--lora-modules a=x a=y", "", "a is already the name of another adapter"),
+        ("serve M --lora-modules M=x", "", "M is already the name of the model"),
+        ("--served-model-name A B --lora-modules B=x", "", "B is already the name of the model"),
+        ("""--lora-modules '{"name": "a"}'""", "", "--lora-modules: path: Field required"),
+        ("serve ./missing.gguf", "", "nor a GGUF file"),
         ("--generation-config .", '{\n"max_new_tokens": 9}', "generation_config.json:2: max_new_tokens"),
         ("--generation-config .", '{\n\n"top_p": 9}', "generation_config.json:3: top_p must be"),
-        ("--config c.yaml", "seed: 1\nenable-lora: true", "c.yaml:2: enable-lora is not a setting"),
+        ("--config c.yaml", "seed: 1\nenable-sleep-mode: true", "c.yaml:2: enable-sleep-mode is not a setting"),
         ("--config c.yaml", "\nseed: many", "c.yaml:2: seed: "),
         ("--config c.yaml", "dtype: [a, b]", "c.yaml:1: dtype takes one value"),
         ("--config c.yaml", "block-size: 8\nblock_size: 4", "c.yaml:2: --block-size is set twice"),

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from support.adapters import save_adapter
 from support.models import tiny_model
 
 import maskwright as mw
@@ -12,6 +13,7 @@ from maskwright.engine.cuda import graphs, layout
 from maskwright.engine.cuda.runner import KernelRunner
 from maskwright.engine.engine import Engine
 from maskwright.engine.kernels import attention
+from maskwright.engine.lora.adapters import Adapters
 from maskwright.engine.models.select import select_runner
 from maskwright.engine.scheduling.batch import CacheState, Chunk
 
@@ -96,6 +98,19 @@ def test_recurrent_layers_replay_in_graphs(architecture, device, replays):
     for actual, expected in list(run_passes(runner, reference)):
         torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=0)
     assert len(replays) == 3
+
+
+def test_one_graph_serves_any_mix_of_adapters(device, replays, tmp_path):
+    model = small_model("llama", "cpu", num_hidden_layers=1)
+    references = [copy.deepcopy(model), save_adapter(model, tmp_path)]
+    runner = KernelRunner(model.to(device), PAGE_SIZE, adapters=Adapters(model, {"a": str(tmp_path)}))
+    runner.reserve(PAGES)
+    runner.capture(2, 6, 15)
+    for adapters in ([0, 1], [1, 0]):
+        chunks = [Chunk([5, 6], 0, 2, 1, CacheState([adapter]), adapter=adapter) for adapter in adapters]
+        expected = [references[adapter](torch.tensor([[5, 6]])).logits[0, 1] for adapter in adapters]
+        torch.testing.assert_close(runner.forward(chunks).cpu(), torch.stack(expected), atol=1e-4, rtol=0)
+    assert len(replays) == 2
 
 
 def test_a_model_that_waits_for_the_device_runs_without_graphs(device, replays, caplog):

@@ -1,5 +1,6 @@
 """The flags that commands share, in vLLM's spellings, and the loading of the model that they describe."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -22,7 +23,7 @@ from maskwright.templates import PromptError
 T = TypeVar("T")
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-MODEL_HELP = "A Hugging Face model id or a folder."
+MODEL_HELP = "A Hugging Face model id, a folder, a GGUF file, or REPO:QUANT for one on the hub."
 
 
 def flag(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
@@ -47,7 +48,7 @@ class ModelFlags:
         bool, switch("Model", "Run code that comes with the model.", "--trust-remote-code")
     ] = False
     dtype: Annotated[str, flag("Model", "auto, float32, float16 or bfloat16.")] = "auto"
-    quantization: Annotated[str | None, flag("Model", "int8: smaller weights, on a CPU.", "int8")] = None
+    quantization: Annotated[str | None, flag("Model", "Such as int8: smaller weights, on a CPU.", "NAME")] = None
     device: Annotated[str, flag("Model", "auto, cpu, cuda or cuda:N.")] = "auto"
     max_model_len: Annotated[str, flag("Model", "Tokens of prompt and reply together.", "SIZE")] = "auto"
     chat_template: Annotated[
@@ -107,18 +108,23 @@ class ModelFlags:
     def config(self) -> EngineConfig:
         model = self.model_name
         if model.startswith(("/", ".", "~")):
-            if not (Path(model).expanduser() / "config.json").is_file():
-                raise CommandError(f"cannot load the model {model}: it is not a folder with a config.json")
-            model = str(Path(model).expanduser()) if model.startswith("~") else model
+            model = os.path.expanduser(model)
+            if not _is_checkpoint(Path(model)):
+                problem = "it is not a folder with a config.json, nor a GGUF file"
+                raise CommandError(f"cannot load the model {self.model_name}: {problem}")
         settings = {
             field.name: getattr(self, field.name) for field in fields(EngineConfig) if hasattr(self, field.name)
         }
         for name in ("max_model_len", "max_num_batched_tokens", "kv_cache_memory_bytes"):
             settings[name] = read_size(f"--{name.replace('_', '-')}", settings[name])
         try:
-            return EngineConfig(**{**settings, "model": model})
+            return EngineConfig(**{**settings, "model": model, "lora_modules": self.adapters()})
         except InvalidParameter as error:
             raise bad_flag(error) from None
+
+    def adapters(self) -> dict[str, str]:
+        """The LoRA adapters' paths, by name."""
+        return {}
 
     def settings(self) -> dict[str, Any]:
         """The keywords of `Runtime.load`."""
@@ -148,6 +154,12 @@ class ModelFlags:
             raise CommandError(f"{self.template_file}: {error}" if self.template_file else str(error)) from None
         except Exception as error:
             raise CommandError(f"cannot load the model {self.model_name}: {first_line(error)}", status=1) from None
+
+
+def _is_checkpoint(path: Path) -> bool:
+    """Whether the loader may find a model at `path`. It is quick, so a slip need not wait for torch's import."""
+    is_gguf = path.is_file() and path.suffix.lower() == ".gguf"
+    return is_gguf or (path / "config.json").is_file()
 
 
 def with_model_flags(command: Callable[..., None]) -> Callable[..., None]:

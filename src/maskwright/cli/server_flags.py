@@ -5,6 +5,7 @@ A flag that does nothing here is taken only if that cannot change a reply, and t
 
 import json
 import logging
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -34,6 +35,10 @@ _NEEDLESS = {
     "guided_decoding_disable_fallback": "no backend ever falls back on another",
     "swap_space": "a preempted sequence is computed again, not swapped out",
     "disable_log_requests": "the log never holds prompts; --uvicorn-log-level warning leaves out the routes too",
+    "max_loras": "any number of adapters share a batch",
+    "max_cpu_loras": "every adapter stays loaded",
+    "max_lora_rank": "an adapter may have any rank",
+    "fully_sharded_loras": "it only tunes vLLM's speed",
 }
 _UNTAGGED_REASONING = ("openai_gptoss", "granite")
 
@@ -48,6 +53,14 @@ class _StructuredOutputs(BaseModel):
     reasoning_parser: str | None = None
     reasoning_parser_plugin: str | None = None
     enable_in_reasoning: bool = False
+
+
+class _LoraModule(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    path: str
+    base_model_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +79,11 @@ class ServerFlags(ModelFlags):
     reasoning_parser: Annotated[
         str | None, flag("Model", "Thinking is found without it; none turns that off.", "NAME")
     ] = None
+    lora_modules: Annotated[
+        list[str] | None, flag("Model", "LoRA adapters. A request picks one as its model.", "NAME=PATH...")
+    ] = None
 
+    enable_lora: Annotated[bool, switch(_OTHERS, "--lora-modules works without it too.", "--enable-lora")] = False
     structured_outputs_config: Annotated[
         list[str] | None, flag(_OTHERS, "Also dotted: --structured-outputs-config.backend NAME.", "JSON")
     ] = None
@@ -84,6 +101,24 @@ class ServerFlags(ModelFlags):
     guided_decoding_disable_fallback: Annotated[bool, Option("--guided-decoding-disable-fallback", hidden=True)] = False
     swap_space: Annotated[float | None, Option(hidden=True)] = None
     disable_log_requests: Annotated[bool, Option("--disable-log-requests", hidden=True)] = False
+    max_loras: Annotated[int | None, Option(hidden=True)] = None
+    max_cpu_loras: Annotated[int | None, Option(hidden=True)] = None
+    max_lora_rank: Annotated[int | None, Option(hidden=True)] = None
+    fully_sharded_loras: Annotated[bool, Option("--fully-sharded-loras", hidden=True)] = False
+
+    @property
+    def model_names(self) -> list[str]:
+        return self.served_model_name or [self.model_name]
+
+    def adapters(self) -> dict[str, str]:
+        paths: dict[str, str] = {}
+        for text in self.lora_modules or ():
+            name, path = _lora_module(text)
+            if name in paths or name in self.model_names:
+                owner = "another adapter" if name in paths else "the model"
+                raise CommandError(f"--lora-modules: {name} is already the name of {owner}")
+            paths[name] = os.path.expanduser(path)  # a shell leaves the ~ of NAME=~/PATH
+        return paths
 
     def resolved(self) -> Self:
         """The same settings, with other servers' spellings turned into ours."""
@@ -123,14 +158,14 @@ class ServerFlags(ModelFlags):
     def app(self, runtime: Runtime, max_queued: int | None = None, can_diagnose: bool = True) -> "FastAPI":
         from maskwright.server.app import create_app
 
-        names = self.served_model_name or [self.model_name]
-        return create_app(runtime, names, self.options(), max_queued, can_diagnose)
+        return create_app(runtime, self.model_names, self.options(), max_queued, can_diagnose)
 
     def fingerprint(self) -> str:
         """The settings that affect replies. A resumed run may change the others, which are for speed and memory."""
         config, settings = self.config(), self.settings()
-        model = str(Path(config.model).resolve()) if Path(config.model).is_dir() else config.model
-        weights = [model, config.revision, DTYPES[config.dtype], config.quantization]
+        weights: list[Any] = [_absolute(config.model), config.revision, DTYPES[config.dtype], config.quantization]
+        if config.lora_modules:  # only if set, so that the outputs of earlier releases resume
+            weights.append({name: _absolute(path) for name, path in config.lora_modules.items()})
         prompts = [settings.get(name) for name in ("chat_template", "chat_template_kwargs", "reasoning_parser")]
         decoding = [settings["backend"], self.options().given(), self._sampling_defaults(), config.seed]
         return json.dumps([weights, prompts, decoding, self.served_model_name], sort_keys=True)
@@ -164,6 +199,23 @@ class ServerFlags(ModelFlags):
         except InvalidParameter as error:
             raise file.fault(str(error), [error.param]) from None
         return sampling
+
+
+def _lora_module(text: str) -> tuple[str, str]:
+    """Reads `NAME=PATH`, or vLLM's JSON form."""
+    if text.lstrip().startswith("{"):
+        module = read_json_flag("--lora-modules", _LoraModule, text)
+        name, path = module.name, module.path
+    else:
+        name, _, path = text.partition("=")
+    if not (name and path):
+        raise CommandError(f"--lora-modules takes NAME=PATH, not {text!r}")
+    return name, path
+
+
+def _absolute(source: str) -> str:
+    """A Hugging Face id stays as it is."""
+    return str(Path(source).resolve()) if Path(source).exists() else source
 
 
 def _one(things: str, *names: str | None) -> str | None:

@@ -1,7 +1,7 @@
 """Data types for the doctor's experiments and their observed replies."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -27,6 +27,18 @@ class Case:
     task: Task
     constraint_param: str = ""
     """The dotted path of the field that holds the constraint."""
+
+    def among(self, adapters: Collection[str]) -> "Case":
+        """The case on a server with these LoRA adapters, one of which the body may name as its model."""
+        name = self.body.get("model")
+        return replace(self, task=replace(self.task, adapter=name)) if name in adapters else self
+
+    @property
+    def beyond_reference(self) -> str | None:
+        """A note for the evidence, if the reference cannot run the request and so must not judge its reply."""
+        if self.task.adapter is None:
+            return None
+        return "The engine and the template were not checked: the reference has no LoRA adapters."
 
 
 class Kind(StrEnum):

@@ -195,7 +195,8 @@ class Plan:
         return Experiment(Kind.NO_CONSTRAINT, self._unguided(self.task.prompt, self.task.sampling), change)
 
     def _unguided(self, prompt: Text | Chat, sampling: Mapping[str, Any]) -> Task:
-        return Task(prompt, sampling=sampling, cache_salt=self.task.cache_salt, reasoning=self.task.reasoning)
+        task = self.task
+        return Task(prompt, None, sampling, cache_salt=task.cache_salt, reasoning=task.reasoning, adapter=task.adapter)
 
     def _guided(self, kind: Kind, task: Task) -> Experiment:
         fields: dict[str, Any] = {}

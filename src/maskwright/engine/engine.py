@@ -191,9 +191,10 @@ class Engine:
         seed = self._seeds.getrandbits(63) if request.params.seed is None else int(request.params.seed)
         room = self.max_model_len - len(request.prompt)
         metrics = self.metrics if request.record_stats else self._unreported_metrics
+        adapter = [None, *self.config.lora_modules].index(request.adapter)
         for index in range(request.params.n):
             own_seed = derive_seed(seed, index)
-            sequences.append(Sequence(request, share, index, own_seed, self._tables, room, send, metrics))
+            sequences.append(Sequence(request, share, index, own_seed, self._tables, room, send, metrics, adapter))
         return sequences
 
     # The rest runs on the engine's thread.

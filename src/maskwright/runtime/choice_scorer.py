@@ -45,7 +45,8 @@ class ChoiceScorer:
         if len(prompt) + max(map(len, self.option_tokens.values())) > self.max_model_len:
             raise InvalidParameter(_PARAM, f"{_PARAM}: the reasoning left no room for the longest option")
         params = SamplingParams(temperature=0, logprobs=0)
-        request = Request(prompt, params, cache_salt=self.request.cache_salt, record_stats=False)
+        cache_salt, images, adapter = self.request.cache_salt, self.request.images, self.request.adapter
+        request = Request(prompt, params, cache_salt=cache_salt, record_stats=False, images=images, adapter=adapter)
         return [replace(request, tokens_to_score=tokens) for tokens in self.option_tokens.values()]
 
     def with_probabilities(self, finish: Finish, scored: Sequence[Output]) -> Finish:

@@ -59,6 +59,7 @@ class InputProcessor:
             SamplingParams(**self.sampling(task)),
             continues_prompt=task.continues_prompt,
             cache_salt=task.cache_salt,
+            adapter=task.adapter,
             **task.options.given("on_length", "force_tokens"),
         )
         engine.check(request)

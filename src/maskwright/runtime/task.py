@@ -58,6 +58,8 @@ class Task:
     tools: Tools | None = None
     """With a `constraint` too, the reply is either calls or a text that fits it."""
     reasoning: Reasoning = Reasoning()
+    adapter: str | None = None
+    """The name of a LoRA adapter, or None for the base model."""
 
     @property
     def is_guided(self) -> bool:

@@ -82,7 +82,8 @@ def create_app(
     def card(name: str) -> dict[str, Any]:
         openai = {"id": name, "object": "model", "created": started, "owned_by": "maskwright"}
         # The root is not the checkpoint: that may be a path, which --served-model-name is there to hide.
-        lineage = {"root": model_names[0], "parent": None}
+        base = model_names[0]
+        lineage = {"root": name, "parent": base} if name in handler.adapters else {"root": base, "parent": None}
         return {**openai, **lineage, "max_model_len": runtime.info.max_model_len, "permission": []}
 
     @app.get("/", response_class=HTMLResponse)
@@ -117,7 +118,7 @@ def create_app(
 
     @app.get("/v1/models")
     async def models() -> Response:
-        return JsonResponse({"object": "list", "data": [card(name) for name in model_names]})
+        return JsonResponse({"object": "list", "data": [card(name) for name in handler.served_names]})
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:

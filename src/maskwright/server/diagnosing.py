@@ -57,6 +57,7 @@ class DiagnoseHandler:
         executor = self._handler.executors.of(raw)
         case = await run_in(executor, read_case, raw, self._handler.defaults)
         self._handler.check_model(case.body.get("model"))
+        case = case.among(self._handler.adapters)
         await run_in(executor, self._runtime.prepare, case.task)  # a bad request need not wait for its turn
         self._runtime.limiter.check_queue(_SEQS_PER_ROUND)  # and a full server need not load the reference
         gone = threading.Event()
@@ -75,9 +76,9 @@ class DiagnoseHandler:
 
         # The reference is loaded for each diagnosis, so that a server holds its weights only once in between.
         config = self._runtime.info.config
-        reference, notes = None, []
+        reference, notes = None, [note] if (note := case.beyond_reference) else []
         try:
-            reference = Reference.load(config) if config.model else None
+            reference = Reference.load(config) if config.model and not notes else None
         except CannotDiagnose as error:
             notes.append(f"The engine and the template were not checked: {error}")
         return examine(case, LocalServer(self._runtime), reference, go_on, notes)

@@ -1,6 +1,6 @@
 """One generation request in any protocol: body to `Task`s, `Runtime.start`, and `Delta`s to JSON."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -27,7 +27,7 @@ NewFormatter = Callable[[str, B, Sequence[Sequence[int]], Usage], Formatter]
 
 @dataclass(frozen=True)
 class GenerationHandler:
-    """Replies carry the first of `model_names`. `defaults` fill in what `guided_options` leave out."""
+    """Replies name their adapter, or else the first of `model_names`. `defaults` fill in `guided_options`."""
 
     runtime: Runtime
     model_names: Sequence[str]
@@ -48,21 +48,32 @@ class GenerationHandler:
             raise ApiError.bad_constraint(error, constraint_param) from None
         except Exception as error:
             raise ApiError.of(error).renamed(kind.wire_names) from None
-        formatter = new_formatter(self.model_names[0], body, generation.prompts, generation.usage)
+        formatter = new_formatter(tasks[0].adapter or self.model_names[0], body, generation.prompts, generation.usage)
         if body.stream:
             return EventStream(_events(generation, formatter), formatter.names_events)
         return await _whole(generation, formatter)
 
+    @property
+    def adapters(self) -> Collection[str]:
+        return self.runtime.info.config.lora_modules.keys()
+
+    @property
+    def served_names(self) -> list[str]:
+        return [*self.model_names, *self.adapters]
+
     def check_model(self, name: str | None) -> None:
         """A request may leave the model out."""
-        if name and name not in self.model_names:
-            message = f"the model {name!r} is not served here; this server has: {', '.join(self.model_names)}"
+        if name and name not in self.served_names:
+            message = f"the model {name!r} is not served here; this server has: {', '.join(self.served_names)}"
             raise ApiError(message, "model", "model_not_found", 404)
 
     def _read(self, raw: bytes, kind: type[B]) -> tuple[B, str, list[Task]]:
         body = validate(read_json(raw), kind)
         self.check_model(body.model)
-        return body, *body.tasks(self.defaults)
+        param, tasks = body.tasks(self.defaults)
+        if body.model in self.adapters:
+            tasks = [replace(task, adapter=body.model) for task in tasks]
+        return body, param, tasks
 
 
 async def _whole(generation: Generation, formatter: Formatter) -> Response:

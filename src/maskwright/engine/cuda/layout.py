@@ -35,6 +35,7 @@ class Inputs(NamedTuple):
 
     tokens: torch.Tensor
     positions: torch.Tensor
+    adapters: torch.Tensor
     slots: torch.Tensor
     """The slot mapping: each token's KV cache slot, or -1 for padding."""
     rows: torch.Tensor
@@ -55,14 +56,13 @@ class Shape(NamedTuple):
 
     @property
     def sections(self) -> list[int]:
-        return [self.tokens, self.tokens, self.tokens, self.rows, self.jobs * len(Job._fields), *self.states]
+        return [*[self.tokens] * 4, self.rows, self.jobs * len(Job._fields), *self.states]
 
     def split(self, array: torch.Tensor) -> Inputs:
         sections = array.split([*self.sections, len(array) - sum(self.sections)])
-        tokens, positions, slots, rows, jobs, *states, pages = sections
-        return Inputs(
-            tokens, positions, slots, rows, jobs.view(self.jobs, -1), pages, StateInputs(*states) if states else None
-        )
+        tokens, positions, adapters, slots, rows, jobs, *states, pages = sections
+        state_inputs = StateInputs(*states) if states else None
+        return Inputs(tokens, positions, adapters, slots, rows, jobs.view(self.jobs, -1), pages, state_inputs)
 
 
 class Tiling(NamedTuple):
@@ -82,6 +82,7 @@ class Tiling(NamedTuple):
         """Returns the packed array for `chunks` and its shape. Pads it to `shape` if one is given."""
         tokens: list[int] = []
         positions: list[int] = []
+        adapters: list[int] = []
         slots: list[int] = []
         rows: list[int] = []
         pages: list[int] = []
@@ -92,6 +93,7 @@ class Tiling(NamedTuple):
             tiles += self._tiles(len(tokens), fed, len(pages))
             tokens += chunk.tokens[chunk.start : chunk.end]
             positions += fed
+            adapters += [chunk.adapter] * len(fed)
             slots += [own[position // size] * size + position % size for position in fed]
             rows += [len(tokens) - chunk.end + position for position in chunk.positions]
             pages += own[: (chunk.end - 1) // size + 1]
@@ -104,7 +106,7 @@ class Tiling(NamedTuple):
         shape = shape or Shape(len(tokens), len(rows), len(jobs), tuple(map(len, states)))
 
         array = np.zeros(sum(shape.sections) + len(pages), np.int64)
-        contents = (tokens, positions, slots, rows, list(chain.from_iterable(jobs)), *states, pages)
+        contents = (tokens, positions, adapters, slots, rows, list(chain.from_iterable(jobs)), *states, pages)
         for section, content in zip(np.split(array, np.cumsum(shape.sections)), contents, strict=True):
             section[: len(content)] = content
         return array, shape

@@ -10,6 +10,7 @@ from maskwright.engine.cuda.graphs import Graphs
 from maskwright.engine.cuda.layout import Inputs, Tiling
 from maskwright.engine.cuda.states import KernelStatePass
 from maskwright.engine.kernels.attention import QUERY_ROWS
+from maskwright.engine.lora.adapters import Adapters
 from maskwright.engine.models.forward_batch import ForwardBatch
 from maskwright.engine.models.latent import is_latent
 from maskwright.engine.models.paged import PagedRunner
@@ -23,8 +24,10 @@ logger = logging.getLogger(__name__)
 class KernelRunner(PagedRunner):
     """Replays a CUDA graph if one fits the batch, and otherwise runs eagerly. Neither syncs with the device."""
 
-    def __init__(self, model: PreTrainedModel, page_size: int, absorbs: bool = True) -> None:
-        super().__init__(model, page_size, absorbs)
+    def __init__(
+        self, model: PreTrainedModel, page_size: int, absorbs: bool = True, adapters: Adapters | None = None
+    ) -> None:
+        super().__init__(model, page_size, absorbs, adapters)
         # Any tile size is correct. The fastest one exactly fills a Triton program's `QUERY_ROWS`.
         config = model.config.get_text_config()
         heads = getattr(config, "num_attention_heads", 1)
@@ -58,4 +61,5 @@ class KernelRunner(PagedRunner):
     def _run(self, inputs: Inputs) -> torch.Tensor:
         paged = KernelPass(inputs, self._kv_cache, self._tiling)
         states = KernelStatePass(inputs.states, self._state_cache) if inputs.states else None
-        return self.decoder(ForwardBatch(inputs.tokens, inputs.positions, inputs.rows, paged, states))
+        adapters = inputs.adapters if self._adapters else None
+        return self._decode(ForwardBatch(inputs.tokens, inputs.positions, inputs.rows, paged, states, adapters))

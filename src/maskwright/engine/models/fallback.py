@@ -6,7 +6,9 @@ from typing import Any, Literal
 import torch
 from transformers import PreTrainedModel
 
+from maskwright.engine.lora.adapters import Adapters
 from maskwright.engine.models.checkpoint import logits_width
+from maskwright.engine.models.transfer import upload
 from maskwright.engine.scheduling.batch import Chunk
 
 Caching = Literal["runs", "tokens", "none"]
@@ -32,13 +34,20 @@ class FallbackRunner:
     is_paged = False
     state_bytes = 0
 
-    def __init__(self, model: PreTrainedModel, caching: Caching, rebuild_after: int | None = None) -> None:
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        caching: Caching,
+        rebuild_after: int | None = None,
+        adapters: Adapters | None = None,
+    ) -> None:
         config = model.config.get_text_config()
         # Only an estimate, since transformers owns this memory. It assumes keys and values in every layer.
         heads = getattr(config, "num_attention_heads", 1)
         width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
         self.token_bytes: int = 2 * config.num_hidden_layers * width * model.dtype.itemsize
         self._model = model
+        self._adapters = adapters or Adapters(model, {})
         self._caching = caching
         self._rebuild_after = rebuild_after
         self._no_logits = torch.empty(0, logits_width(model), device=model.device)
@@ -52,13 +61,17 @@ class FallbackRunner:
         """No-op: transformers' cache grows at each step, so it cannot be captured in a CUDA graph."""
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
-        return torch.cat([self._feed(chunk) for chunk in chunks])
+        logits = []
+        for chunk in chunks:
+            with self._adapters.applied(upload([chunk.adapter], self._no_logits.device) if chunk.adapter else None):
+                logits.append(self._feed(chunk))
+        return torch.cat(logits)
 
     def close(self) -> None:
         """No-op: this runner does not modify the model."""
 
     def _feed(self, chunk: Chunk) -> torch.Tensor:
-        tokens, start, end, wanted, cache_state, unneeded = chunk
+        tokens, start, end, wanted, cache_state, unneeded, *_ = chunk
         if self._caching == "none" and not wanted:
             return self._no_logits
         outgrown = self._rebuild_after is not None and start <= self._rebuild_after < end

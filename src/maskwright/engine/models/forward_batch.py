@@ -18,6 +18,8 @@ class ForwardBatch(NamedTuple):
     """The indices of the tokens that need logits."""
     attention: PagedPass
     states: StatePass | None = None
+    adapters: torch.Tensor | None = None
+    """Each token's LoRA adapter id, unless all use the base model."""
 
 
 Decoder = Callable[[ForwardBatch], torch.Tensor]

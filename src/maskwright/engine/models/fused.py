@@ -12,6 +12,7 @@ from torch.nn.functional import rms_norm, silu
 
 from maskwright.engine.cpu import is_native
 from maskwright.engine.cpu import layers as native
+from maskwright.engine.lora.layers import base_of, carry_over
 from maskwright.engine.models.attention import AttentionSpec, Pattern
 from maskwright.engine.models.forward_batch import ForwardBatch
 from maskwright.engine.models.packing import Packer, is_plain, linear
@@ -63,14 +64,14 @@ def _has_plain_projections(layer: Any) -> bool:
     """Whether the projections to be fused are ordinary, or fused already. A quantized layer has its own arithmetic."""
     attention, mlp = layer.self_attn, layer.mlp
     projections = (attention.q_proj, attention.k_proj, attention.v_proj, mlp.gate_proj, mlp.up_proj)
-    return all(map(is_plain, projections)) or isinstance(attention.q_proj, FusedSlice)
+    return all(is_plain(base_of(each)) for each in projections) or {type(each) for each in projections} == {FusedSlice}
 
 
 def fuse(model: Any, packer: Packer | None) -> None:
     """Fuses each layer's QKV projections into one matmul, and likewise its gate and up projections."""
     for layer in model.get_decoder().layers:
         attention = layer.self_attn
-        if type(attention.q_proj) is torch.nn.Linear:
+        if not isinstance(attention.q_proj, FusedSlice):
             _join(attention, ("q_proj", "k_proj", "v_proj"), packer, rotated=("q_proj", "k_proj"))
             _join(layer.mlp, ("gate_proj", "up_proj"), packer)
 
@@ -86,7 +87,7 @@ def _join(owner: Any, names: tuple[str, ...], packer: Packer | None, rotated: tu
         ]
     )
     bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])[order]
-    whole = (packer or linear)(torch.cat([part.weight for part in parts])[order], bias)
+    whole = carry_over(parts, (packer or linear)(torch.cat([part.weight for part in parts])[order], bias), order)
     for name, columns in zip(names, order.argsort().split(sizes), strict=True):
         setattr(owner, name, FusedSlice(whole, columns))
 
@@ -164,13 +165,15 @@ class FusedDecoder:
             ops.rotate(heads, self._heads + self._kv_heads, freqs_cis, layer.head_norms, epsilon)
             query, key, value = heads.split_with_sizes(counts, 1)
             attended = batch.attention.attend(query, key, value, layer.attention).flatten(1)
-            if layer is self._layers[-1]:  # rows without logits only had to fill the KV cache
+            # Rows without logits only had to fill the KV cache. Adapters are routed by token, so they keep all rows.
+            if layer is self._layers[-1] and batch.adapters is None:
                 hidden, attended = hidden[rows], attended[rows]
                 if not len(rows):
                     return hidden.new_empty(0, self._head.out_features)
             normed = ops.add_and_norm(hidden, layer.output(attended), layer.mlp_norm, epsilon)
             change = layer.down(ops.silu_gate(layer.gate_up(normed)))
-        logits: torch.Tensor = self._head(ops.add_and_norm(hidden, change, self._backbone.norm.weight, epsilon))
+        normed = ops.add_and_norm(hidden, change, self._backbone.norm.weight, epsilon)
+        logits: torch.Tensor = self._head(normed if batch.adapters is None else normed[rows])
         return logits
 
     def _freqs_cis(self, positions: torch.Tensor) -> torch.Tensor:

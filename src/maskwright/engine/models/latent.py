@@ -7,12 +7,14 @@ from typing import Any
 
 import torch
 
+from maskwright.engine.lora.layers import LoraLinear
 from maskwright.engine.models.attention import AttentionSpec, PagedPass
 
 
 def is_latent(module: Any) -> bool:
-    """Whether `module` is an attention layer that expands a latent with one linear map."""
-    return hasattr(module, "expand_kv") and hasattr(module, "kv_b_proj") and module.kv_b_proj.bias is None
+    """Whether `module` is an attention layer that expands a latent with one linear map, the same for all tokens."""
+    projection = getattr(module, "kv_b_proj", None) if hasattr(module, "expand_kv") else None
+    return projection is not None and projection.bias is None and not isinstance(projection, LoraLinear)
 
 
 def keep_latent(latent: torch.Tensor, rotary_key: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 from maskwright.engine.cpu import is_native
 from maskwright.engine.cpu.attention import NativePass
 from maskwright.engine.cpu.states import NativeStatePass
+from maskwright.engine.lora.adapters import Adapters
 from maskwright.engine.models.attention import KVCache, PagedPass
 from maskwright.engine.models.forward_batch import Decoder, ForwardBatch
 from maskwright.engine.models.states import StateCache, StateInputs, StatePass, lay_out_states
@@ -21,10 +22,13 @@ class PagedRunner:
 
     is_paged = True
 
-    def __init__(self, model: PreTrainedModel, page_size: int, absorbs: bool = True) -> None:
+    def __init__(
+        self, model: PreTrainedModel, page_size: int, absorbs: bool = True, adapters: Adapters | None = None
+    ) -> None:
         self.token_bytes = self.state_bytes = 0
         self.own_layers = TransformersDecoder(model, absorbs)
         self.decoder: Decoder = self.own_layers
+        self._adapters = adapters or Adapters(model, {})
         self._model = model
         self._device = model.device
         self._kv_cache = KVCache(0, page_size)
@@ -49,12 +53,24 @@ class PagedRunner:
             tokens += chunk.tokens[chunk.start : chunk.end]
             positions += range(chunk.start, chunk.end)
             rows += [len(tokens) - chunk.end + position for position in chunk.positions]
-        sections = [tokens, positions, rows, *(lay_out_states(chunks) if self.own_layers.is_recurrent else ())]
+        adapters = [chunk.adapter for chunk in chunks for _ in range(chunk.start, chunk.end)] if self._adapters else []
+        sections = [
+            tokens,
+            positions,
+            rows,
+            adapters,
+            *(lay_out_states(chunks) if self.own_layers.is_recurrent else ()),
+        ]
         inputs = upload(list(chain.from_iterable(sections)), self._device).split(list(map(len, sections)))
-        states = self._state_pass(StateInputs(*inputs[3:]), self._state_cache) if inputs[3:] else None
+        states = self._state_pass(StateInputs(*inputs[4:]), self._state_cache) if inputs[4:] else None
         paged = self._pass(chunks, self._kv_cache, self._device)
-        return self.decoder(ForwardBatch(inputs[0], inputs[1], inputs[2], paged, states))
+        adapter_ids = inputs[3] if any(adapters) else None
+        return self._decode(ForwardBatch(inputs[0], inputs[1], inputs[2], paged, states, adapter_ids))
 
     def close(self) -> None:
         self.reserve(0)
         self.own_layers.close()
+
+    def _decode(self, batch: ForwardBatch) -> torch.Tensor:
+        with self._adapters.applied(batch.adapters, batch.rows):
+            return self.decoder(batch)

@@ -138,6 +138,8 @@ def _check_split(config: EngineConfig) -> None:
             refuse(f"the model's {count} {what} cannot be split evenly")
     if config.quantization is not None:
         refuse("quantized weights cannot be split")
+    if config.lora_modules:
+        refuse("LoRA adapters cannot be split")
     devices = torch.cuda.device_count()
     if devices and (config.device not in ("auto", "cuda") or devices < size):
         refuse(f"the ranks take the first GPUs, of which there are {devices}; CUDA_VISIBLE_DEVICES picks or hides them")

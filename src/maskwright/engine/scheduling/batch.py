@@ -35,6 +35,8 @@ class Chunk(NamedTuple):
     cache_state: CacheState
     unneeded: frozenset[int] = frozenset()
     """Positions in that range whose logits are skipped, because the next token is forced."""
+    adapter: int = 0
+    """The id of the sequence's LoRA adapter. 0 is the base model."""
 
     @property
     def positions(self) -> list[int]:

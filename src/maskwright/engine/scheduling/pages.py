@@ -10,7 +10,7 @@ from itertools import takewhile
 class PrefixHashes:
     """Prefix cache keys for one sequence's full pages. Each hashes the salt and all tokens up to the page's end."""
 
-    def __init__(self, tokens: Sequence[int], salt: str | None) -> None:
+    def __init__(self, tokens: Sequence[int], salt: object) -> None:
         self._tokens = tokens
         self._keys = [_digest(repr(salt).encode())]
         self._page_size = 1

@@ -45,6 +45,7 @@ class Sequence:
         room: int,
         send: Callable[[Output], None],
         metrics: Metrics,
+        adapter: int = 0,
     ) -> None:
         self.state = (DecodeState if request.json is None else JsonState)(request, tables, room)
         self.share = share
@@ -52,11 +53,12 @@ class Sequence:
         self.cache_state = CacheState()
         self.num_computed_tokens = 0
         """How many tokens are in the KV cache."""
-        self.prefix_hashes = PrefixHashes(self.state.tokens, request.cache_salt)
+        self.prefix_hashes = PrefixHashes(self.state.tokens, (request.cache_salt, adapter))
         self.draft: Draft | None = None
         """The draft that this pass verifies, possibly empty. None if this pass samples nothing, as in mid-prefill."""
         self.done = False
         """Whether its last output was sent, or it was aborted."""
+        self._adapter = adapter
         self._index = index
         self._seed = seed
         self._pieces = tables.pieces
@@ -106,7 +108,8 @@ class Sequence:
         self.draft = Draft() if end == len(self.state.tokens) else None
         first = max(self.skippable, self.num_computed_tokens)
         unneeded = frozenset(range(first + 1, min(end, self._scored - 1)))  # between a probe and the next sample
-        return Chunk(self.state.tokens, self.num_computed_tokens, end, max(0, end - first), self.cache_state, unneeded)
+        start, logits = self.num_computed_tokens, max(0, end - first)
+        return Chunk(self.state.tokens, start, end, logits, self.cache_state, unneeded, self._adapter)
 
     def append_draft(self, draft: Draft, chunk: Chunk) -> Chunk:
         """Sets this pass's draft, and returns `chunk` extended by its tokens."""

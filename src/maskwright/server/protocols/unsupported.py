@@ -77,6 +77,7 @@ _ADVICE = {
     "chat_template": "start the server with --chat-template",
     "logprob_token_ids": "use top_logprobs, or guided_options.probabilities with a choice",
     "add_special_tokens": "the chat template decides on them, and a prompt gets one BOS if the tokenizer uses one",
+    "lora_path": "name the adapter in model",
     "n_predict": "use max_tokens",
     "repeat_penalty": "use repetition_penalty",
     "format": "use response_format",
