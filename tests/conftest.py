@@ -15,6 +15,7 @@ _SLOW = {
     "doctor": "local matrix remarks remote",
     "engine": "real_model reuse tensor_parallel",
     "guided": "schema_properties schema_refusals",
+    "images": "routes vision_models",
     "replicas": "on_ray",
     "server": "connections diagnose field_failures fuzzing keep_alive large_requests openai_client page "
     "probabilities production reasoning scenarios tools vendor_fields",

@@ -3,13 +3,14 @@
 import os
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal, Self, overload
 
 from maskwright.engine import EngineConfig, OnLength, ReplyWarning
 from maskwright.guided import Constraint, JsonSchema
 from maskwright.guided.backends.settings import CompileSettings
+from maskwright.images.settings import ImageSettings
 from maskwright.runtime import Chat, Delta, GuidedOptions, Reasoning, Runtime, Task, Text
 from maskwright.runtime.fields import Fields
 from maskwright.templates.messages import Message
@@ -47,7 +48,7 @@ class LLM:
     `chat_template` is Jinja source to use in place of the model's own. `cache_dir` is a folder that
     keeps what other backends are slow to compile, and `compile_timeout` their limit in seconds.
     `lora_modules` maps names to LoRA adapters, each a folder or an id, and a call picks one with `adapter`.
-    `settings` are the engine flags of `maskwright serve`, such as `dtype` and `max_model_len`.
+    `settings` are the engine and image flags of `maskwright serve`, such as `dtype` and `max_model_len`.
     """
 
     def __init__(
@@ -62,9 +63,11 @@ class LLM:
         **settings: Any,
     ) -> None:
         adapters = {name: os.fspath(path) for name, path in (lora_modules or {}).items()}
+        images = {each.name: settings.pop(each.name) for each in fields(ImageSettings) if each.name in settings}
         config = EngineConfig(model=os.fspath(model), lora_modules=adapters, **settings)
         self._runtime = Runtime.load(
             config,
+            images=ImageSettings(**images),
             chat_template=chat_template,
             backend=guided_decoding_backend,
             cache_dir=cache_dir,

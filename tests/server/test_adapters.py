@@ -66,7 +66,10 @@ def test_options_are_scored_with_the_adapter(client, engine):
 
 def test_the_doctor_runs_the_adapter_and_does_not_hold_it_against_the_base_model(client, engine):
     body = {"model": "sql", "messages": HI, "temperature": 0}
-    for diagnosis in (client.post("/v1/diagnose", json=body).json(), vars(mw.diagnose(body, "base", lora_modules=ADAPTERS))):
+    for diagnosis in (
+        client.post("/v1/diagnose", json=body).json(),
+        vars(mw.diagnose(body, "base", lora_modules=ADAPTERS)),
+    ):
         assert "the reference has no LoRA adapters" in str(diagnosis)
     assert {request.adapter for request in engine.requests} == {"sql"}
 

@@ -16,6 +16,7 @@ from maskwright.cli.errors import CommandError
 from maskwright.cli.files import read_template
 from maskwright.engine import EngineConfig, InvalidParameter
 from maskwright.guided import backend_name
+from maskwright.images.settings import ImageSettings
 from maskwright.reporting import first_line
 from maskwright.runtime import GuidedOptions, Runtime
 from maskwright.templates import PromptError
@@ -54,6 +55,13 @@ class ModelFlags:
     chat_template: Annotated[
         str | None, flag("Model", "A Jinja file or text, in place of the model's own.", "TEMPLATE")
     ] = None
+
+    limit_mm_per_prompt: Annotated[str, flag("Images", """By default '{"image": 8}'.""", "JSON")] = "{}"
+    max_image_pixels: Annotated[int, flag("Images", "Width times height.")] = ImageSettings.max_image_pixels
+    allowed_media_domains: Annotated[
+        list[str] | None, flag("Images", "Hosts to fetch images from. By default, only data: URLs.", "HOST...")
+    ] = None
+    mm_processor_kwargs: Annotated[str, flag("Images", "Options of the model's image processor.", "JSON")] = "{}"
 
     guided_decoding_backend: Annotated[
         str | None, flag("Constraint", "The backend that compiles constraints. By default native.", "NAME")
@@ -126,6 +134,14 @@ class ModelFlags:
         """The LoRA adapters' paths, by name."""
         return {}
 
+    def images(self) -> ImageSettings:
+        limits = read_json_flag("--limit-mm-per-prompt", dict[str, int], self.limit_mm_per_prompt)
+        options = read_json_flag("--mm-processor-kwargs", dict[str, Any], self.mm_processor_kwargs)
+        try:
+            return ImageSettings(limits, self.max_image_pixels, self.allowed_media_domains or (), options)
+        except InvalidParameter as error:
+            raise bad_flag(error) from None
+
     def settings(self) -> dict[str, Any]:
         """The keywords of `Runtime.load`."""
         template = self.chat_template if self.template_file is None else read_template(self.template_file)
@@ -141,6 +157,7 @@ class ModelFlags:
             "guide_cache_bytes": read_size("--guide-cache-bytes", self.guide_cache_bytes),
             "cache_dir": self.cache_dir,
             "compile_timeout": self.compile_timeout,
+            "images": self.images(),
         }
         return {name: value for name, value in settings.items() if value is not None}
 

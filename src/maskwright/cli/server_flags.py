@@ -167,6 +167,8 @@ class ServerFlags(ModelFlags):
         if config.lora_modules:  # only if set, so that the outputs of earlier releases resume
             weights.append({name: _absolute(path) for name, path in config.lora_modules.items()})
         prompts = [settings.get(name) for name in ("chat_template", "chat_template_kwargs", "reasoning_parser")]
+        if options := settings["images"].mm_processor_kwargs:
+            prompts.append(options)
         decoding = [settings["backend"], self.options().given(), self._sampling_defaults(), config.seed]
         return json.dumps([weights, prompts, decoding, self.served_model_name], sort_keys=True)
 

@@ -8,7 +8,7 @@ from typing import Any
 from maskwright.cli.errors import CommandError
 
 _ROOT_FLAGS = ("--help", "--version")
-_LIST_FLAGS = ("--served-model-name", "--api-key", "--lora-modules")
+_LIST_FLAGS = ("--served-model-name", "--api-key", "--lora-modules", "--allowed-media-domains")
 """Other repeatable options, such as `--choice`, take one value each time: an argument may follow them."""
 _DOTTED_FLAG = "--structured-outputs-config"
 

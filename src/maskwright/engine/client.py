@@ -30,6 +30,8 @@ class EngineInfo:
     vocab_size: int
     description: str
     """One line for the log: device, dtype, model runner, context length and KV cache size."""
+    image_refusal: str | None = "it has no vision tower"
+    """Why the model takes no images, or None if it does."""
 
     def check(self, request: Request) -> None:
         """Raises `InvalidParameter`, such as `PromptTooLong`, if the model cannot run `request`."""
@@ -38,6 +40,8 @@ class EngineInfo:
         if request.adapter is not None and request.adapter not in self.config.lora_modules:
             known = ", ".join(self.config.lora_modules) or "none"
             raise InvalidParameter("adapter", f"there is no LoRA adapter {request.adapter!r}; loaded: {known}")
+        if request.images and self.image_refusal:
+            raise InvalidParameter("images", f"this model takes no images: {self.image_refusal}")
         self._check_tokens("prompt", request.prompt)
         self._check_tokens("logit_bias", request.params.logit_bias)
         self._check_tokens("stop_token_ids", request.params.stop_token_ids)

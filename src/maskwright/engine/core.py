@@ -73,7 +73,8 @@ class EngineCore:
         except BaseException:
             self.runner.close()
             raise
-        self.scheduler = Scheduler(limits, config.enable_prefix_caching and self.runner.is_paged, metrics)
+        caches_prefixes = config.enable_prefix_caching and self.runner.is_paged
+        self.scheduler = Scheduler(limits, caches_prefixes, metrics, not self.runner.image_support.is_bidirectional)
         self.drafter = Drafter(device.type, metrics) if config.drafts and self.runner.is_paged else None
         self._pool = MaskPool(vocabulary.size, device, limits.max_sequences * (MAX_DRAFT + 1) + 1)
         self._mask_time = metrics.mask_time

@@ -79,7 +79,8 @@ class Engine:
         self.max_model_len = self._core.limits.max_model_len
         self.description = self._core.description
         dtype = str(self.dtype).removeprefix("torch.")
-        self.info = EngineInfo(config, dtype, self.max_model_len, vocabulary.size, self.description)
+        refusal = self._core.runner.image_support.refusal
+        self.info = EngineInfo(config, dtype, self.max_model_len, vocabulary.size, self.description, refusal)
 
     @property
     def healthy(self) -> bool:

@@ -3,10 +3,17 @@
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer, PreTrainedModel
+from transformers import AutoModelForImageTextToText, AutoTokenizer, PreTrainedModel, ProcessorMixin
 
 from maskwright.engine.config import EngineConfig
-from maskwright.engine.models.checkpoint import hub_options, logits_width, read_checkpoint, resolve_device
+from maskwright.engine.models.checkpoint import (
+    auto_class,
+    hub_options,
+    logits_width,
+    read_checkpoint,
+    read_config,
+    resolve_device,
+)
 from maskwright.engine.models.tensor_parallel import WorkerGroup
 
 __all__ = ["load_model", "load_tokenizer", "logits_width"]
@@ -22,4 +29,8 @@ def load_model(config: EngineConfig) -> PreTrainedModel:
 
 
 def load_tokenizer(config: EngineConfig) -> Any:
-    return AutoTokenizer.from_pretrained(config.model, **hub_options(config))
+    tokenizer = AutoTokenizer.from_pretrained(config.model, **hub_options(config))
+    if auto_class(read_config(config)) is AutoModelForImageTextToText:  # the template for images is the processor's
+        saved, _ = ProcessorMixin.get_processor_dict(config.model, revision=config.revision)
+        tokenizer.chat_template = saved.get("chat_template") or tokenizer.chat_template
+    return tokenizer

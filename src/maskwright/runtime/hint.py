@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from maskwright.guided import Choice, Constraint, JsonSchema, Regex
 from maskwright.guided.composites import Tagged
+from maskwright.images.parts import IMAGE_MARK
 from maskwright.runtime.skeleton import Skeleton
 from maskwright.templates.messages import Message, normalize
 
@@ -16,7 +17,7 @@ def with_skeleton(messages: Sequence[Message], constraint: JsonSchema) -> list[M
     """`hint="auto"`. None if the schema has nothing to say that the messages do not.
 
     The prefix cache keeps what comes first. A short text goes after the skeleton, which all requests with that schema
-    then share. A long one goes before it, so that requests with other schemas share the text.
+    then share. A long one or an image goes before it, so that requests with other schemas share that.
     """
     skeleton, conversation = Skeleton(constraint.schema), normalize(messages)
     said = "\n".join(message["content"] for message in conversation)
@@ -26,7 +27,7 @@ def with_skeleton(messages: Sequence[Message], constraint: JsonSchema) -> list[M
         return None  # told what a quote is for, a small model composes a sentence instead of copying one
     hint, first = f"Reply in this JSON format:\n{skeleton.text}", conversation[0]
     following = len(said) - len(first["content"]) * (first["role"] == "system")
-    if following > _LEADS_UP_TO * len(hint) or first["role"] not in ("system", "user"):
+    if following > _LEADS_UP_TO * len(hint) or IMAGE_MARK in said or first["role"] not in ("system", "user"):
         return _ending_with(conversation, hint, before_question=True)  # a small model heeds best what comes last
     # A new system message would displace the template's own, or be refused.
     texts = (first["content"], hint) if first["role"] == "system" else (hint, first["content"])

@@ -3,17 +3,22 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from maskwright.engine import Request, SamplingParams
 from maskwright.engine.client import EngineInfo
 from maskwright.engine.request import GENERATION_DEFAULTS
 from maskwright.guided import Vocabulary
+from maskwright.images.parts import take_images
+from maskwright.images.placeholders import locate
 from maskwright.runtime.prompts import prompt_ids, template_variables
 from maskwright.runtime.reasoning import thinking_for
 from maskwright.runtime.task import Chat, Task
-from maskwright.templates import PromptRenderer, find_stop_ids
+from maskwright.templates import PromptError, PromptRenderer, find_stop_ids
 from maskwright.templates.think_tags import find_think_tags
+
+if TYPE_CHECKING:
+    from maskwright.images.processor import ImageProcessor
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +27,8 @@ class InputProcessor:
     """All that the runtime needs of a model but its weights. `vocab_size` is the width of its logits.
 
     `model_configs` and `generation_config` are searched for EOS tokens. A reasoning model is known by its
-    tokenizer, so the only `reasoning_parser` that changes anything is `"none"`.
+    tokenizer, so the only `reasoning_parser` that changes anything is `"none"`. A string for `image_processor`
+    says why there is none.
     """
 
     def __init__(
@@ -35,7 +41,9 @@ class InputProcessor:
         chat_template: str | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         reasoning_parser: str | None = None,
+        image_processor: "ImageProcessor | str" = "it was loaded without its processor",
     ) -> None:
+        self._image_processor = image_processor
         self.tokenizer = tokenizer
         self.renderer = PromptRenderer(tokenizer, chat_template)
         self.sampling_defaults = {
@@ -52,8 +60,20 @@ class InputProcessor:
         if self._think_tags is None and reasoning_parser not in (None, "", "auto", "none"):
             logger.warning("the reasoning parser %s has no effect: the tokenizer has no think tags", reasoning_parser)
 
+    def read_images(self, task: Task, engine: EngineInfo) -> Task:
+        """Decodes and processes the images in a chat's messages. Raises `PromptError`."""
+        if not isinstance(task.prompt, Chat):
+            return task
+        messages, parts = take_images(task.prompt.messages)
+        if not parts:
+            return task
+        processor, place = engine.image_refusal or self._image_processor, parts[0].place
+        if isinstance(processor, str):
+            raise PromptError(f"{place} is an image, but this model takes none: {processor}", place)
+        return replace(task, prompt=replace(task.prompt, messages=messages, images=processor.process(parts)))
+
     def request(self, task: Task, engine: EngineInfo) -> Request:
-        """Raises `PromptError` or `InvalidParameter` if `engine` cannot run `task`."""
+        """Takes the result of `read_images`. Raises `PromptError` or `InvalidParameter` if `engine` cannot run it."""
         request = Request(
             self.prompt_ids(task, engine.max_model_len),
             SamplingParams(**self.sampling(task)),
@@ -65,7 +85,11 @@ class InputProcessor:
         engine.check(request)
         variables = template_variables(task, self._template_defaults)
         thinking = thinking_for(task, request.prompt, variables, self._think_tags, self.vocabulary)
-        return replace(request, thinking=thinking)
+        images = task.prompt.images if isinstance(task.prompt, Chat) else ()
+        try:
+            return replace(request, thinking=thinking, images=locate(request.prompt, images) if images else ())
+        except ValueError as error:
+            raise PromptError(str(error), "messages") from None
 
     def prompt_ids(self, task: Task, max_model_len: int | None = None, may_overflow: bool = False) -> list[int]:
         return prompt_ids(task, self.renderer, self._template_defaults, max_model_len, may_overflow)

@@ -31,6 +31,8 @@ _INSTRUCTION_CHARS = 400  # at each end of a long message; what lies between is 
 
 def grounding_of(task: Task) -> Grounded:
     options = task.options
+    if isinstance(task.prompt, Chat) and task.prompt.images:
+        return "never"  # a value that is read from an image is not in the text
     if isinstance(options.grounded, bool):
         return "always" if options.grounded else "never"
     if not isinstance(task.prompt, Chat) or task.tools is not None or isinstance(options.hint, bool):

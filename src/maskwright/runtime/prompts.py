@@ -37,6 +37,7 @@ def prompt_ids(
             tools=task.tools,
             documents=prompt.documents,
             context=limit,
+            images=prompt.images,
         )
         if messages := _auto_hinted(task, prompt):
             ids, budget = render(messages), task.sampling.get("max_tokens")

@@ -15,6 +15,7 @@ from maskwright.guided import Choice, JsonSchema, backend_name
 from maskwright.guided.backends.settings import CompileSettings
 from maskwright.guided.compiler.schema.lint import MAX_MISTAKES, find_mistakes
 from maskwright.guided.composites import ToolError
+from maskwright.images.settings import ImageSettings
 from maskwright.metrics import Metrics
 from maskwright.runtime.calling import InvalidTool, target_of
 from maskwright.runtime.choice_scorer import ChoiceScorer
@@ -51,11 +52,14 @@ class Runtime:
         self._engine = engine
 
     @classmethod
-    def load(cls, config: EngineConfig, **settings: Any) -> "Runtime":
+    def load(cls, config: EngineConfig, images: ImageSettings | None = None, **settings: Any) -> "Runtime":
         """Loads the checkpoint that `config` names. `settings` are the keywords of `from_model`."""
         from maskwright.engine.loader import load_model, load_tokenizer
+        from maskwright.images.loader import load_image_processor
 
-        return cls.from_model(load_model(config), load_tokenizer(config), config, **settings)
+        model, tokenizer = load_model(config), load_tokenizer(config)
+        processor = load_image_processor(config, model.config, tokenizer, images or ImageSettings())
+        return cls.from_model(model, tokenizer, config, image_processor=processor, **settings)
 
     @classmethod
     def from_model(
@@ -122,6 +126,7 @@ class Runtime:
             backend = self.backend if task.backend is None else backend_name(task.backend)
         except ValueError as error:
             raise InvalidParameter("guided_decoding_backend", str(error)) from None
+        task = self.inputs.read_images(task, self.info)
         request, shows_fields = self.inputs.request(task, self.info), bool(task.options.fields)
         try:
             constraint, tool = target = target_of(task, self.inputs.renderer.call_syntax, backend)

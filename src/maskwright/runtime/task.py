@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from maskwright.guided import Constraint
 from maskwright.guided.composites import Tagged
+from maskwright.images.placeholders import ProcessedImage
 from maskwright.runtime.options import GuidedOptions
 from maskwright.templates.messages import Message
 from maskwright.templates.tools import Tools
@@ -30,6 +31,8 @@ class Chat:
     continue_final_message: bool = False
     variables: Mapping[str, Any] | None = None
     documents: Sequence[Mapping[str, str]] = ()
+    images: Sequence[ProcessedImage] = ()
+    """Set by `InputProcessor.read_images`, which takes them out of the messages."""
 
 
 @dataclass(frozen=True)

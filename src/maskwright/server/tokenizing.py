@@ -34,6 +34,7 @@ def tokenize(handler: GenerationHandler, raw: bytes) -> JsonResponse:
         raise ApiError("the request needs either prompt or messages", "prompt")
     _, [task] = validate(data, ChatBody if body.prompt is None else CompletionBody).tasks(handler.defaults)
     runtime = handler.runtime
+    task = runtime.inputs.read_images(task, runtime.info)
     tokens = runtime.inputs.prompt_ids(task, runtime.info.max_model_len, may_overflow=True)
     names = runtime.inputs.tokenizer.convert_ids_to_tokens(tokens) if body.return_token_strs else None
     limit = runtime.info.max_model_len

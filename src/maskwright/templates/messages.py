@@ -101,5 +101,5 @@ def _text(content: object, place: str) -> str:
 def _part(part: object, place: str) -> str:
     text = part.get(_TEXT_OF_PART.get(str(part.get("type")))) if isinstance(part, Mapping) else part
     if not isinstance(text, str):
-        raise PromptError(f'{place} must be {{"type": "text", "text": ...}}: only text is supported', place)
+        raise PromptError(f'{place} must be {{"type": "text", "text": ...}}: only text and images are supported', place)
     return text

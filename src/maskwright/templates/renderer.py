@@ -7,6 +7,8 @@ from typing import Any
 
 import jinja2
 
+from maskwright.images.parts import IMAGE_MARK, as_parts
+from maskwright.images.placeholders import ProcessedImage, expand
 from maskwright.templates import fallbacks
 from maskwright.templates.capabilities import MARK, probe_capabilities
 from maskwright.templates.errors import FarTooLong, PromptError
@@ -34,8 +36,10 @@ class PromptRenderer:
         self._reserved = {"self", "messages", "conversations"} | set(
             inspect.signature(tokenizer.apply_chat_template).parameters
         )
+        self._needs_parts = False
         if chat_template is not None:
             self._check_template(chat_template)
+        self._needs_parts = not self._shows(MARK) and self._shows(as_parts(MARK))
         self._capabilities = probe_capabilities(self._render, tokenizer.get_added_vocab())
         self.call_syntax = self._capabilities.calls or fallbacks.CALL_SYNTAX
         """The tool-call format: the template's own if it is JSON-based, else Hermes."""
@@ -54,8 +58,12 @@ class PromptRenderer:
         tools: Tools | None = None,
         documents: Sequence[Mapping[str, str]] = (),
         context: int | None = None,
+        images: Sequence[ProcessedImage] = (),
     ) -> list[int]:
-        """Renders and tokenizes a conversation. `variables`, like Qwen's `enable_thinking`, go to the template."""
+        """Renders and tokenizes a conversation. `variables`, like Qwen's `enable_thinking`, go to the template.
+
+        `images` has one entry for each `IMAGE_MARK` in the messages.
+        """
         if not self.has_template:
             raise PromptError(
                 "this model has no chat template: send a raw prompt (/v1/completions), or give one (--chat-template)",
@@ -73,6 +81,10 @@ class PromptRenderer:
             **extras,
             **variables,
         )
+        try:
+            text = expand(text, images) if images else text
+        except ValueError as error:
+            raise PromptError(str(error), "messages") from None
         return self._with_bos(self._encode(text, "messages", context))
 
     def end_of_turn(self) -> int | None:
@@ -128,9 +140,22 @@ class PromptRenderer:
             raise PromptError(f"the chat template rejected the messages: {error}", "messages") from error
 
     def _render(self, conversation: Conversation, **options: Any) -> str:
+        if self._needs_parts or any(IMAGE_MARK in message["content"] for message in conversation):
+            conversation = [self._with_parts(message) for message in conversation]
         return self._tokenizer.apply_chat_template(
             conversation, chat_template=self._template, tokenize=False, **options
         )
+
+    def _with_parts(self, message: dict[str, Any]) -> dict[str, Any]:
+        content = message["content"]
+        return {**message, "content": as_parts(content)} if self._needs_parts or IMAGE_MARK in content else message
+
+    def _shows(self, content: object) -> bool:
+        """Some multimodal templates loop over a message's parts, and render nothing for a string."""
+        try:
+            return MARK in self._render([{"role": "user", "content": content}])
+        except Exception:  # no template, or one that rejects this content
+            return False
 
     def _encode(self, text: str, param: str, context: int | None) -> list[int]:
         if len(text) > MAX_PROMPT_CHARS:

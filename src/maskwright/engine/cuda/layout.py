@@ -92,7 +92,7 @@ class Tiling(NamedTuple):
             own, fed = chunk.cache_state.pages, range(chunk.start, chunk.end)
             tiles += self._tiles(len(tokens), fed, len(pages))
             tokens += chunk.tokens[chunk.start : chunk.end]
-            positions += fed
+            positions += chunk.rope_positions
             adapters += [chunk.adapter] * len(fed)
             slots += [own[position // size] * size + position % size for position in fed]
             rows += [len(tokens) - chunk.end + position for position in chunk.positions]

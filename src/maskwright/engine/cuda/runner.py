@@ -11,7 +11,7 @@ from maskwright.engine.cuda.layout import Inputs, Tiling
 from maskwright.engine.cuda.states import KernelStatePass
 from maskwright.engine.kernels.attention import QUERY_ROWS
 from maskwright.engine.lora.adapters import Adapters
-from maskwright.engine.models.forward_batch import ForwardBatch
+from maskwright.engine.models.forward_batch import ForwardBatch, ImageBatch
 from maskwright.engine.models.latent import is_latent
 from maskwright.engine.models.paged import PagedRunner
 from maskwright.engine.models.transfer import upload
@@ -52,14 +52,16 @@ class KernelRunner(PagedRunner):
             self._capturable = False
             logger.warning("%s runs without CUDA graphs, which is slower: %s", type(self._model).__name__, failure)
 
-    def forward(self, chunks: list[Chunk]) -> torch.Tensor:
-        if self._graphs is not None and (logits := self._graphs.forward(chunks)) is not None:
+    def _forward(self, chunks: list[Chunk], images: ImageBatch | None) -> torch.Tensor:
+        if images is not None and images.lookahead is not None:
+            return super()._forward(chunks, images)
+        if images is None and self._graphs is not None and (logits := self._graphs.forward(chunks)) is not None:
             return logits
         array, shape = self._tiling.lay_out(chunks)
-        return self._run(shape.split(upload(array, self._device)))
+        return self._run(shape.split(upload(array, self._device)), images)
 
-    def _run(self, inputs: Inputs) -> torch.Tensor:
+    def _run(self, inputs: Inputs, images: ImageBatch | None = None) -> torch.Tensor:
         paged = KernelPass(inputs, self._kv_cache, self._tiling)
         states = KernelStatePass(inputs.states, self._state_cache) if inputs.states else None
         adapters = inputs.adapters if self._adapters else None
-        return self._decode(ForwardBatch(inputs.tokens, inputs.positions, inputs.rows, paged, states, adapters))
+        return self._decode(ForwardBatch(inputs.tokens, inputs.positions, inputs.rows, paged, states, adapters, images))

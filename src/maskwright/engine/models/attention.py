@@ -29,9 +29,11 @@ class Pattern(NamedTuple):
     """Sliding window attention: only this many keys."""
     chunk_size: int | None = None
     """Chunked local attention: only the keys in the query's own chunk of this many positions."""
+    is_bidirectional: bool = False
+    """Whether an image's tokens also attend to its later ones."""
 
     def first_key(self, positions: Any) -> Any:
-        """Returns the first key that the query at each position sees. Takes an integer or a tensor."""
+        """Returns the first key that the query at each position sees. Takes an integer or an array."""
         if self.chunk_size:
             return positions - positions % self.chunk_size
         return (positions - self.window + 1) * (positions >= self.window) if self.window else positions * 0
@@ -79,13 +81,14 @@ class KVCache:
 
 
 class _Tile(NamedTuple):
-    """Queries at positions `start:end` of one sequence, which attend to its keys from `first_key` on."""
+    """Queries at positions `start:end` of one sequence, which attend to its keys at `first_key:end_key`."""
 
     row: int
     """The first query's index in the flattened batch."""
     start: int
     end: int
     first_key: int
+    end_key: int
     slots: NDArray[np.int64]
     """The sequence's slots, by position."""
 
@@ -110,7 +113,10 @@ class _Plan(NamedTuple):
 class PagedPass:
     """Attention metadata for one forward pass: each token's KV cache slot, and the keys that it attends to."""
 
-    def __init__(self, chunks: list[Chunk], kv_cache: KVCache, device: torch.device) -> None:
+    def __init__(
+        self, chunks: list[Chunk], kv_cache: KVCache, device: torch.device, lookahead: list[int] | None = None
+    ) -> None:
+        """`lookahead` has for each token the number of later ones that it sees in a bidirectional layer."""
         self.layers = 0
         """How many layers have attended so far."""
         self._chunks = chunks
@@ -122,6 +128,7 @@ class PagedPass:
         ]
         written = [slots[chunk.start : chunk.end] for chunk, slots in zip(chunks, self._slots, strict=True)]
         self._written = self._tensor(np.concatenate(written))
+        self._lookahead = None if lookahead is None else np.array(lookahead)
         self._plans: dict[tuple[Pattern, int, int], _Plan] = {}
 
     def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, spec: AttentionSpec) -> torch.Tensor:
@@ -156,21 +163,23 @@ class PagedPass:
         results = np.empty(len(self._written) * heads, np.int64)
         groups, offset = [], 0
         for tiles in _group(self._tiles(pattern, max(1, min(_TILE_QUERIES, _TILE_ROWS // shared)))):
-            row, start, end, first_key = np.array([tile[:4] for tile in tiles]).T[:, :, None]
+            row, start, end, first_key, end_key = np.array([tile[:5] for tile in tiles]).T[:, :, None]
             # Padding repeats a tile's own last query and key. It must never read a slot of another
             # sequence, nor one that was not written: a NaN there would survive the bias.
             query_positions = np.minimum(start + np.arange((end - start).max()), end - 1)
-            key_positions = first_key + np.arange((end - first_key).max())
-            read = np.minimum(key_positions, end - 1)
+            key_positions = first_key + np.arange((end_key - first_key).max())
+            read = np.minimum(key_positions, end_key - 1)
             slots = np.concatenate([tile.slots[positions] for tile, positions in zip(tiles, read, strict=True)])
 
-            queries = ((row + query_positions - start)[:, None, :, None] * heads + head_ids).ravel()
+            rows = row + query_positions - start
+            queries = (rows[:, None, :, None] * heads + head_ids).ravel()
             results[queries] = offset + np.arange(len(queries))
             offset += len(queries)
 
-            at = self._tensor(query_positions.repeat(shared, axis=1))[:, None, :, None]
+            bounds = np.stack([pattern.first_key(query_positions), query_positions + self._ahead(pattern, rows)])
+            first, last = self._tensor(bounds.repeat(shared, axis=2))[:, :, None, :, None]
             key_at = self._tensor(key_positions)[:, None, None, :]
-            hidden = (key_at > at) | (key_at < pattern.first_key(at))
+            hidden = (key_at < first) | (key_at > last)
             bias = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
             groups.append(_Group(self._tensor(queries), self._tensor(slots), bias))
         return _Plan(groups, self._tensor(results))
@@ -180,9 +189,13 @@ class PagedPass:
         for chunk, slots in zip(self._chunks, self._slots, strict=True):
             for start in range(chunk.start, chunk.end, size):
                 end = min(start + size, chunk.end)
-                tiles.append(_Tile(row, start, end, pattern.first_key(start), slots))
+                end_key = end + int(self._ahead(pattern, row + end - start - 1))
+                tiles.append(_Tile(row, start, end, pattern.first_key(start), end_key, slots))
                 row += end - start
         return tiles
+
+    def _ahead(self, pattern: Pattern, rows: Any) -> Any:
+        return self._lookahead[rows] if pattern.is_bidirectional and self._lookahead is not None else 0
 
     def _tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return torch.from_numpy(array).to(self._device, non_blocking=True)
@@ -195,7 +208,7 @@ def _group(tiles: list[_Tile]) -> list[list[_Tile]]:
     """
     by_shape = defaultdict(list)
     for tile in tiles:
-        keys = max(256, 1 << (tile.end - tile.first_key - 1).bit_length())
+        keys = max(256, 1 << (tile.end_key - tile.first_key - 1).bit_length())
         queries = 1 << (tile.end - tile.start - 1).bit_length()
         if queries > 1 or keys == 256:
             queries = max(8, queries)

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 from maskwright.engine.lora.adapters import Adapters
 from maskwright.engine.models.checkpoint import logits_width
 from maskwright.engine.models.transfer import upload
-from maskwright.engine.scheduling.batch import Chunk
+from maskwright.engine.scheduling.batch import Chunk, ImageSupport
 
 Caching = Literal["runs", "tokens", "none"]
 """How many tokens one call may append to the model's cache: several, one, or none (no cache is used)."""
@@ -33,6 +33,7 @@ class FallbackRunner:
 
     is_paged = False
     state_bytes = 0
+    image_support = ImageSupport("it runs one sequence at a time")
 
     def __init__(
         self,

@@ -150,14 +150,12 @@ class FusedDecoder:
         self._ops = native if is_native(model.device, model.dtype) else TorchLayers
         self._layers = [self._read(*pair) for pair in zip(self._backbone.layers, patterns, strict=True)]
 
-    def __call__(self, batch: ForwardBatch, images: tuple[torch.Tensor, torch.Tensor] | None = None) -> torch.Tensor:
-        """`images` holds the indices of the image placeholders in `tokens`, and the embeddings that replace theirs."""
+    def __call__(self, batch: ForwardBatch) -> torch.Tensor:
         tokens, rows = batch.tokens, batch.rows
         ops, epsilon, freqs_cis = self._ops, self._epsilon, self._freqs_cis(batch.positions)
         hidden, change = self._backbone.embed_tokens(tokens), None
-        if images is not None:
-            placeholders, embeddings = images
-            hidden[placeholders] = embeddings.to(hidden.dtype)
+        if batch.images is not None and len(batch.images.rows):
+            hidden[batch.images.rows] = batch.images.embeddings.to(hidden.dtype)
         counts = (self._heads, self._kv_heads, self._kv_heads)
         shape = (len(tokens), sum(counts), self._head_width)
         for layer in self._layers:

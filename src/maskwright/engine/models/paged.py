@@ -10,11 +10,12 @@ from maskwright.engine.cpu.attention import NativePass
 from maskwright.engine.cpu.states import NativeStatePass
 from maskwright.engine.lora.adapters import Adapters
 from maskwright.engine.models.attention import KVCache, PagedPass
-from maskwright.engine.models.forward_batch import Decoder, ForwardBatch
+from maskwright.engine.models.forward_batch import Decoder, ForwardBatch, ImageBatch
 from maskwright.engine.models.states import StateCache, StateInputs, StatePass, lay_out_states
 from maskwright.engine.models.transfer import upload
 from maskwright.engine.models.transformers_decoder import TransformersDecoder
-from maskwright.engine.scheduling.batch import Chunk
+from maskwright.engine.models.vision import Vision, image_refusal
+from maskwright.engine.scheduling.batch import Chunk, ImageSupport
 
 
 class PagedRunner:
@@ -26,9 +27,13 @@ class PagedRunner:
         self, model: PreTrainedModel, page_size: int, absorbs: bool = True, adapters: Adapters | None = None
     ) -> None:
         self.token_bytes = self.state_bytes = 0
+        refusal = image_refusal(model)
         self.own_layers = TransformersDecoder(model, absorbs)
         self.decoder: Decoder = self.own_layers
         self._adapters = adapters or Adapters(model, {})
+        is_bidirectional = any(each.is_bidirectional for each in self.own_layers.patterns)
+        self.image_support = ImageSupport(refusal, is_bidirectional)
+        self._vision = None if refusal else Vision(model, self._adapters, is_bidirectional)
         self._model = model
         self._device = model.device
         self._kv_cache = KVCache(0, page_size)
@@ -46,12 +51,19 @@ class PagedRunner:
         """No-op: `PagedPass` builds its indices on the host, so it cannot be captured in a CUDA graph."""
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
+        return self._forward(chunks, self._vision.prepare(chunks) if self._vision else None)
+
+    def close(self) -> None:
+        self.reserve(0)
+        self.own_layers.close()
+
+    def _forward(self, chunks: list[Chunk], images: ImageBatch | None) -> torch.Tensor:
         tokens: list[int] = []
         positions: list[int] = []
         rows: list[int] = []
         for chunk in chunks:
             tokens += chunk.tokens[chunk.start : chunk.end]
-            positions += range(chunk.start, chunk.end)
+            positions += chunk.rope_positions
             rows += [len(tokens) - chunk.end + position for position in chunk.positions]
         adapters = [chunk.adapter for chunk in chunks for _ in range(chunk.start, chunk.end)] if self._adapters else []
         sections = [
@@ -63,13 +75,12 @@ class PagedRunner:
         ]
         inputs = upload(list(chain.from_iterable(sections)), self._device).split(list(map(len, sections)))
         states = self._state_pass(StateInputs(*inputs[4:]), self._state_cache) if inputs[4:] else None
-        paged = self._pass(chunks, self._kv_cache, self._device)
+        if images is not None and images.lookahead is not None:  # the kernels are causal
+            paged = PagedPass(chunks, self._kv_cache, self._device, images.lookahead)
+        else:
+            paged = self._pass(chunks, self._kv_cache, self._device)
         adapter_ids = inputs[3] if any(adapters) else None
-        return self._decode(ForwardBatch(inputs[0], inputs[1], inputs[2], paged, states, adapter_ids))
-
-    def close(self) -> None:
-        self.reserve(0)
-        self.own_layers.close()
+        return self._decode(ForwardBatch(inputs[0], inputs[1], inputs[2], paged, states, adapter_ids, images))
 
     def _decode(self, batch: ForwardBatch) -> torch.Tensor:
         with self._adapters.applied(batch.adapters, batch.rows):

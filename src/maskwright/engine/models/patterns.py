@@ -4,6 +4,7 @@ The config does not tell: architectures ignore some of its fields, and apply oth
 start-up probe, which is shorter than any window.
 """
 
+import inspect
 from typing import Any
 
 import torch
@@ -17,10 +18,27 @@ _TRACE = "maskwright_trace"
 
 def trace_patterns(model: PreTrainedModel) -> list[Pattern]:
     """Returns the pattern of each attention call in a forward pass, in order."""
+    patterns = _trace(model)
+    is_within_image = [pattern.is_bidirectional for pattern in _trace(model, token_type=1)]
+    return [pattern._replace(is_bidirectional=flag) for pattern, flag in zip(patterns, is_within_image, strict=True)]
+
+
+def is_prefix_lm(model: PreTrainedModel) -> bool:
+    """Whether the text of a multimodal prompt attends in both directions too, as in PaliGemma."""
+    return any(pattern.is_bidirectional for pattern in _trace(model, token_type=0))
+
+
+def _trace(model: PreTrainedModel, token_type: int | None = None) -> list[Pattern]:
+    """Multimodal models tell images (1) from text (0) by token types."""
     patterns: list[Pattern] = []
+    tokens = torch.ones(1, 2, dtype=torch.int64, device=model.device)
+    options: dict[str, Any] = {"logits_to_keep": torch.arange(2, device=model.device), "use_cache": False}
+    if token_type is not None and model.config.get_text_config() is not model.config:
+        names = {"token_type_ids", "mm_token_type_ids"} & inspect.signature(model.forward).parameters.keys()
+        options |= dict.fromkeys(names, tokens * token_type) | {"position_ids": tokens.cumsum(1) - 1}
     own = set_attention(model, _TRACE)
     try:
-        model(input_ids=torch.ones(1, 2, dtype=torch.int64, device=model.device), use_cache=False, traced=patterns)
+        model(input_ids=tokens, traced=patterns, **options)
     except Unsupported:
         raise
     except Exception as failure:  # the architecture's own code, called in a way that it may not expect
@@ -74,7 +92,7 @@ def _pattern(mask: dict[str, Any], sliding_window: int | None) -> Pattern:
     if size and size == getattr(mask["config"], "attention_chunk_size", None) and not sees(size, size - 1):
         return Pattern(chunk_size=size)
     # A mask with the model's own overlays (`use_vmap`) does not state its window.
-    return Pattern(size or (sliding_window if mask.get("use_vmap") else None))
+    return Pattern(size or (sliding_window if mask.get("use_vmap") else None), is_bidirectional=sees(0, 1))
 
 
 AttentionInterface.register(_TRACE, _trace_attention)

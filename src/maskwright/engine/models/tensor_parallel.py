@@ -22,7 +22,7 @@ from maskwright.engine.errors import EngineStopped, InvalidParameter
 from maskwright.engine.models.checkpoint import read_checkpoint, read_config
 from maskwright.engine.models.fallback import FallbackRunner
 from maskwright.engine.models.select import Selection, select_runner
-from maskwright.engine.scheduling.batch import Chunk, Runner
+from maskwright.engine.scheduling.batch import Chunk, ImageSupport, Runner
 from maskwright.processes import Child
 
 _LOAD_TIMEOUT = timedelta(hours=1)
@@ -101,6 +101,7 @@ class _BroadcastRunner:
 
     def __init__(self, runner: Runner, ranks: WorkerGroup) -> None:
         self.is_paged, self.token_bytes, self.state_bytes = runner.is_paged, runner.token_bytes, runner.state_bytes
+        self.image_support = ImageSupport(runner.image_support.refusal or "it is split by tensor parallelism")
         self._runner, self._ranks = runner, ranks
 
     def reserve(self, pages: int, states: int = 0) -> None:

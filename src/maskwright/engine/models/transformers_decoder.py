@@ -47,14 +47,15 @@ class TransformersDecoder:
             self._patch(module, "attn_temperature_tuning", False)
 
     def __call__(self, batch: ForwardBatch) -> torch.Tensor:
+        inputs = {"position_ids": batch.positions[None], **(batch.images.model_inputs if batch.images else {})}
         # The model applies its own head, since some scale or cap the logits after it.
         with using_states(batch.states):
             logits: torch.Tensor = self._model(
                 input_ids=batch.tokens[None],
-                position_ids=batch.positions[None],
                 logits_to_keep=batch.rows,
                 use_cache=False,
                 paged_attention=partial(self._attend, batch),
+                **inputs,
             ).logits[0]
         return logits
 

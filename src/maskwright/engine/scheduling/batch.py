@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from maskwright.engine.request import PromptImage
+
 
 @dataclass
 class CacheState:
@@ -19,6 +21,10 @@ class CacheState:
     and writes those that fall within the chunk."""
     checkpoints: frozenset[int] = frozenset()
     """Recurrent models only: the positions whose states are to go into the prefix cache."""
+    positions: torch.Tensor | None = None
+    """M-RoPE only: the `[axes, tokens]` positions up to the end of the last image."""
+    position_shift: int = 0
+    """M-RoPE only: what is added to the index of each later token."""
     cache: Any = None
     """`FallbackRunner` only: the transformers cache object, which holds `cached` tokens."""
     cached: int = 0
@@ -37,11 +43,24 @@ class Chunk(NamedTuple):
     """Positions in that range whose logits are skipped, because the next token is forced."""
     adapter: int = 0
     """The id of the sequence's LoRA adapter. 0 is the base model."""
+    images: tuple[PromptImage, ...] = ()
+    """All those of the sequence, also outside the chunk."""
+
+    @property
+    def rope_positions(self) -> range:
+        return range(self.start + self.cache_state.position_shift, self.end + self.cache_state.position_shift)
 
     @property
     def positions(self) -> list[int]:
         """The positions whose logits are wanted."""
         return [position for position in range(self.end - self.logits, self.end) if position not in self.unneeded]
+
+
+class ImageSupport(NamedTuple):
+    refusal: str | None
+    """Why the runner takes no images, or None if it does."""
+    is_bidirectional: bool = False
+    """Whether an image's tokens attend to each other, so that no chunk may end inside one."""
 
 
 class Runner(Protocol):
@@ -51,6 +70,7 @@ class Runner(Protocol):
     """KV cache bytes per token, over all layers."""
     state_bytes: int
     """Bytes of one recurrent state, over all layers. 0 for a model without any."""
+    image_support: ImageSupport
     is_paged: bool
     """Whether all of a sequence's state is in pages and slots. Prefix caching and speculative decoding require it."""
 

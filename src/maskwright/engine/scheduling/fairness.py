@@ -65,7 +65,7 @@ class TokenBudget:
             return 0
         if share.tokens < self._pass_tokens:
             return self.left
-        return min(self.left, self._heavy_tokens - self._tokens[share])
+        return max(0, min(self.left, self._heavy_tokens - self._tokens[share]))
 
     def take(self, share: RequestShare, tokens: int) -> None:
         """Records that a sequence of `share` was scheduled with `tokens` tokens."""

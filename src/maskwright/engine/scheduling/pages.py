@@ -6,12 +6,18 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
+from maskwright.engine.request import PromptImage
+
 
 class PrefixHashes:
-    """Prefix cache keys for one sequence's full pages. Each hashes the salt and all tokens up to the page's end."""
+    """Prefix cache keys for one sequence's full pages. Each hashes the salt, and all tokens and images up to its end.
 
-    def __init__(self, tokens: Sequence[int], salt: object) -> None:
+    Images of one size have the same placeholder tokens, so only their digests tell them apart.
+    """
+
+    def __init__(self, tokens: Sequence[int], salt: object, images: Sequence[PromptImage] = ()) -> None:
         self._tokens = tokens
+        self._images = images
         self._keys = [_digest(repr(salt).encode())]
         self._page_size = 1
 
@@ -23,7 +29,8 @@ class PrefixHashes:
         self._page_size = page_size
         for page in range(len(self._keys) - 1, pages):
             tokens = array("i", self._tokens[page * page_size : (page + 1) * page_size])
-            self._keys.append(_digest(self._keys[-1] + tokens.tobytes()))
+            images = b"".join(image.digest for image in self._images if image.start // page_size == page)
+            self._keys.append(_digest(self._keys[-1] + tokens.tobytes() + images))
         return self._keys[first + 1 : pages + 1]
 
 

@@ -29,7 +29,8 @@ class Scheduler:
     least one full context, so the oldest sequence always makes progress.
     """
 
-    def __init__(self, limits: Limits, caches_prefixes: bool, metrics: Metrics) -> None:
+    def __init__(self, limits: Limits, caches_prefixes: bool, metrics: Metrics, splits_images: bool = True) -> None:
+        self._splits_images = splits_images
         self._metrics = metrics
         self._limits = limits
         self._caches_prefixes = caches_prefixes
@@ -94,13 +95,13 @@ class Scheduler:
     def _fill(self) -> Batch:
         batch: Batch = []
         seen = 0
-        while self._budget.left and (seen < len(self._running) or self._admit()):
+        while self._budget.left > 0 and (seen < len(self._running) or self._admit()):
             sequence = self._running[seen]
             if tokens := self._budget.available(sequence.share):
                 if not self._reserve(sequence, sequence.target):
                     self._preempt(self._running[seen:])
                     continue
-                chunk = sequence.next_chunk(tokens)
+                chunk = sequence.next_chunk(tokens if self._splits_images else sequence.to_image_end(tokens))
                 batch.append((sequence, chunk))
                 self._budget.take(sequence.share, chunk.end - chunk.start)
             seen += 1

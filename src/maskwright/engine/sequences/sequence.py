@@ -53,7 +53,10 @@ class Sequence:
         self.cache_state = CacheState()
         self.num_computed_tokens = 0
         """How many tokens are in the KV cache."""
-        self.prefix_hashes = PrefixHashes(self.state.tokens, (request.cache_salt, adapter))
+        salt = repr((request.cache_salt, adapter)).encode()
+        self.images = tuple(replace(image, digest=image.digest + salt) for image in request.images)
+        """Their digests are salted, since they also key the image encoder's cache."""
+        self.prefix_hashes = PrefixHashes(self.state.tokens, salt, request.images)
         self.draft: Draft | None = None
         """The draft that this pass verifies, possibly empty. None if this pass samples nothing, as in mid-prefill."""
         self.done = False
@@ -103,13 +106,20 @@ class Sequence:
             self._cached_tokens = min(num_computed_tokens, self._prompt_length)
             self._stats.start(self._cached_tokens)
 
+    def to_image_end(self, tokens: int) -> int:
+        """Rounds up the size of the next chunk, so that it does not end inside an image."""
+        end = self.num_computed_tokens + tokens
+        return (
+            next((image.end for image in self.images if image.start < end < image.end), end) - self.num_computed_tokens
+        )
+
     def next_chunk(self, max_tokens: int) -> Chunk:
         end = min(self.target, self.num_computed_tokens + max_tokens, self.skippable + _SCORED_PER_PASS)
         self.draft = Draft() if end == len(self.state.tokens) else None
         first = max(self.skippable, self.num_computed_tokens)
         unneeded = frozenset(range(first + 1, min(end, self._scored - 1)))  # between a probe and the next sample
         start, logits = self.num_computed_tokens, max(0, end - first)
-        return Chunk(self.state.tokens, start, end, logits, self.cache_state, unneeded, self._adapter)
+        return Chunk(self.state.tokens, start, end, logits, self.cache_state, unneeded, self._adapter, self.images)
 
     def append_draft(self, draft: Draft, chunk: Chunk) -> Chunk:
         """Sets this pass's draft, and returns `chunk` extended by its tokens."""

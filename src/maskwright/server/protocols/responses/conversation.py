@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
+from maskwright.images.parts import ImagePart
 from maskwright.server.errors import ApiError
 from maskwright.server.protocols.formatter import Json
 from maskwright.server.reading import StrictModel, validate
@@ -61,7 +62,7 @@ def _joined(turn: list[Json]) -> Json:
     """The assistant's reasoning, words and calls are items of their own here, and one message in a chat."""
     message = dict(turn[0])
     for field in ("reasoning", "content"):
-        if texts := [each[field] for each in turn if field in each]:
+        if len(turn) > 1 and (texts := [each[field] for each in turn if field in each]):
             message[field] = "".join(texts)
     if calls := [call for each in turn for call in each.get("tool_calls", ())]:
         message["tool_calls"] = calls
@@ -75,7 +76,8 @@ def _message(item: object, path: tuple[str, int]) -> Json:
     match item.get("type") or "message":
         case "message":
             message = validate(item, _Message, path)
-            return {"role": message.role, "content": _text(message.content, f"{place}.content")}
+            read = _text if message.role == "assistant" else _content
+            return {"role": message.role, "content": read(message.content, f"{place}.content")}
         case "reasoning":
             reasoning = validate(item, _Reasoning, path)
             field = "content" if reasoning.content else "summary"
@@ -86,12 +88,31 @@ def _message(item: object, path: tuple[str, int]) -> Json:
             return {"role": "assistant", "tool_calls": [{"id": call.call_id, "type": "function", "function": function}]}
         case "function_call_output":
             result = validate(item, _CallOutput, path)
-            return {"role": "tool", "tool_call_id": result.call_id, "content": _text(result.output, f"{place}.output")}
+            content = _content(result.output, f"{place}.output")
+            return {"role": "tool", "tool_call_id": result.call_id, "content": content}
         case other:
             advice = (
                 f"it is of the type {other!r}; send message, reasoning, function_call and function_call_output items"
             )
             raise ApiError.unsupported(place, advice)
+
+
+def _content(content: object, place: str) -> str | list[ImagePart | str]:
+    """Text alone becomes one string. Images stay parts, for the runtime to read."""
+    if not (isinstance(content, list) and any(map(_is_image, content))):
+        return _text(content, place)
+    places = (f"{place}[{index}]" for index in range(len(content)))
+    return [_image(part, at) if _is_image(part) else _part(part, at) for part, at in zip(content, places, strict=True)]
+
+
+def _is_image(part: object) -> bool:
+    return isinstance(part, dict) and part.get("type") == "input_image"
+
+
+def _image(part: Json, place: str) -> ImagePart:
+    if part.get("file_id"):
+        raise ApiError.unsupported(place, "no files are stored here: send the image as a data: URL in image_url")
+    return ImagePart(part.get("image_url"), place)
 
 
 def _text(content: object, place: str) -> str:
@@ -106,7 +127,7 @@ def _part(part: object, place: str) -> str:
     if not isinstance(part, dict) or "type" not in part:
         raise ApiError(f'{place} must be {{"type": "input_text", "text": ...}}', place)
     if part["type"] not in _TEXT_PARTS:
-        raise ApiError.unsupported(place, f"it is of the type {part['type']!r}, and only text can be read")
+        raise ApiError.unsupported(place, f"it is of the type {part['type']!r}, and only text and images can be read")
     field = "refusal" if part["type"] == "refusal" else "text"
     if not isinstance(text := part.get(field), str):
         raise ApiError(f"{place}.{field} must be a string", f"{place}.{field}")
