@@ -13,7 +13,7 @@ _SLOW = {
     **dict.fromkeys(["backends", "clients", "examples", "kernels"], "*"),
     "cli": "batch check commands doctor ending vllm_flags",
     "doctor": "local matrix remarks remote",
-    "engine": "real_model reuse tensor_parallel",
+    "engine": "checkpoints real_model reuse tensor_parallel",
     "guided": "schema_properties schema_refusals",
     "images": "routes vision_models",
     "replicas": "on_ray",

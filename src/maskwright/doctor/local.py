@@ -32,7 +32,7 @@ class LocalServer:
         self.stop_ids: frozenset[int] | None = frozenset(runtime.vocabulary.stop_ids)
         # On SmolLM2, rounding gives under 1e-7 in float32 and 0.001 in bfloat16; a position off by one gives 0.001.
         self.tolerance = 1e-4 if runtime.info.dtype == "float32" else 1e-2
-        if runtime.info.config.quantization:
+        if runtime.info.is_quantized:
             self.tolerance = 0.05
         self._runtime = runtime
 

@@ -11,14 +11,16 @@ from typing import Any
 
 import psutil
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import PreTrainedModel
 
 from maskwright.doctor.experiments import MOST_TOKENS, Candidate, CannotDiagnose, Observation
 from maskwright.doctor.findings import PROBE_ANSWER, PROBE_PROMPT, Comparison, Score
 from maskwright.doctor.symptoms import seen_enough
 from maskwright.engine import EngineConfig
-from maskwright.engine.models.checkpoint import logits_width
+from maskwright.engine.loader import load_tokenizer
+from maskwright.engine.models.checkpoint import auto_class, logits_width, read_checkpoint, read_config
 from maskwright.engine.models.fallback import cache_name, keeps_logits
+from maskwright.engine.models.quantized import has_quantized_layers
 from maskwright.engine.sequences.detokenizer import Pieces
 from maskwright.guided import ConstraintError, Vocabulary
 from maskwright.guided.backends.native import NativeBackend
@@ -47,18 +49,17 @@ class Reference:
         self._keeps_logits = keeps_logits(model)
         self.stop_ids = self._vocabulary.stop_ids
         self.size = size
-        self.is_exact = model.dtype == torch.float32
+        self.is_exact = model.dtype == torch.float32 and not has_quantized_layers(model)
 
     @classmethod
     def load(cls, config: EngineConfig) -> "Reference":
         """Loads on the CPU, so that it takes no GPU memory from a server, and in float32 if that fits."""
-        source = {"revision": config.revision, "trust_remote_code": config.trust_remote_code}
         try:
+            description = read_config(config)
             with torch.device("meta"):
-                description = AutoConfig.from_pretrained(config.model, **source)
-                shell = AutoModelForCausalLM.from_config(description, trust_remote_code=config.trust_remote_code)
-            model = AutoModelForCausalLM.from_pretrained(config.model, dtype=_dtype(shell.num_parameters()), **source)
-            return cls(model, AutoTokenizer.from_pretrained(config.model, **source))
+                shell = auto_class(description).from_config(description, trust_remote_code=config.trust_remote_code)
+            plain = replace(config, device="cpu", dtype=str(_dtype(shell.num_parameters())).removeprefix("torch."))
+            return cls(read_checkpoint(plain), load_tokenizer(plain))
         except Exception as error:
             raise CannotDiagnose(
                 f"cannot load the model {config.model} as the reference: {first_line(error)}"

@@ -32,6 +32,8 @@ class EngineInfo:
     """One line for the log: device, dtype, model runner, context length and KV cache size."""
     image_refusal: str | None = "it has no vision tower"
     """Why the model takes no images, or None if it does."""
+    is_quantized: bool = False
+    """Whether its layers round more than `dtype` does."""
 
     def check(self, request: Request) -> None:
         """Raises `InvalidParameter`, such as `PromptTooLong`, if the model cannot run `request`."""

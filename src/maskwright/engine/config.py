@@ -13,19 +13,27 @@ DTYPES = {
 }
 """Maps each accepted dtype alias to torch's name for it."""
 
+QUANTIZATIONS = {
+    "int8": None,
+    **{name: name for name in ("awq", "bitsandbytes", "compressed-tensors", "fp8", "gguf", "gptq", "mxfp4")},
+    "awq_marlin": "awq",
+    "gptq_marlin": "gptq",
+}
+"""Maps each accepted name to the format that the checkpoint must have. Only `int8` changes what is done."""
+
 
 @dataclass(frozen=True)
 class EngineConfig:
     """The engine's settings. A bad one raises `InvalidParameter`."""
 
     model: str = ""
-    """A Hugging Face model id or a folder. Only `load_model` reads it."""
+    """A Hugging Face model id, a folder, a GGUF file or `REPO:QUANT`. Only `load_model` reads it."""
     revision: str | None = None
     trust_remote_code: bool = False
     dtype: str = "auto"
     """`auto` is a 16-bit dtype on CUDA. On a CPU it is float32, or bfloat16 given AMX and a bfloat16 checkpoint."""
     quantization: str | None = None
-    """`int8` for smaller and faster weights on a CPU, at some cost in accuracy."""
+    """`int8` for smaller and faster weights on a CPU, at some cost in accuracy. See `QUANTIZATIONS`."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
     tensor_parallel_size: int = 1
@@ -54,10 +62,14 @@ class EngineConfig:
     lora_modules: Mapping[str, str] = field(default_factory=dict, hash=False)
     """LoRA adapters by name. Each is a PEFT folder or a Hugging Face id."""
 
+    @property
+    def is_int8(self) -> bool:
+        return self.quantization == "int8"
+
     def __post_init__(self) -> None:
         check_option("dtype", self.dtype, DTYPES)
         if self.quantization is not None:
-            check_option("quantization", self.quantization, ("int8",))
+            check_option("quantization", self.quantization, QUANTIZATIONS)
         check_integer("tensor_parallel_size", self.tensor_parallel_size, 1)
         check_integer("max_num_seqs", self.max_num_seqs, 1)
         check_integer("block_size", self.block_size, 1)

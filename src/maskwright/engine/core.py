@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.errors import EngineStopped, GenerationError
 from maskwright.engine.models.fallback import FallbackRunner
+from maskwright.engine.models.quantized import has_quantized_layers
 from maskwright.engine.models.select import select_runner
 from maskwright.engine.models.self_check import SelfCheck
 from maskwright.engine.models.tensor_parallel import WorkerGroup
@@ -60,6 +61,7 @@ class EngineCore:
     ) -> None:
         device, dtype = model.device, str(model.dtype).removeprefix("torch.")
         context = context_length(model.config.get_text_config(), config.max_model_len)
+        self.is_quantized = config.is_int8 or has_quantized_layers(model)
         reference = ranks.fallback_runner() if ranks else FallbackRunner(model.eval(), "none")
         check = None if config.skip_self_check else SelfCheck(reference, model.dtype, vocabulary, context)
         self.runner, path = ranks.select_runner(context, config) if ranks else select_runner(model, context, config)
@@ -69,7 +71,7 @@ class EngineCore:
             if not config.enforce_eager:
                 self.runner.capture(limits.max_sequences, limits.max_batch_tokens, limits.max_model_len)
             if check is not None:
-                check.run(self.runner, limits, config.quantization)
+                check.run(self.runner, limits, self.is_quantized)
         except BaseException:
             self.runner.close()
             raise

@@ -80,7 +80,9 @@ class Engine:
         self.description = self._core.description
         dtype = str(self.dtype).removeprefix("torch.")
         refusal = self._core.runner.image_support.refusal
-        self.info = EngineInfo(config, dtype, self.max_model_len, vocabulary.size, self.description, refusal)
+        self.info = EngineInfo(
+            config, dtype, self.max_model_len, vocabulary.size, self.description, refusal, self._core.is_quantized
+        )
 
     @property
     def healthy(self) -> bool:

@@ -2,18 +2,17 @@
 
 from typing import Any
 
-import torch
-from transformers import AutoModelForImageTextToText, AutoTokenizer, PreTrainedModel, ProcessorMixin
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoTokenizer, PreTrainedModel, ProcessorMixin
 
 from maskwright.engine.config import EngineConfig
 from maskwright.engine.models.checkpoint import (
     auto_class,
-    hub_options,
     logits_width,
     read_checkpoint,
-    read_config,
-    resolve_device,
+    source,
 )
+from maskwright.engine.models.gguf import is_gguf
+from maskwright.engine.models.quantized import expand
 from maskwright.engine.models.tensor_parallel import WorkerGroup
 
 __all__ = ["load_model", "load_tokenizer", "logits_width"]
@@ -24,13 +23,17 @@ def load_model(config: EngineConfig) -> PreTrainedModel:
     if config.tensor_parallel_size > 1:
         return WorkerGroup(config).model
     model = read_checkpoint(config)
-    torch.nn.Module.to(model, resolve_device(config.device))
+    expand(model)
     return model
 
 
 def load_tokenizer(config: EngineConfig) -> Any:
-    tokenizer = AutoTokenizer.from_pretrained(config.model, **hub_options(config))
-    if auto_class(read_config(config)) is AutoModelForImageTextToText:  # the template for images is the processor's
+    tokenizer = AutoTokenizer.from_pretrained(**source(config))
+    # The template for images is the processor's.
+    if (
+        not is_gguf(config.model)
+        and auto_class(AutoConfig.from_pretrained(**source(config))) is AutoModelForImageTextToText
+    ):
         saved, _ = ProcessorMixin.get_processor_dict(config.model, revision=config.revision)
         tokenizer.chat_template = saved.get("chat_template") or tokenizer.chat_template
     return tokenizer

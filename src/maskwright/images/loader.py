@@ -7,7 +7,7 @@ from typing import Any
 from transformers import PROCESSOR_MAPPING, AutoImageProcessor, AutoProcessor
 
 from maskwright.engine.config import EngineConfig
-from maskwright.engine.models.checkpoint import hub_options
+from maskwright.engine.models.checkpoint import source
 from maskwright.images.processor import ImageProcessor
 from maskwright.images.settings import ImageSettings
 from maskwright.reporting import first_line
@@ -23,7 +23,7 @@ def load_image_processor(
         return "it has no vision tower"
     try:
         try:
-            processor = AutoProcessor.from_pretrained(config.model, **hub_options(config))
+            processor = AutoProcessor.from_pretrained(**source(config))
         except ImportError:
             processor = _image_half(config, PROCESSOR_MAPPING[type(model_config)], tokenizer)
         if not getattr(processor, "image_token", None):
@@ -38,7 +38,7 @@ def _image_half(config: EngineConfig, kind: Any, tokenizer: Any) -> Any:
     """Builds a processor without its video and audio parts, which need torchvision or torchaudio."""
     saved, _ = kind.get_processor_dict(config.model, revision=config.revision)
     options = {name: saved[name] for name in inspect.signature(kind).parameters if name in saved}
-    image_processor = AutoImageProcessor.from_pretrained(config.model, **hub_options(config))
+    image_processor = AutoImageProcessor.from_pretrained(**source(config))
     parts = dict.fromkeys(kind.get_attributes()) | {"tokenizer": tokenizer, "image_processor": image_processor}
     lenient = type(kind.__name__, (kind,), {"check_argument_for_proper_class": lambda *_: None})
     return lenient(**options | parts)

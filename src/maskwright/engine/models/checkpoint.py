@@ -1,9 +1,11 @@
 """Reads a checkpoint with transformers, in a dtype that runs fast on the target device."""
 
+import logging
 from typing import Any
 
 import torch
 from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
@@ -11,22 +13,62 @@ from transformers import (
     PreTrainedModel,
 )
 
-from maskwright.engine.config import DTYPES, EngineConfig
+from maskwright.engine.config import DTYPES, QUANTIZATIONS, EngineConfig
 from maskwright.engine.errors import InvalidParameter
+from maskwright.engine.models.gguf import find_gguf, is_gguf
+from maskwright.engine.models.quantized import require_library, stored_format
+from maskwright.reporting import first_line
+
+logger = logging.getLogger(__name__)
 
 
 def read_config(config: EngineConfig) -> Any:
-    return AutoConfig.from_pretrained(config.model, **hub_options(config))
+    """Raises, before any weights are read, if the checkpoint is of a kind that cannot be served."""
+    description = AutoConfig.from_pretrained(**source(config))
+    is_causal = type(description) in MODEL_FOR_CAUSAL_LM_MAPPING or hasattr(description, "auto_map")
+    if description.is_encoder_decoder or not (is_causal or auto_class(description) is AutoModelForImageTextToText):
+        raise ValueError(f"it is a {description.model_type} model, and only decoder-only language models are served")
+    method = "gguf" if is_gguf(config.model) else stored_format(description)
+    require_library(method)
+    if (expected := QUANTIZATIONS.get(config.quantization or "")) not in (None, method):
+        problem = f"is {config.quantization}, but the checkpoint's format is {method or 'unquantized'}, not {expected}"
+        raise InvalidParameter("quantization", f"quantization {problem}")
+    return description
 
 
 def read_checkpoint(config: EngineConfig, **placement: Any) -> PreTrainedModel:
+    """Returns transformers' own model. Without `placement`, it is on the config's device."""
     device, name = resolve_device(config.device), DTYPES[config.dtype]
     description = read_config(config)
     if name != "auto":
         dtype = getattr(torch, name)
     else:
-        dtype = torch.float32 if config.quantization else _fast_dtype(device, description.dtype)
-    return auto_class(description).from_pretrained(config.model, dtype=dtype, **hub_options(config), **placement)
+        dtype = torch.float32 if config.is_int8 else _fast_dtype(device, description.dtype)
+    if not placement and stored_format(description):  # quantized layers cannot be moved once they are loaded
+        placement = {"device_map": {"": device}}
+    auto = auto_class(description)
+    try:
+        model = _from_pretrained(auto, config, dtype=dtype, **placement)
+    except (ImportError, _MissingWeights) as error:
+        text_only = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(description), None)
+        if auto is AutoModelForCausalLM or text_only in (None, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(description)]):
+            raise
+        model = _from_pretrained(AutoModelForCausalLM, config, dtype=dtype, **placement)
+        logger.warning("%s is served without its vision tower: %s", config.model, first_line(error))
+    return model if placement else torch.nn.Module.to(model, device)
+
+
+class _MissingWeights(ValueError):
+    """transformers would fill them with random numbers."""
+
+
+def _from_pretrained(auto: Any, config: EngineConfig, **options: Any) -> PreTrainedModel:
+    model: PreTrainedModel
+    model, report = auto.from_pretrained(**source(config), **options, output_loading_info=True)
+    if (missing := report["missing_keys"]) and not config.skip_self_check:
+        problem = f"it lacks {len(missing)} of the weights of a {type(model).__name__}, such as {min(missing)}"
+        raise _MissingWeights(f"{problem}; --skip-self-check serves all the same")
+    return model
 
 
 def auto_class(description: Any) -> Any:
@@ -35,8 +77,14 @@ def auto_class(description: Any) -> Any:
     return AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM
 
 
-def hub_options(config: EngineConfig) -> dict[str, Any]:
-    return {"revision": config.revision, "trust_remote_code": config.trust_remote_code}
+def source(config: EngineConfig) -> dict[str, Any]:
+    """Returns the arguments with which any `from_pretrained` finds the checkpoint."""
+    options = {"revision": config.revision, "trust_remote_code": config.trust_remote_code}
+    if not is_gguf(config.model):
+        return {"pretrained_model_name_or_path": config.model, **options}
+    require_library("gguf")
+    path = find_gguf(config.model, config.revision)
+    return {"pretrained_model_name_or_path": str(path.parent), "gguf_file": path.name}
 
 
 def logits_width(model: PreTrainedModel) -> int:

@@ -120,7 +120,7 @@ def is_plain(module: torch.nn.Module) -> bool:
 
 def choose_packer(device: torch.device, dtype: torch.dtype, config: EngineConfig) -> Packer | None:
     """Returns the packer for this device and config, or None to leave the weights unpacked."""
-    if config.quantization is not None:
+    if config.is_int8:
         if device.type != "cpu" or dtype != torch.float32 or not runs(Int8Linear, dtype):
             raise InvalidParameter("quantization", "quantization needs an x86 CPU, and the dtype auto or float32")
         return Int8Linear

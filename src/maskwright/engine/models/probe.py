@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 
 from maskwright.engine.lora.adapters import Adapters
 from maskwright.engine.models.forward_batch import Unsupported
+from maskwright.engine.models.quantized import has_quantized_layers
 from maskwright.engine.scheduling.batch import CacheState, Chunk, Runner
 from maskwright.engine.scheduling.limits import pages_for
 
@@ -31,7 +32,7 @@ class Probe:
                 expected.append(model(input_ids=row[None], use_cache=False).logits.float())
         self._expected = torch.cat(expected)
         self._quantile, self._tolerance = 1.0, 1e-3
-        if model.dtype != torch.float32:
+        if model.dtype != torch.float32 or has_quantized_layers(model):
             self.loosen()
         self._pages = pages_for(_BOUNDARIES[-1], page_size)
 

@@ -58,7 +58,7 @@ def select_runner(model: PreTrainedModel, context: int, config: EngineConfig) ->
         fuse(model, packer)
     if packer is not None:
         pack(model, packer)
-    if config.quantization is not None:
+    if config.is_int8:
         probe.loosen()
     if fused and isinstance(runner, PagedRunner):
         runner.decoder = FusedDecoder(model, runner.own_layers.patterns)

@@ -18,7 +18,7 @@ _STEP_SIZES = (4, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)
 """Tokens per pass after the prefill: one multi-token append, as in jump-forward, then decode steps."""
 _PREFILL_LOGITS = 8
 
-_KL_THRESHOLDS = {"float32": (1e-4, 0.01), "half": (0.01, 0.1), "int8": (0.05, 0.5)}
+_KL_THRESHOLDS = {"float32": (1e-4, 0.01), "half": (0.01, 0.1), "quantized": (0.05, 0.5)}
 """The mean KL divergence, in nats, at which the check warns and at which it fails."""
 
 
@@ -32,13 +32,13 @@ class SelfCheck:
         self._expected = reference.forward([whole]).float().log_softmax(-1)
         self._kind = "float32" if dtype == torch.float32 else "half"
 
-    def run(self, runner: Runner, limits: Limits, quantization: str | None = None) -> None:
+    def run(self, runner: Runner, limits: Limits, is_quantized: bool = False) -> None:
         """Compares `runner` with the reference. Warns or raises `SelfCheckFailed` according to `_KL_THRESHOLDS`."""
         if self._expected.isnan().any():
             logger.warning("plain transformers gives NaN logits for this model, so its requests will fail")
             return
         kl = self._mean_kl(runner, limits)
-        warn_at, fail_at = _KL_THRESHOLDS[quantization or self._kind]
+        warn_at, fail_at = _KL_THRESHOLDS["quantized" if is_quantized else self._kind]
         finding = f"the engine's logits differ from plain transformers' by {kl:.2g} nats a token"
         if not kl < fail_at:
             raise SelfCheckFailed(f"{finding}, so its replies would be wrong; --skip-self-check serves all the same")

@@ -21,6 +21,7 @@ from maskwright.engine.config import EngineConfig
 from maskwright.engine.errors import EngineStopped, InvalidParameter
 from maskwright.engine.models.checkpoint import read_checkpoint, read_config
 from maskwright.engine.models.fallback import FallbackRunner
+from maskwright.engine.models.gguf import is_gguf
 from maskwright.engine.models.select import Selection, select_runner
 from maskwright.engine.scheduling.batch import Chunk, ImageSupport, Runner
 from maskwright.processes import Child
@@ -137,7 +138,7 @@ def _check_split(config: EngineConfig) -> None:
     for name, what in _SPLIT_SIZES.items():
         if isinstance(count := getattr(model, name, None), int) and count % size:
             refuse(f"the model's {count} {what} cannot be split evenly")
-    if config.quantization is not None:
+    if config.quantization is not None or is_gguf(config.model):
         refuse("quantized weights cannot be split")
     if config.lora_modules:
         refuse("LoRA adapters cannot be split")
