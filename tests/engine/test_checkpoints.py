@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from support.adapters import save_adapter
 from support.models import tiny_model
-from support.quantized import edit_json, save_bitsandbytes, save_compressed, save_fp8, save_gguf
+from support.quantized import edit_json, save_bitsandbytes, save_compressed, save_fp8, save_gguf, save_mxfp4
 from support.vision import noise, save_vision_model, user
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, Mxfp4Config
 
 import maskwright as mw
 from maskwright.cli import main
@@ -52,6 +52,14 @@ def test_a_quantized_checkpoint_gives_transformers_tokens(tokenizer, tmp_path, n
         description = llm._runtime.info.description
         assert "paged" in description and ("fused" in description) == is_fused
         assert replies(llm) == expected
+
+
+def test_mxfp4_is_expanded_on_a_cpu(tokenizer, tmp_path):
+    save_mxfp4(tiny_model("gpt_oss", len(tokenizer)), tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    reference = AutoModelForCausalLM.from_pretrained(tmp_path, quantization_config=Mxfp4Config(dequantize=True))
+    with mw.LLM(tmp_path, device="cpu") as llm:
+        assert "paged" in llm._runtime.info.description and replies(llm) == greedy(reference.float(), tokenizer)
 
 
 def test_bitsandbytes_int8_keeps_its_own_layers(tokenizer, tmp_path):

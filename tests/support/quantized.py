@@ -34,6 +34,19 @@ def save_fp8(model, folder):
     edit_json(folder / "config.json", quantization_config={"quant_method": "fp8", "weight_block_size": [16, 16]})
 
 
+def save_mxfp4(model, folder):
+    """Gives gpt-oss random experts, in blocks of 32 four-bit numbers with one exponent."""
+    model.save_pretrained(folder)
+    weights, generator = load_file(folder / "model.safetensors"), torch.Generator().manual_seed(0)
+    for name in [name for name in weights if name.endswith(("gate_up_proj", "down_proj"))]:
+        experts, inputs, outputs = weights.pop(name).shape
+        blocks = (experts, outputs, inputs // 32)
+        weights[f"{name}_blocks"] = torch.randint(256, (*blocks, 16), dtype=torch.uint8, generator=generator)
+        weights[f"{name}_scales"] = torch.full(blocks, 123, dtype=torch.uint8)
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
+
+
 def save_compressed(model, folder, preset):
     scheme = preset_name_to_scheme(preset, ["Linear"])
     if scheme.weights.group_size:

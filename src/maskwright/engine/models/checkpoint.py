@@ -16,7 +16,7 @@ from transformers import (
 from maskwright.engine.config import DTYPES, QUANTIZATIONS, EngineConfig
 from maskwright.engine.errors import InvalidParameter
 from maskwright.engine.models.gguf import find_gguf, is_gguf
-from maskwright.engine.models.quantized import require_library, stored_format
+from maskwright.engine.models.quantized import loading_options, require_library, stored_format
 from maskwright.reporting import first_line
 
 logger = logging.getLogger(__name__)
@@ -46,14 +46,15 @@ def read_checkpoint(config: EngineConfig, **placement: Any) -> PreTrainedModel:
         dtype = torch.float32 if config.is_int8 else _fast_dtype(device, description.dtype)
     if not placement and stored_format(description):  # quantized layers cannot be moved once they are loaded
         placement = {"device_map": {"": device}}
+    options = {"dtype": dtype, **placement, **loading_options(description, device)}
     auto = auto_class(description)
     try:
-        model = _from_pretrained(auto, config, dtype=dtype, **placement)
+        model = _from_pretrained(auto, config, **options)
     except (ImportError, _MissingWeights) as error:
         text_only = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(description), None)
         if auto is AutoModelForCausalLM or text_only in (None, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(description)]):
             raise
-        model = _from_pretrained(AutoModelForCausalLM, config, dtype=dtype, **placement)
+        model = _from_pretrained(AutoModelForCausalLM, config, **options)
         logger.warning("%s is served without its vision tower: %s", config.model, first_line(error))
     return model if placement else torch.nn.Module.to(model, device)
 

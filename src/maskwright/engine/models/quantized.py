@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
+from transformers import Mxfp4Config
 from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
 from maskwright.engine.models.packing import linear
@@ -36,6 +37,12 @@ def require_library(method: str | None) -> None:
     extra, modules = _EXTRAS.get(method or "", ("", []))
     if not all(map(find_spec, modules)):
         raise ImportError(f"its {method} weights need the extra {extra}: pip install 'maskwright[{extra}]'")
+
+
+def loading_options(description: Any, device: torch.device) -> dict[str, Any]:
+    """MXFP4 is expanded on a CPU. transformers would otherwise fail wherever it cannot download a kernel for it."""
+    is_expanded = device.type == "cpu" and stored_format(description) == "mxfp4"
+    return {"quantization_config": Mxfp4Config(dequantize=True)} if is_expanded else {}
 
 
 def expand(model: Any) -> None:
