@@ -152,8 +152,9 @@ def test_what_cannot_be_served_is_one_line(tmp_path, capsys):
     edit_json(tmp_path / "config.json", num_hidden_layers=3)
     assert "lacks 9 of the weights of a LlamaForCausalLM" in refusal(capsys, tmp_path)
     assert load_model(EngineConfig(str(tmp_path), skip_self_check=True)).config.num_hidden_layers == 3
-    AutoConfig.for_model("bart").save_pretrained(tmp_path)
-    assert "it is a bart model" in refusal(capsys, tmp_path)
+    for kind in ("bart", "bert", "vit"):
+        AutoConfig.for_model(kind).save_pretrained(tmp_path)
+        assert f"it is a {kind} model" in refusal(capsys, tmp_path)
     (tmp_path / "page.gguf").write_text("<html>")
     assert "not a GGUF file" in refusal(capsys, tmp_path / "page.gguf")
 

@@ -142,6 +142,15 @@ def test_a_model_that_mixes_tokens_outside_attention_is_caught_by_the_probe(dtyp
     assert "other logits" in check(model, tolerance=1e-3 if dtype == torch.float32 else 0.25)
 
 
+def test_layers_that_drop_their_keyword_arguments_are_batched():
+    assert "paged" in check(tiny_model("nemotron"))
+
+
+def test_a_model_that_is_not_causal_is_refused():
+    with pytest.raises(ValueError, match="both directions"):
+        select_runner(tiny_model(is_causal=False), 1024, CONFIG)
+
+
 def test_a_window_is_read_from_the_mask_and_not_from_the_config():
     assert "paged" in check(tiny_model("phimoe"))
     assert "paged" in check(tiny_model("llama", sliding_window=11))

@@ -7,6 +7,7 @@ import torch
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
@@ -26,7 +27,12 @@ def read_config(config: EngineConfig) -> Any:
     """Raises, before any weights are read, if the checkpoint is of a kind that cannot be served."""
     description = AutoConfig.from_pretrained(**source(config))
     is_causal = type(description) in MODEL_FOR_CAUSAL_LM_MAPPING or hasattr(description, "auto_map")
-    if description.is_encoder_decoder or not (is_causal or auto_class(description) is AutoModelForImageTextToText):
+    is_encoder = type(description) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(description, "is_decoder", True)
+    if (
+        is_encoder
+        or description.is_encoder_decoder
+        or not (is_causal or auto_class(description) is AutoModelForImageTextToText)
+    ):
         raise ValueError(f"it is a {description.model_type} model, and only decoder-only language models are served")
     method = "gguf" if is_gguf(config.model) else stored_format(description)
     require_library(method)

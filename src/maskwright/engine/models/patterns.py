@@ -5,20 +5,25 @@ start-up probe, which is shorter than any window.
 """
 
 import inspect
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
 from maskwright.engine.models.attention import Pattern
+from maskwright.engine.models.context import setting
 from maskwright.engine.models.forward_batch import Unsupported
 
 _TRACE = "maskwright_trace"
+_TRACED: ContextVar[list[Pattern]] = ContextVar("traced")
 
 
 def trace_patterns(model: PreTrainedModel) -> list[Pattern]:
     """Returns the pattern of each attention call in a forward pass, in order."""
     patterns = _trace(model)
+    if any(pattern.is_bidirectional for pattern in patterns):  # no runner would give the logits of its `generate`
+        raise ValueError("its text attends in both directions, and only causal language models are served")
     is_within_image = [pattern.is_bidirectional for pattern in _trace(model, token_type=1)]
     return [pattern._replace(is_bidirectional=flag) for pattern, flag in zip(patterns, is_within_image, strict=True)]
 
@@ -38,7 +43,8 @@ def _trace(model: PreTrainedModel, token_type: int | None = None) -> list[Patter
         options |= dict.fromkeys(names, tokens * token_type) | {"position_ids": tokens.cumsum(1) - 1}
     own = set_attention(model, _TRACE)
     try:
-        model(input_ids=tokens, traced=patterns, **options)
+        with setting(_TRACED, patterns):
+            model(input_ids=tokens, **options)
     except Unsupported:
         raise
     except Exception as failure:  # the architecture's own code, called in a way that it may not expect
@@ -71,10 +77,10 @@ def _trace_attention(
     value: torch.Tensor,
     attention_mask: torch.Tensor | None,
     *,
-    traced: list[Pattern],
     sliding_window: int | None = None,
     **others: Any,
 ) -> tuple[torch.Tensor, None]:
+    traced = _TRACED.get()
     if attention_mask is None:
         traced.append(Pattern(sliding_window))
     elif "arguments" in vars(attention_mask):

@@ -1,12 +1,11 @@
 """Routes the token-mixing functions of transformers' recurrent and convolutional layers to a `StatePass`.
 
 Everything else in such a layer works token by token, and so runs on a flattened batch as it is. Each modeling file has
-its own copy of these functions. They are wrapped once and for good, and calls outside `using_states` pass through.
+its own copy of these functions. They are wrapped once and for good, and calls without `CURRENT_STATES` pass through.
 """
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
@@ -18,17 +17,7 @@ from transformers.activations import ACT2FN
 
 from maskwright.engine.models.states import Scan, StatePass
 
-_STATES: ContextVar[StatePass | None] = ContextVar("states", default=None)
-"""Not an argument, because some decoder layers drop their keyword arguments."""
-
-
-@contextmanager
-def using_states(states: StatePass | None) -> Iterator[None]:
-    token = _STATES.set(states)
-    try:
-        yield
-    finally:
-        _STATES.reset(token)
+CURRENT_STATES: ContextVar[StatePass | None] = ContextVar("states", default=None)
 
 
 def hook_recurrent_layers(model: torch.nn.Module) -> bool:
@@ -44,7 +33,7 @@ def hook_recurrent_layers(model: torch.nn.Module) -> bool:
 def _wrap(original: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original, updated=())
     def dispatch(*arguments: Any, **options: Any) -> Any:
-        states = _STATES.get()
+        states = CURRENT_STATES.get()
         return original(*arguments, **options) if states is None else replacement(states, *arguments, **options)
 
     vars(dispatch)["is_state_hook"] = True

@@ -1,6 +1,8 @@
 """Runs a model's own transformers layers on a flattened batch, with attention and recurrences replaced by ours."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -8,17 +10,21 @@ import torch
 from transformers import AttentionInterface, PreTrainedModel
 
 from maskwright.engine.models.attention import AttentionSpec
+from maskwright.engine.models.context import setting
 from maskwright.engine.models.forward_batch import ForwardBatch, Unsupported
 from maskwright.engine.models.latent import AbsorbedAttention, is_latent, keep_latent
 from maskwright.engine.models.patterns import set_attention, trace_patterns
-from maskwright.engine.models.recurrent import hook_recurrent_layers, using_states
+from maskwright.engine.models.recurrent import CURRENT_STATES, hook_recurrent_layers
 
 ATTENTION = "maskwright"
 """The name of our implementation in transformers' `AttentionInterface`."""
+_ATTEND: ContextVar[Callable[..., torch.Tensor]] = ContextVar("attend")
+_HARMLESS = ("position_ids", "logits_to_keep")
+"""Tensors that reach the attention function only because layers hand on their keyword arguments."""
 
 
-def _paged_attention(*arguments: Any, paged_attention: Any, **options: Any) -> tuple[torch.Tensor, None]:
-    return paged_attention(*arguments, **options), None
+def _paged_attention(*arguments: Any, **options: Any) -> tuple[torch.Tensor, None]:
+    return _ATTEND.get()(*arguments, **options), None
 
 
 AttentionInterface.register(ATTENTION, _paged_attention)
@@ -49,14 +55,9 @@ class TransformersDecoder:
     def __call__(self, batch: ForwardBatch) -> torch.Tensor:
         inputs = {"position_ids": batch.positions[None], **(batch.images.model_inputs if batch.images else {})}
         # The model applies its own head, since some scale or cap the logits after it.
-        with using_states(batch.states):
-            logits: torch.Tensor = self._model(
-                input_ids=batch.tokens[None],
-                logits_to_keep=batch.rows,
-                use_cache=False,
-                paged_attention=partial(self._attend, batch),
-                **inputs,
-            ).logits[0]
+        with setting(_ATTEND, partial(self._attend, batch)), setting(CURRENT_STATES, batch.states):
+            output = self._model(input_ids=batch.tokens[None], logits_to_keep=batch.rows, use_cache=False, **inputs)
+        logits: torch.Tensor = output.logits[0]
         return logits
 
     def close(self) -> None:
@@ -78,12 +79,11 @@ class TransformersDecoder:
         scaling: float | None = None,
         softcap: float | None = None,
         s_aux: torch.Tensor | None = None,
-        position_ids: torch.Tensor | None = None,
         **others: Any,
     ) -> torch.Tensor:
         # Any other tensor (a mask, a position bias, sparse indices) affects the result, and we would ignore it.
         for name, other in (("attention_mask", attention_mask), *others.items()):
-            if isinstance(other, torch.Tensor):
+            if isinstance(other, torch.Tensor) and name not in _HARMLESS:
                 raise Unsupported(f"its attention takes {name}")
         query, key, value = query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1)
         scale = query.shape[2] ** -0.5 if scaling is None else scaling

@@ -16,9 +16,9 @@ from maskwright.engine.scheduling.batch import Chunk
 
 def image_refusal(model: Any) -> str | None:
     """Returns why the paged runner cannot give `model` images, or None if it can."""
-    if tower_of(model) is None:
+    if not hasattr(model.config, "vision_config") and tower_of(model) is None:
         return "it has no vision tower"
-    takes_features = "mm_encoder_outputs" in inspect.signature(model.forward).parameters
+    takes_features = tower_of(model) is not None and "mm_encoder_outputs" in inspect.signature(model.forward).parameters
     if not takes_features or getattr(model.config, "image_token_id", None) is None:
         return "in this release of transformers it takes no precomputed image features"
     if hasattr(model.config, "visual_indicator_token_ids"):
