@@ -24,7 +24,7 @@ def load_image_processor(
     try:
         try:
             processor = AutoProcessor.from_pretrained(**source(config))
-        except ImportError:
+        except (ImportError, ValueError):  # transformers reports a missing torchvision as either
             processor = _image_half(config, PROCESSOR_MAPPING[type(model_config)], tokenizer)
         if not getattr(processor, "image_token", None):
             raise ValueError("it has no token for images")
