@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 import torch
 from support.adapters import save_adapter
-from support.engines import engine_of, watch_passes
+from support.engines import engine_of, measure, watch_passes
 from support.models import tiny_model
 from support.vision import VISION_FAMILIES, noise, save_vision_model, user
 from transformers import AutoConfig, AutoModelForImageTextToText
@@ -23,9 +23,9 @@ PROMPTS = [
 ]
 
 
-def check(runtime, reference, prompts, adapter=None, **sampling):
+def check(runtime, reference, prompts, adapter=None):
     """Returns how many of each prompt's tokens were cached."""
-    tasks = [Task(Chat([user(*parts)]), sampling=SAMPLING | sampling, adapter=adapter) for parts in prompts]
+    tasks = [Task(Chat([user(*parts)]), sampling=SAMPLING, adapter=adapter) for parts in prompts]
     processor, replies = runtime.inputs._image_processor._processor, runtime.run(tasks)
     for parts, reply in zip(prompts, replies, strict=True):
         assert reply.finish.error is None
@@ -64,6 +64,14 @@ def test_images_and_text_share_batches_but_two_images_share_no_page(tmp_path, fa
     assert any({bool(chunk.images) for chunk in chunks} == {True, False} for chunks in passes)
     image = next(chunk.images[0] for chunks in passes for chunk in chunks if chunk.images)
     assert 0 < first[1] <= image.start and again[1] >= image.end
+
+
+def test_a_preempted_sequence_gets_its_images_and_positions_back(tmp_path):
+    reference = save_vision_model(tmp_path, "qwen3_vl")
+    config = EngineConfig(str(tmp_path), block_size=1, kv_cache_memory_bytes=256 * 66, enable_prefix_caching=False)
+    with closing(Runtime.load(config)) as runtime:
+        check(runtime, reference, PROMPTS[:2])
+        assert measure(engine_of(runtime), "num_preemptions")
 
 
 def test_an_image_is_encoded_once_for_all_chunks_and_samples(tmp_path):

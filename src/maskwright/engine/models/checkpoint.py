@@ -53,6 +53,8 @@ def read_checkpoint(config: EngineConfig, **placement: Any) -> PreTrainedModel:
     if not placement and stored_format(description):  # quantized layers cannot be moved once they are loaded
         placement = {"device_map": {"": device}}
     options = {"dtype": dtype, **placement, **loading_options(description, device)}
+    if is_gguf(config.model):  # reading its metadata again would take seconds
+        options["config"] = description
     auto = auto_class(description)
     try:
         model = _from_pretrained(auto, config, **options)
@@ -69,7 +71,7 @@ class _MissingWeights(ValueError):
     """transformers would fill them with random numbers."""
 
 
-def _from_pretrained(auto: Any, config: EngineConfig, **options: Any) -> PreTrainedModel:
+def _from_pretrained(auto: Any, config: EngineConfig, /, **options: Any) -> PreTrainedModel:
     model: PreTrainedModel
     model, report = auto.from_pretrained(**source(config), **options, output_loading_info=True)
     if (missing := report["missing_keys"]) and not config.skip_self_check:
