@@ -18,6 +18,7 @@ LAYERS = [
     "doctor",
     "llm",
     "runtime",
+    "images",
     "engine",
     "templates",
     "guided",

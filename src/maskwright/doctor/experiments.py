@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from maskwright.engine import ReplyWarning
 from maskwright.guided.protocol import Guide
-from maskwright.images.parts import take_images
 from maskwright.runtime import Chat, Task
+from maskwright.templates.image_parts import take_images
 
 MOST_TOKENS = 2048
 """The most tokens that any experiment generates."""

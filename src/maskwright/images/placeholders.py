@@ -1,33 +1,10 @@
-"""Expands each image's token in a rendered prompt, and finds its placeholders among the prompt's tokens."""
+"""Finds each image's placeholders among a prompt's tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
 
 from maskwright.engine.request import PromptImage
-
-
-class ProcessedImage(NamedTuple):
-    token: str
-    """What the chat template writes for an image."""
-    expansion: str
-    """The text that replaces it: the placeholders, and any markers between tiles."""
-    placeholder: int
-    count: int  # type: ignore[assignment]
-    """How many placeholders `expansion` has."""
-    inputs: Mapping[str, Any]
-    digest: bytes
-
-
-def expand(prompt: str, images: Sequence[ProcessedImage]) -> str:
-    """Raises `ValueError` unless the prompt has one image token for each image."""
-    token = images[0].token
-    first, *rest = prompt.split(token)
-    if len(rest) > len(images):
-        raise ValueError(f"the text holds {token}, which the model reserves for images")
-    if len(rest) < len(images):
-        raise ValueError("the chat template leaves out an image: send images in user messages")
-    return first + "".join(image.expansion + text for image, text in zip(images, rest, strict=True))
+from maskwright.templates.image_tokens import ProcessedImage
 
 
 def locate(prompt: Sequence[int], images: Sequence[ProcessedImage]) -> list[PromptImage]:

@@ -10,11 +10,11 @@ from PIL import Image
 
 from maskwright.engine.errors import InvalidParameter
 from maskwright.images.decoding import open_image, to_rgb
-from maskwright.images.parts import ImagePart
-from maskwright.images.placeholders import ProcessedImage
 from maskwright.images.settings import ImageSettings
 from maskwright.reporting import first_line
 from maskwright.templates.errors import PromptError
+from maskwright.templates.image_parts import ImagePart
+from maskwright.templates.image_tokens import ProcessedImage
 
 _TEXT_OUTPUTS = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
 _CONCURRENT_IMAGES = 2

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from maskwright.guided import Choice, Constraint, JsonSchema, Regex
 from maskwright.guided.composites import Tagged
-from maskwright.images.parts import IMAGE_MARK
 from maskwright.runtime.skeleton import Skeleton
+from maskwright.templates.image_parts import IMAGE_MARK
 from maskwright.templates.messages import Message, normalize
 
 _LEADS_UP_TO = 4

@@ -9,12 +9,12 @@ from maskwright.engine import Request, SamplingParams
 from maskwright.engine.client import EngineInfo
 from maskwright.engine.request import GENERATION_DEFAULTS
 from maskwright.guided import Vocabulary
-from maskwright.images.parts import take_images
 from maskwright.images.placeholders import locate
 from maskwright.runtime.prompts import prompt_ids, template_variables
 from maskwright.runtime.reasoning import thinking_for
 from maskwright.runtime.task import Chat, Task
 from maskwright.templates import PromptError, PromptRenderer, find_stop_ids
+from maskwright.templates.image_parts import take_images
 from maskwright.templates.think_tags import find_think_tags
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from maskwright.guided import Constraint
 from maskwright.guided.composites import Tagged
-from maskwright.images.placeholders import ProcessedImage
 from maskwright.runtime.options import GuidedOptions
+from maskwright.templates.image_tokens import ProcessedImage
 from maskwright.templates.messages import Message
 from maskwright.templates.tools import Tools
 

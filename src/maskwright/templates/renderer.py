@@ -7,12 +7,12 @@ from typing import Any
 
 import jinja2
 
-from maskwright.images.parts import IMAGE_MARK, as_parts
-from maskwright.images.placeholders import ProcessedImage, expand
 from maskwright.templates import fallbacks
 from maskwright.templates.capabilities import MARK, probe_capabilities
 from maskwright.templates.errors import FarTooLong, PromptError
 from maskwright.templates.history import fit_calls
+from maskwright.templates.image_parts import IMAGE_MARK, as_parts
+from maskwright.templates.image_tokens import ProcessedImage, expand
 from maskwright.templates.messages import Conversation, Message, alternating, normalize, with_instructions
 from maskwright.templates.tools import Tools
 

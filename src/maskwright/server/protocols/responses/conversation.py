@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict
 
-from maskwright.images.parts import ImagePart
 from maskwright.server.errors import ApiError
 from maskwright.server.protocols.formatter import Json
 from maskwright.server.reading import StrictModel, validate
+from maskwright.templates.image_parts import ImagePart
 from maskwright.templates.messages import MAX_MESSAGES
 
 _TEXT_PARTS = ("input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text")
