@@ -1,6 +1,6 @@
 """Times a recurrent hybrid on the paged runner beside the fallback runner, which uses transformers' own cache.
 
-The model has random weights and eight layers of Qwen3.5-0.8B's shape. Run it on an idle machine.
+The model has random weights and eight layers of Qwen3.5's kind. Run it on an idle machine.
 """
 
 import time
