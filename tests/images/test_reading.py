@@ -90,6 +90,12 @@ def test_too_many_pixels_are_refused_before_decoding(side, monkeypatch):
         read(url)
 
 
+@pytest.mark.parametrize("size", [(1, 201), (200_000, 2)])
+def test_a_thin_image_is_refused(size):
+    with pytest.raises(ValueError, match="at most 200 times the other"):
+        read(data_url(Image.new("1", size)))
+
+
 @pytest.fixture
 def host():
     class Handler(BaseHTTPRequestHandler):

@@ -10,6 +10,8 @@ from maskwright.images.settings import ImageSettings
 from maskwright.images.sources import read_url
 
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
+_MAX_ASPECT_RATIO = 200
+"""Processors scale the shorter side up to a fixed size, which makes a thin image huge."""
 
 
 def open_image(source: object, settings: ImageSettings) -> Image.Image:
@@ -35,6 +37,9 @@ def open_image(source: object, settings: ImageSettings) -> Image.Image:
         raise ValueError('it needs a URL, as in {"type": "image_url", "image_url": {"url": "data:..."}}')
     if image.width * image.height > settings.max_image_pixels:
         raise ValueError(f"it has {image.width:,} x {image.height:,} pixels, and {limit}")
+    if max(image.size) > _MAX_ASPECT_RATIO * min(image.size):
+        problem = f"one side may be at most {_MAX_ASPECT_RATIO} times the other"
+        raise ValueError(f"it has {image.width:,} x {image.height:,} pixels, and {problem}")
     return image
 
 
