@@ -1,6 +1,7 @@
 """Images through the server's routes, a batch file and the library."""
 
 import json
+import threading
 from contextlib import closing
 
 import pytest
@@ -13,6 +14,7 @@ from support.vision import REAL_VISION_MODEL, data_url, encoded, noise, save_vis
 import maskwright as mw
 from maskwright.cli import main
 from maskwright.engine import EngineConfig, InvalidParameter
+from maskwright.images import processor
 from maskwright.images.settings import ImageSettings
 from maskwright.runtime import Runtime
 from maskwright.server.app import create_app
@@ -72,6 +74,15 @@ def test_every_way_in_gives_the_same_reply(client, folder, tmp_path):
 def test_a_bad_image_is_a_400(client, parts, param, problem):
     error = error_of(chat(client, *parts), 400)
     assert error["param"] == param and problem in error["message"]
+
+
+@pytest.mark.parametrize("route", [CHAT, "/tokenize", "/v1/diagnose"])
+def test_images_are_read_on_threads_that_text_does_not_need(client, route, monkeypatch):
+    def refuse(*_):
+        raise ValueError(threading.current_thread().name)
+
+    monkeypatch.setattr(processor, "open_image", refuse)
+    assert "maskwright-images" in error_of(client.post(route, json={"messages": [user(noise(0))]}), 400)["message"]
 
 
 def test_responses_name_their_own_place(client):

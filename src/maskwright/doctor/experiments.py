@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from maskwright.engine import ReplyWarning
 from maskwright.guided.protocol import Guide
-from maskwright.runtime import Chat, Task
-from maskwright.templates.image_parts import take_images
+from maskwright.runtime import Task
 
 MOST_TOKENS = 2048
 """The most tokens that any experiment generates."""
@@ -37,8 +36,7 @@ class Case:
     @property
     def beyond_reference(self) -> str | None:
         """A note for the evidence, if the reference cannot run the request and so must not judge its reply."""
-        has_images = isinstance(self.task.prompt, Chat) and take_images(self.task.prompt.messages)[1]
-        lacks = "takes no images" if has_images else "has no LoRA adapters" if self.task.adapter else None
+        lacks = "takes no images" if self.task.has_images else "has no LoRA adapters" if self.task.adapter else None
         return lacks and f"The engine and the template were not checked: the reference {lacks}."
 
 

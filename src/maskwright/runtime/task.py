@@ -7,6 +7,7 @@ from typing import Any, Literal
 from maskwright.guided import Constraint
 from maskwright.guided.composites import Tagged
 from maskwright.runtime.options import GuidedOptions
+from maskwright.templates.image_parts import take_images
 from maskwright.templates.image_tokens import ProcessedImage
 from maskwright.templates.messages import Message
 from maskwright.templates.tools import Tools
@@ -63,6 +64,10 @@ class Task:
     reasoning: Reasoning = Reasoning()
     adapter: str | None = None
     """The name of a LoRA adapter, or None for the base model."""
+
+    @property
+    def has_images(self) -> bool:
+        return isinstance(self.prompt, Chat) and bool(self.prompt.images or take_images(self.prompt.messages)[1])
 
     @property
     def is_guided(self) -> bool:

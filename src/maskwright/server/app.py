@@ -104,7 +104,7 @@ def create_app(
 
     @app.post("/tokenize")
     async def to_tokens(request: Request) -> Response:
-        return await respond(request, lambda raw: run_in(handler.executors.of(raw), tokenize, handler, raw))
+        return await respond(request, lambda raw: tokenize(handler, raw))
 
     @app.post("/detokenize")
     async def to_text(request: Request) -> Response:

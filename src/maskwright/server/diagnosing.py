@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from dataclasses import replace
 
 from maskwright.doctor import CannotDiagnose, Case, Diagnosis
@@ -54,10 +54,7 @@ class DiagnoseHandler:
 
     async def answer(self, raw: bytes) -> JsonResponse:
         """If it is cancelled, the examination ends after its present round."""
-        executor = self._handler.executors.of(raw)
-        case = await run_in(executor, read_case, raw, self._handler.defaults)
-        self._handler.check_model(case.body.get("model"))
-        case = case.among(self._handler.adapters)
+        case, executor = await run_in(self._handler.executors.of(raw), self._read, raw)
         await run_in(executor, self._runtime.prepare, case.task)  # a bad request need not wait for its turn
         self._runtime.limiter.check_queue(_SEQS_PER_ROUND)  # and a full server need not load the reference
         gone = threading.Event()
@@ -66,6 +63,11 @@ class DiagnoseHandler:
         finally:
             gone.set()
         return JsonResponse(diagnosis.to_dict())
+
+    def _read(self, raw: bytes) -> tuple[Case, Executor | None]:
+        case = read_case(raw, self._handler.defaults)
+        self._handler.check_model(case.body.get("model"))
+        return case.among(self._handler.adapters), self._handler.executors.of_tasks(raw, [case.task])
 
     def _diagnose(self, case: Case, gone: threading.Event) -> Diagnosis:
         from maskwright.doctor.reference import Reference

@@ -1,6 +1,7 @@
 """One generation request in any protocol: body to `Task`s, `Runtime.start`, and `Delta`s to JSON."""
 
 from collections.abc import AsyncGenerator, Callable, Collection, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -36,8 +37,7 @@ class GenerationHandler:
 
     async def answer(self, kind: type[B], new_formatter: NewFormatter[B], scope: Scope, raw: bytes) -> Response:
         """A refusal is raised, before the first byte of any stream. A later failure is part of the response."""
-        executor = self.executors.of(raw)
-        body, constraint_param, tasks = await run_in(executor, self._read, raw, kind)
+        body, constraint_param, tasks, executor = await run_in(self.executors.of(raw), self._read, raw, kind)
         if DEFAULT_SEED in scope:  # equal prompts of one request must differ, as they do with no seed
             seeded = enumerate(tasks, scope[DEFAULT_SEED])
             tasks = [replace(task, sampling={"seed": seed, **task.sampling}) for seed, task in seeded]
@@ -67,13 +67,13 @@ class GenerationHandler:
             message = f"the model {name!r} is not served here; this server has: {', '.join(self.served_names)}"
             raise ApiError(message, "model", "model_not_found", 404)
 
-    def _read(self, raw: bytes, kind: type[B]) -> tuple[B, str, list[Task]]:
+    def _read(self, raw: bytes, kind: type[B]) -> tuple[B, str, list[Task], Executor | None]:
         body = validate(read_json(raw), kind)
         self.check_model(body.model)
         param, tasks = body.tasks(self.defaults)
         if body.model in self.adapters:
             tasks = [replace(task, adapter=body.model) for task in tasks]
-        return body, param, tasks
+        return body, param, tasks, self.executors.of_tasks(raw, tasks)
 
 
 async def _whole(generation: Generation, formatter: Formatter) -> Response:

@@ -1,8 +1,12 @@
 """`/tokenize` and `/detokenize`, in vLLM's shapes."""
 
+from concurrent.futures import Executor
+
 from pydantic import ConfigDict
 
+from maskwright.runtime import Runtime, Task
 from maskwright.server.errors import ApiError
+from maskwright.server.executors import run_in
 from maskwright.server.handler import GenerationHandler
 from maskwright.server.protocols.chat.body import ChatBody
 from maskwright.server.protocols.completions.body import CompletionBody
@@ -25,18 +29,26 @@ class DetokenizeBody(_Body):
     tokens: Items[int]
 
 
-def tokenize(handler: GenerationHandler, raw: bytes) -> JsonResponse:
+async def tokenize(handler: GenerationHandler, raw: bytes) -> JsonResponse:
     """The prompt tokens that a completion of this body would have, even if they exceed the context."""
+    body, task, executor = await run_in(handler.executors.of(raw), _read, handler, raw)
+    return await run_in(executor, _tokens_of, handler.runtime, task, body.return_token_strs)
+
+
+def _read(handler: GenerationHandler, raw: bytes) -> tuple[TokenizeBody, Task, Executor | None]:
     data = read_json(raw)
     body = validate(data, TokenizeBody)
     handler.check_model(body.model)
     if (body.prompt is None) == (data.get("messages") is None):
         raise ApiError("the request needs either prompt or messages", "prompt")
     _, [task] = validate(data, ChatBody if body.prompt is None else CompletionBody).tasks(handler.defaults)
-    runtime = handler.runtime
+    return body, task, handler.executors.of_tasks(raw, [task])
+
+
+def _tokens_of(runtime: Runtime, task: Task, with_names: bool) -> JsonResponse:
     task = runtime.inputs.read_images(task, runtime.info)
     tokens = runtime.inputs.prompt_ids(task, runtime.info.max_model_len, may_overflow=True)
-    names = runtime.inputs.tokenizer.convert_ids_to_tokens(tokens) if body.return_token_strs else None
+    names = runtime.inputs.tokenizer.convert_ids_to_tokens(tokens) if with_names else None
     limit = runtime.info.max_model_len
     return JsonResponse({"count": len(tokens), "max_model_len": limit, "tokens": tokens, "token_strs": names})
 
