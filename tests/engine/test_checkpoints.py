@@ -159,15 +159,21 @@ def test_what_cannot_be_served_is_one_line(tmp_path, capsys):
     assert "not a GGUF file" in refusal(capsys, tmp_path / "page.gguf")
 
 
-def test_a_checkpoint_without_its_vision_weights_serves_text(tmp_path, caplog):
-    tower = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
-    save_vision_model(
-        tmp_path, "qwen3_5", {"text": ("qwen3_5_text", {}), "model": {"vision_config": tower}, "images": {}}
-    )
+@pytest.mark.parametrize("skip_self_check", [False, True])
+@pytest.mark.parametrize("family", ["gemma3", "qwen3_vl"])
+def test_a_checkpoint_without_its_vision_weights_serves_text(tmp_path, caplog, family, skip_self_check):
+    save_vision_model(tmp_path, family)
     weights = load_file(tmp_path / "model.safetensors")
-    save_file({name: weights[name] for name in weights if "visual" not in name}, tmp_path / "model.safetensors")
-    with mw.LLM(tmp_path) as llm:
+    save_file({name: weights[name] for name in weights if "vis" not in name}, tmp_path / "model.safetensors")
+    with mw.LLM(tmp_path, skip_self_check=skip_self_check) as llm:
         assert len(llm.chat([user("Hi")], **GREEDY).token_ids) == 8
         with pytest.raises(PromptError, match="no vision tower"):
             llm.chat([user(noise(0))])
     assert "served without its vision tower" in caplog.text
+
+
+def test_a_multimodal_checkpoint_without_a_text_weight_is_refused(tmp_path, capsys):
+    save_vision_model(tmp_path, "gemma3")
+    weights = load_file(tmp_path / "model.safetensors")
+    save_file({name: weights[name] for name in weights if "up_proj" not in name}, tmp_path / "model.safetensors")
+    assert "it lacks 2 of the weights" in refusal(capsys, tmp_path)

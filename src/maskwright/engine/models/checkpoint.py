@@ -22,6 +22,8 @@ from maskwright.reporting import first_line
 
 logger = logging.getLogger(__name__)
 
+_TEXT_ONLY = "%s is served without its vision tower: %s"
+
 
 def read_config(config: EngineConfig) -> Any:
     """Raises, before any weights are read, if the checkpoint is of a kind that cannot be served."""
@@ -55,29 +57,47 @@ def read_checkpoint(config: EngineConfig, **placement: Any) -> PreTrainedModel:
     options = {"dtype": dtype, **placement, **loading_options(description, device)}
     if is_gguf(config.model):  # reading its metadata again would take seconds
         options["config"] = description
+    model = _with_or_without_tower(description, config, options)
+    return model if placement else torch.nn.Module.to(model, device)
+
+
+def _with_or_without_tower(description: Any, config: EngineConfig, options: dict[str, Any]) -> PreTrainedModel:
     auto = auto_class(description)
     try:
-        model = _from_pretrained(auto, config, **options)
+        return _from_pretrained(auto, config, options)
     except (ImportError, _MissingWeights) as error:
         text_only = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(description), None)
         if auto is AutoModelForCausalLM or text_only in (None, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(description)]):
             raise
-        model = _from_pretrained(AutoModelForCausalLM, config, **options)
-        logger.warning("%s is served without its vision tower: %s", config.model, first_line(error))
-    return model if placement else torch.nn.Module.to(model, device)
+        problem = first_line(error)
+    model = _from_pretrained(AutoModelForCausalLM, config, options)  # by now the error has let go of the first model
+    logger.warning(_TEXT_ONLY, config.model, problem)
+    return model
 
 
 class _MissingWeights(ValueError):
     """transformers would fill them with random numbers."""
 
 
-def _from_pretrained(auto: Any, config: EngineConfig, /, **options: Any) -> PreTrainedModel:
+def _from_pretrained(auto: Any, config: EngineConfig, options: dict[str, Any]) -> PreTrainedModel:
+    """If only weights outside the language model are missing, the model's `lacks_tower` attribute is set."""
     model: PreTrainedModel
     model, report = auto.from_pretrained(**source(config), **options, output_loading_info=True)
-    if (missing := report["missing_keys"]) and not config.skip_self_check:
+    if missing := report["missing_keys"]:
         problem = f"it lacks {len(missing)} of the weights of a {type(model).__name__}, such as {min(missing)}"
-        raise _MissingWeights(f"{problem}; --skip-self-check serves all the same")
+        if auto is AutoModelForImageTextToText and _tower_weights(model).issuperset(missing):
+            vars(model)["lacks_tower"] = True
+            logger.warning(_TEXT_ONLY, config.model, problem)
+        elif not config.skip_self_check:
+            raise _MissingWeights(f"{problem}; --skip-self-check serves all the same")
     return model
+
+
+def _tower_weights(model: Any) -> set[str]:
+    """The names of the weights that text does not pass through."""
+    parts = (model.get_decoder(), model.get_input_embeddings(), model.get_output_embeddings())
+    for_text = {id(weight) for part in parts for weight in part.state_dict(keep_vars=True).values()}
+    return {name for name, weight in model.state_dict(keep_vars=True).items() if id(weight) not in for_text}
 
 
 def auto_class(description: Any) -> Any:

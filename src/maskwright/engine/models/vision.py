@@ -16,7 +16,7 @@ from maskwright.engine.scheduling.batch import Chunk
 
 def image_refusal(model: Any) -> str | None:
     """Returns why the paged runner cannot give `model` images, or None if it can."""
-    if not hasattr(model.config, "vision_config") and tower_of(model) is None:
+    if hasattr(model, "lacks_tower") or (not hasattr(model.config, "vision_config") and tower_of(model) is None):
         return "it has no vision tower"
     takes_features = tower_of(model) is not None and "mm_encoder_outputs" in inspect.signature(model.forward).parameters
     if not takes_features or getattr(model.config, "image_token_id", None) is None:
