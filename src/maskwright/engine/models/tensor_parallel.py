@@ -138,7 +138,7 @@ def _check_split(config: EngineConfig) -> None:
     for name, what in _SPLIT_SIZES.items():
         if isinstance(count := getattr(model, name, None), int) and count % size:
             refuse(f"the model's {count} {what} cannot be split evenly")
-    if config.quantization is not None or is_gguf(config.model):
+    if config.is_int8 or is_gguf(config.model):
         refuse("quantized weights cannot be split")
     if config.lora_modules:
         refuse("LoRA adapters cannot be split")
