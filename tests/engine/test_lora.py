@@ -69,6 +69,12 @@ def test_an_adapter_that_is_more_than_lora_is_refused(tmp_path, settings, edits,
         Adapters(tiny_model(), {"sql": str(tmp_path)})
 
 
+def test_an_adapter_of_a_router_that_returns_its_choice_is_refused(tmp_path):
+    save_adapter(model := tiny_model("llama4_text"), tmp_path, target_modules=["router"])
+    with pytest.raises(InvalidParameter, match="router, which is more than a linear layer"):
+        Adapters(model, {"sql": str(tmp_path)})
+
+
 def test_a_wrong_or_damaged_adapter_is_refused(tmp_path):
     def problem(model, source=tmp_path):
         with pytest.raises(InvalidParameter) as caught:

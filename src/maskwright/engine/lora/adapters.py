@@ -25,7 +25,10 @@ class Adapters:
         for adapter, (name, source) in enumerate(sources.items(), 1):
             try:
                 for saved_name, update in read_adapter(source).items():
-                    updates[_match(saved_name, update, layers)][adapter] = update
+                    target = _match(saved_name, update, layers)
+                    if not _is_projection(layers[target], model):
+                        raise ValueError(f"it adapts {saved_name}, which is more than a linear layer")
+                    updates[target][adapter] = update
             except Exception as error:  # a damaged file can raise anything
                 problem = f"cannot load the LoRA adapter {name} from {source}: {first_line(error)}"
                 raise InvalidParameter("lora_modules", problem) from None
@@ -56,6 +59,13 @@ def _shape(layer: Any) -> tuple[int, int] | None:
     if isinstance(layer, Conv1D):
         return layer.nf, layer.nx
     return (layer.out_features, layer.in_features) if hasattr(layer, "in_features") else None
+
+
+@torch.no_grad()
+def _is_projection(layer: Any, model: Any) -> bool:
+    """An MoE router may subclass `Linear`, yet return its choice of experts."""
+    _, width = _shape(layer) or (0, 0)
+    return isinstance(layer(torch.zeros(1, width, device=model.device, dtype=model.dtype)), torch.Tensor)
 
 
 def _match(saved_name: str, update: LowRank, layers: Mapping[str, torch.nn.Module]) -> str:
