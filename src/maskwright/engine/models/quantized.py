@@ -4,8 +4,8 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-from transformers import Mxfp4Config
 from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
+from transformers.utils.quantization_config import Mxfp4Config
 
 from maskwright.engine.models.packing import linear
 

@@ -54,8 +54,9 @@ class TransformersDecoder:
 
     def __call__(self, batch: ForwardBatch) -> torch.Tensor:
         inputs = {"position_ids": batch.positions[None], **(batch.images.model_inputs if batch.images else {})}
+        attend: Callable[..., torch.Tensor] = partial(self._attend, batch)
         # The model applies its own head, since some scale or cap the logits after it.
-        with setting(_ATTEND, partial(self._attend, batch)), setting(CURRENT_STATES, batch.states):
+        with setting(_ATTEND, attend), setting(CURRENT_STATES, batch.states):
             output = self._model(input_ids=batch.tokens[None], logits_to_keep=batch.rows, use_cache=False, **inputs)
         logits: torch.Tensor = output.logits[0]
         return logits
