@@ -2,11 +2,11 @@ import gc
 import math
 import multiprocessing
 import threading
-from functools import partial
 
 import pytest
 from pydantic import BaseModel
 from support.chat_models import family_tokenizer
+from support.loading import load_instead
 from support.models import MockModel, prefers, says, tiny_model
 
 import maskwright as mw
@@ -31,7 +31,7 @@ def model(tokenizer, vocabulary):
 
 @pytest.fixture
 def llm(monkeypatch, model, tokenizer):
-    monkeypatch.setattr(Runtime, "load", partial(Runtime.from_model, model, tokenizer))
+    load_instead(monkeypatch, model, tokenizer)
     with mw.LLM("mock") as llm:
         yield llm
 

@@ -1,8 +1,8 @@
 import pytest
+from support.loading import load_instead
 from support.models import MockModel, says
 
 from maskwright.cli import main
-from maskwright.runtime import Runtime
 
 
 @pytest.fixture
@@ -23,11 +23,5 @@ def run(capsys, tmp_path, monkeypatch):
 def model(monkeypatch, tokenizer, vocabulary):
     """A mock that is loaded whichever model is named. `loads` has the config and settings of each load."""
     model = MockModel(len(tokenizer), says(vocabulary, "Hello world"), context=4096)
-    model.loads = []
-
-    def load(config, **settings):
-        model.loads.append((config, settings))
-        return Runtime.from_model(model, tokenizer, config, **settings)
-
-    monkeypatch.setattr(Runtime, "load", load)
+    model.loads = load_instead(monkeypatch, model, tokenizer)
     return model

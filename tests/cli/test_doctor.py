@@ -4,12 +4,12 @@ import pytest
 from doctor.faults import VICUNA
 from doctor.mocks import AS_JSON, HI, sane_model
 from server.harness import serving
+from support.loading import load_instead
 from support.models import tiny_model
 
 import maskwright as mw
 from maskwright.cli import main
 from maskwright.doctor.reference import Reference
-from maskwright.runtime import Runtime
 
 
 @pytest.fixture
@@ -30,9 +30,7 @@ def run(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def mock(monkeypatch, tokenizer, vocabulary):
     """A mock is loaded whichever model is named."""
-    monkeypatch.setattr(
-        Runtime, "load", lambda config, **rest: Runtime.from_model(sane_model(vocabulary), tokenizer, config, **rest)
-    )
+    load_instead(monkeypatch, sane_model(vocabulary), tokenizer)
     monkeypatch.setattr(Reference, "load", lambda config: Reference(sane_model(vocabulary), tokenizer))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.guides import BYTES, accepts
+from support.loading import load_instead
 from support.models import MockModel, says
 
 import maskwright as mw
@@ -14,7 +15,6 @@ from maskwright.cli import main
 from maskwright.fsm_cache import DiskCache
 from maskwright.guided.backends.settings import CompileSettings
 from maskwright.guided.backends.worker import Workers
-from maskwright.runtime import Runtime
 
 STORED = Path(__file__).with_name("stored")
 
@@ -33,7 +33,7 @@ def test_a_cache_entry_of_format_1_is_a_hit(name, tmp_path, monkeypatch):
 def test_a_half_finished_batch_output_of_format_1_resumes(tmp_path, monkeypatch, tokenizer, vocabulary):
     """The stored results say "Hello world", so a line that was answered again would show."""
     model = MockModel(len(tokenizer), says(vocabulary, "yes"))
-    monkeypatch.setattr(Runtime, "load", lambda config, **rest: Runtime.from_model(model, tokenizer, config, **rest))
+    load_instead(monkeypatch, model, tokenizer)
     monkeypatch.chdir(shutil.copytree(STORED / "batch-1", tmp_path / "job"))
     *whole, torn = Path("out.jsonl").read_bytes().split(b"\n")
     settings = ["--model", "m", "--seed", "1", "--guided-options", '{"whitespace": "compact"}']
