@@ -26,7 +26,7 @@ class Adapters:
             try:
                 for saved_name, update in read_adapter(source).items():
                     target = _match(saved_name, update, layers)
-                    if not _is_projection(layers[target], model):
+                    if target not in updates and not _is_projection(layers[target], update.down.shape[1], model):
                         raise ValueError(f"it adapts {saved_name}, which is more than a linear layer")
                     updates[target][adapter] = update
             except Exception as error:  # a damaged file can raise anything
@@ -62,9 +62,8 @@ def _shape(layer: Any) -> tuple[int, int] | None:
 
 
 @torch.no_grad()
-def _is_projection(layer: Any, model: Any) -> bool:
+def _is_projection(layer: Any, width: int, model: Any) -> bool:
     """An MoE router may subclass `Linear`, yet return its choice of experts."""
-    _, width = _shape(layer) or (0, 0)
     return isinstance(layer(torch.zeros(1, width, device=model.device, dtype=model.dtype)), torch.Tensor)
 
 
