@@ -11,7 +11,7 @@ from support.adapters import save_adapter
 from support.models import tiny_model
 from support.quantized import edit_json, save_bitsandbytes, save_compressed, save_fp8, save_gguf, save_mxfp4
 from support.vision import noise, save_vision_model, user
-from transformers import AutoConfig, AutoModelForCausalLM, Mxfp4Config
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, Mxfp4Config
 
 import maskwright as mw
 from maskwright.cli import main
@@ -159,10 +159,14 @@ def test_what_cannot_be_served_is_one_line(tmp_path, capsys):
     assert "not a GGUF file" in refusal(capsys, tmp_path / "page.gguf")
 
 
+TOWER = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+QWEN3_5 = {"text": ("qwen3_5_text", {}), "model": {"vision_config": TOWER}, "images": {}}
+
+
 @pytest.mark.parametrize("skip_self_check", [False, True])
-@pytest.mark.parametrize("family", ["gemma3", "qwen3_vl"])
-def test_a_checkpoint_without_its_vision_weights_serves_text(tmp_path, caplog, family, skip_self_check):
-    save_vision_model(tmp_path, family)
+@pytest.mark.parametrize(("family", "recipe"), [("gemma3", None), ("qwen3_vl", None), ("qwen3_5", QWEN3_5)])
+def test_a_checkpoint_without_its_vision_weights_serves_text(tmp_path, caplog, family, recipe, skip_self_check):
+    save_vision_model(tmp_path, family, recipe)
     weights = load_file(tmp_path / "model.safetensors")
     save_file({name: weights[name] for name in weights if "vis" not in name}, tmp_path / "model.safetensors")
     with mw.LLM(tmp_path, skip_self_check=skip_self_check) as llm:
@@ -170,6 +174,16 @@ def test_a_checkpoint_without_its_vision_weights_serves_text(tmp_path, caplog, f
         with pytest.raises(PromptError, match="no vision tower"):
             llm.chat([user(noise(0))])
     assert "served without its vision tower" in caplog.text
+
+
+def test_a_tower_that_lacks_its_library_gives_way_to_the_text_only_class(tmp_path, caplog, monkeypatch):
+    def fail(**_):
+        raise ImportError("it needs timm")
+
+    save_vision_model(tmp_path, "qwen3_5", QWEN3_5)
+    monkeypatch.setattr(AutoModelForImageTextToText, "from_pretrained", fail)
+    assert type(load_model(EngineConfig(str(tmp_path)))).__name__ == "Qwen3_5ForCausalLM"
+    assert "served without its vision tower: it needs timm" in caplog.text
 
 
 def test_a_multimodal_checkpoint_without_a_text_weight_is_refused(tmp_path, capsys):
