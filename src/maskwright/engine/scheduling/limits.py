@@ -72,7 +72,8 @@ def fit_limits(config: EngineConfig, context: int, runner: Runner, device: torch
         states = max(_STATES_PER_SEQUENCE, min(affordable, (_STATES_PER_SEQUENCE + 1) * sequences))
         sequences = min(sequences, states // _STATES_PER_SEQUENCE)
         kv_bytes -= states * runner.state_bytes
-    pages = max(0, min(most_in_use, kv_bytes // max(1, page_bytes)))
+    fitting = kv_bytes // page_bytes if page_bytes else most_in_use  # without attention layers, pages take no memory
+    pages = min(most_in_use, fitting) if kv_bytes >= 0 else 0
     tokens = pages * config.block_size
     if tokens < (config.max_model_len or 2):
         raise InvalidParameter(
