@@ -68,7 +68,6 @@ def test_every_way_in_gives_the_same_reply(client, folder, tmp_path):
         ([b"broken"] * 3, "messages", "3 images, and the limit is 2 (--limit-mm-per-prompt)"),
         ([encoded(noise(0))[:999], noise(0, 101, 100)], "messages[0].content[1]", "101 x 100 pixels"),
         (["text", b"broken"], "messages[0].content[1]", "damaged"),
-        ([noise(0), "<image>"], "messages", "<image>, which the model reserves"),
     ],
 )
 def test_a_bad_image_is_a_400(client, parts, param, problem):

@@ -18,8 +18,9 @@ CALL_SYNTAX = CallSyntax(
 """The Hermes format, the most common one in models' training data."""
 
 
-def describe_tools(tools: Tools) -> str:
-    listed = "\n".join(_json(tool.definition()["function"]) for tool in tools.callable)
+def describe_tools(definitions: Sequence[Mapping[str, Any]], tools: Tools) -> str:
+    pairs = zip(definitions, tools.offered, strict=True)
+    listed = "\n".join(_json(each["function"]) for each, tool in pairs if tools.named in (None, tool.name))
     when = "Answer by calling a tool." if tools.must_call else "If a tool helps with the request, call it."
     example = CALL_SYNTAX.write([("tool_name", '{"parameter": "value"}')])
     return f"You have these tools:\n{listed}\n\n{when} Write a call like this:\n{example}"

@@ -9,11 +9,13 @@ import jinja2
 
 from maskwright.templates import fallbacks
 from maskwright.templates.capabilities import MARK, probe_capabilities
+from maskwright.templates.control_tokens import ControlTokens
 from maskwright.templates.errors import FarTooLong, PromptError
 from maskwright.templates.history import fit_calls
 from maskwright.templates.image_parts import IMAGE_MARK, as_parts
 from maskwright.templates.image_tokens import ProcessedImage, expand
 from maskwright.templates.messages import Conversation, Message, alternating, normalize, with_instructions
+from maskwright.templates.think_tags import THINK_TAGS
 from maskwright.templates.tools import Tools
 
 MAX_PROMPT_CHARS = 4_000_000
@@ -43,6 +45,7 @@ class PromptRenderer:
         self._capabilities = probe_capabilities(self._render, tokenizer.get_added_vocab())
         self.call_syntax = self._capabilities.calls or fallbacks.CALL_SYNTAX
         """The tool-call format: the template's own if it is JSON-based, else Hermes."""
+        self._control = ControlTokens(tokenizer, f"{chat_template or tokenizer.chat_template}{self.call_syntax}")
 
     def text(self, prompt: str, add_special_tokens: bool = True, context: int | None = None) -> list[int]:
         """Tokenizes a raw prompt. Special tokens in the text, such as fill-in-the-middle's, are parsed as such."""
@@ -73,7 +76,11 @@ class PromptRenderer:
         for name in sorted(self._reserved.intersection(variables)):
             place = f"chat_template_kwargs.{name}"
             raise PromptError(f"{place} cannot be set: it is not a variable of the template", place)
-        conversation, extras = self._arrange(normalize(messages), tools, documents)
+        try:
+            conversation, extras = self._arrange(self._escaped(normalize(messages)), tools, documents)
+            variables = self._control.escape(variables)
+        except RecursionError:
+            raise PromptError("the messages or the tools are nested too deeply", "messages") from None
         text = self._render_leniently(
             conversation,
             add_generation_prompt=add_generation_prompt and not continue_final_message,
@@ -106,20 +113,29 @@ class PromptRenderer:
         markup = " ".join(filter(None, self.call_syntax))
         return [token for name, token in self._tokenizer.get_added_vocab().items() if name in markup]
 
+    def _escaped(self, conversation: Conversation) -> Conversation:
+        """An assistant's think tags stay tokens, since templates cut earlier reasoning at them."""
+        return [
+            self._control.escape(message, but=THINK_TAGS if message["role"] == "assistant" else ())
+            for message in conversation
+        ]
+
     def _arrange(
         self, conversation: Conversation, tools: Tools | None, documents: Sequence[Mapping[str, str]]
     ) -> tuple[Conversation, dict[str, Any]]:
         """Returns messages and template arguments. What the template does not support is put in the messages."""
         capabilities, instructions = self._capabilities, []
         extras: dict[str, Any] = {}
+        documents = self._control.escape(documents)
+        definitions = self._control.escape([tool.definition() for tool in tools.offered] if tools else [])
         if documents and capabilities.has_documents:
             extras["documents"] = list(documents)
         elif documents:
             instructions.append(fallbacks.describe_documents(documents))
         if tools and capabilities.calls:
-            extras["tools"] = [tool.definition() for tool in tools.offered]
+            extras["tools"] = definitions
         elif tools:
-            instructions.append(fallbacks.describe_tools(tools))
+            instructions.append(fallbacks.describe_tools(definitions, tools))
             conversation = conversation if tools.must_call else fallbacks.ask_for_answer(conversation)
         if capabilities.calls and (tools or not capabilities.calls_need_tools):
             conversation = fit_calls(conversation, capabilities)
@@ -181,7 +197,7 @@ class PromptRenderer:
             chars *= 2
 
     def _tokens(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return self._control.encode(text)
 
     def _with_bos(self, ids: list[int]) -> list[int]:
         """Prepends the tokenizer's BOS, unless it is already among the first three tokens, as after whitespace."""

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from maskwright.guided import Vocabulary
 
 _PAIRS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<seed:think>", "</seed:think>"))
+THINK_TAGS = [tag for pair in _PAIRS for tag in pair]
 
 
 class ThinkTags(NamedTuple):
