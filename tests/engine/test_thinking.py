@@ -18,7 +18,7 @@ def test_drafts_give_the_same_tokens_in_and_after_reasoning(tokenizer, vocabular
             words * 8,
             SamplingParams(max_tokens=90, seed=seed, temperature=0.4, logit_bias={start: 6, words[0]: 9, end: 5}),
             guide,
-            thinking=Thinking(start, end, is_open=seed % 4 > 0, budget=20 + seed),
+            thinking=Thinking([start], [end], reserved=frozenset((start, end)), is_open=seed % 4 > 0, budget=20 + seed),
         )
         for seed in range(8)
     ]

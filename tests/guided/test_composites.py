@@ -7,7 +7,7 @@ import pytest
 from support.guides import BYTES, accepts, allowed, compile_guide, random_text
 
 from maskwright.guided import JsonSchema, Regex, Vocabulary
-from maskwright.guided.calls import CallSyntax
+from maskwright.guided.calls.syntax import NAME, CallSyntax
 from maskwright.guided.composites import Calls, Tag, Tagged
 from maskwright.guided.validation import InvalidText, check
 
@@ -15,7 +15,8 @@ TOOLS = {
     "f": JsonSchema({"type": "object", "properties": {"s": {"type": "string"}}, "required": ["s"]}, "any"),
     "ff": JsonSchema({"type": "object", "properties": {"l": {"type": "array"}}, "minProperties": 2}),
 }
-MARKED, BARE = CallSyntax("<<[", "=", ";", "]", "<<"), CallSyntax('{"n": "', '", "p": ', None, "}")
+MARKED = CallSyntax.inline(f"<<[{NAME}=", f";{NAME}=", "]", "<<")
+BARE = CallSyntax.inline(f'{{"n": "{NAME}", "p": ', None, "}")
 CALLS = [
     Calls(syntax, TOOLS, 3, must_call, answer)
     for syntax in (MARKED, BARE)
@@ -57,7 +58,9 @@ def test_a_trigger_ends_free_text(constraint, text, following, vocabulary):
 def test_the_reader_does_not_mind_where_a_text_is_cut(calls):
     guide, rng = compile_guide(Calls(calls.syntax, TOOLS, 3, must_call=True)), random.Random(1)
     for _ in range(40):
-        text = rng.choice(["", "a < b \n"] if calls.after_text else [""]) + random_text(guide, rng)
+        text = rng.choice(
+            ["", "a < b \n"] if calls.syntax.marker and not (calls.must_call or calls.answer) else [""]
+        ) + random_text(guide, rng)
         cuts = [0, *sorted(rng.choices(range(len(text)), k=len(text))), len(text)]
         whole = parts(calls, [text])
         assert 0 in whole and parts(calls, [text[start:end] for start, end in pairwise(cuts)]) == whole

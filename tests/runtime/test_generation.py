@@ -224,7 +224,7 @@ def test_it_can_block_inside_a_running_event_loop(runtime, engine):
 def test_joined_deltas_equal_the_whole_wherever_the_stream_is_cut(runtime, engine, tokenizer, seed):
     tools = Tools([Tool(name, None, {"type": "object"}) for name in "fg"], False, None, True)
     task = Task(Chat([{"role": "user", "content": "Hi"}]), tools=tools)
-    calls = runtime.inputs.renderer.call_syntax.write([("f", '{"a": "one two"}'), ("g", "{}")])
+    calls = runtime.inputs.renderer.turn.calls.write([("f", {"a": "one two"}), ("g", {})])
     reasoning = tokenizer.encode("<think>\nSo, café \n\nit is.\n</think>\n\n")
     answer = tokenizer.encode(f"Here: {calls}")
     tokens, decode = reasoning + answer, runtime.vocabulary.decode

@@ -44,6 +44,17 @@ class Server:
 
         self.model.script = script
 
+    def writes(self, text):
+        """Like `says`, but `text` is all that follows the prompt, and may hold special tokens."""
+        tokenizer = self.runtime.inputs.tokenizer
+        pieces = {token: tokenizer.decode([token]) for token in range(len(tokenizer))}
+
+        def script(tokens):
+            rest = text.removeprefix(tokenizer.decode(tokens).partition("<|im_start|>assistant")[2].removeprefix("\n"))
+            return {token: 20.0 * (1 + len(piece)) for token, piece in pieces.items() if rest.startswith(piece)}
+
+        self.model.script = script
+
     def answers(self, *texts, unsure=()):
         self.model.script = answers(self.runtime.vocabulary, *texts, unsure=unsure)
 
@@ -87,7 +98,7 @@ class Server:
 
 def call(tool, /, **arguments):
     """A call as the model writes it, where its template knows no tools."""
-    return CALL_SYNTAX.write([(tool, json.dumps(arguments, ensure_ascii=False))])
+    return CALL_SYNTAX.write([(tool, arguments)])
 
 
 def text_of(choice):

@@ -113,8 +113,8 @@ def test_spelling_blanks_and_punctuation_do_not_count(server, schema, wanted):
 def test_a_quote_that_goes_on_after_a_refusal_was_only_put_right(rest, codes):
     text = json.dumps({"quote": f"the red fox{rest}"}).encode()
     at = text.index(b" red")
-    document = Document(text, 0, record(quote={"type": "string", "x-quote-from": [f"the red fox{rest}"]}))
-    _, warnings = assess(document, [Decision(at, at + 4, -3.0, b" brown")])
+    schema = record(quote={"type": "string", "x-quote-from": [f"the red fox{rest}"]})
+    _, warnings = assess(Document(text, 0, schema, [Decision(at, at + 4, -3.0, b" brown")]))
     assert [each.code for each in warnings] == codes
 
 

@@ -48,6 +48,12 @@ def test_a_model_that_knows_no_tools_is_asked_to_answer_from_the_last_result():
     assert "enough" not in prompt("plain", [*HISTORY, HI], tools=TOOLS) + prompt("qwen", HISTORY, tools=TOOLS)
 
 
+@pytest.mark.parametrize("family", ["plain", "qwen"])
+def test_the_model_is_told_what_form_its_answer_must_have(family):
+    text = prompt(family, HISTORY, tools=Tools(TOOLS.offered, answer="in JSON."))
+    assert "give your answer in JSON." in text and "plain words" not in text
+
+
 def test_a_call_that_was_cut_may_be_sent_back():
     cut = {"role": "assistant", "tool_calls": [{"function": {"name": "weather", "arguments": '{"city": "Os'}}]}
     assert "Os" in prompt("qwen", [HI, cut, HI], tools=TOOLS)
@@ -83,3 +89,49 @@ def test_documents_are_never_dropped():
 def test_calls_in_the_wrong_place_or_shape_are_refused(message):
     with pytest.raises(PromptError, match=r"messages\[0\].tool_calls"):
         prompt("plain", [message])
+
+
+def _refusing(condition):
+    return (
+        "{% set last = loop.previtem.role if loop.previtem else '' %}{% if "
+        + condition
+        + " %}{{ raise_exception('No') }}{% endif %}"
+    )
+
+
+HABITS = {
+    "drops later system messages": ("{% if m.role == 'system' and not loop.first %}{% continue %}{% endif %}"),
+    "needs the user first": _refusing("last in ('', 'system') and m.role not in ('user', 'system')"),
+    "needs an answer after a result": _refusing("last == 'tool' and m.role == 'user'"),
+    "needs a call before a result": _refusing("m.role == 'tool' and last not in ('assistant', 'tool')"),
+    "drops results": "{% if m.role == 'tool' %}{% continue %}{% endif %}",
+}
+CUT = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "weather", "arguments": '{"city": "Cut'}}]}
+RULES = [{"role": "system", "content": "First"}, {"role": "developer", "content": "Second"}]
+
+
+@pytest.mark.parametrize("habit", HABITS)
+@pytest.mark.parametrize("family", ["qwen", "coder", "harmony"])
+@pytest.mark.parametrize(
+    ("messages", "words"),
+    [
+        ([*RULES, HI], "First Second Hi"),
+        ([RULES[0], HI, {"role": "assistant", "content": "Yo"}, RULES[1], HI], "First Yo Second"),
+        ([{"role": "assistant", "content": "Yo"}, HI], "Yo Hi"),
+        ([*HISTORY, {"role": "user", "content": "More"}], "Åre Oslo Snow Rain More"),
+        ([RULES[0], *HISTORY[1:]], "First Oslo Rain"),
+        ([HI, CUT, HISTORY[2]], "Cut Snow"),
+        ([HI, HISTORY[2]], "Hi Snow"),
+    ],
+)
+def test_an_ordinary_history_gets_in_whole_and_in_order(habit, family, messages, words):
+    loop = "{% for m in messages %}"
+    template = family_tokenizer(family).chat_template.replace(loop, loop + HABITS[habit])
+    text = prompt(family, messages, template, tools=TOOLS)
+    places = [text.index(word) for word in words.split()]
+    assert places == sorted(places) and "Tells the weather." in text
+
+
+def test_a_template_that_lists_no_tools_keeps_its_call_format():
+    template = family_tokenizer("glm").chat_template.replace("{% if tools %}", "{% if false %}")
+    assert "like this:\n<tool_call>tool_name<key>parameter</key>" in prompt("glm", [HI], template, tools=TOOLS)

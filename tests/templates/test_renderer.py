@@ -62,7 +62,7 @@ def test_no_template_is_guessed_from_a_name():
     renderer = PromptRenderer(tokenizer)
     with pytest.raises(PromptError, match="no chat template"):
         renderer.chat(HI)
-    assert renderer.end_of_turn() is None
+    assert renderer.turn.end is None
 
 
 def test_a_template_cannot_reach_python(tokenizer):
@@ -98,7 +98,7 @@ def test_a_malformed_template_is_refused_at_once(tokenizer, template, message):
 def test_the_end_of_turn_is_read_off_the_template(template, marker):
     tokenizer = byte_level_tokenizer()
     tokenizer.add_tokens([AddedToken(name, normalized=False) for name in ("<start_of_turn>", "<end_of_turn>", "\n\n")])
-    assert PromptRenderer(tokenizer, template).end_of_turn() == (marker and tokenizer.convert_tokens_to_ids(marker))
+    assert PromptRenderer(tokenizer, template).turn.end == (marker and tokenizer.convert_tokens_to_ids(marker))
 
 
 def test_stop_ids_are_gathered_from_everywhere(tokenizer):

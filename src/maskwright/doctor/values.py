@@ -20,7 +20,7 @@ def doubts(task: Task, reply: Observation) -> list[str]:
     found, text = find_mistakes(task.constraint.schema), reply.text.encode()
     is_traced = b"".join(token.piece for token in reply.tokens).startswith(text)
     if is_traced and task.sampling.get("temperature") == 0:  # or sampling, not the mask, may have passed a token over
-        _, warnings = assess(Document(text, 0, task.constraint.schema), list(_decisions(reply.tokens)))
+        _, warnings = assess(Document(text, 0, task.constraint.schema, list(_decisions(reply.tokens))))
         found += [warning.message for warning in warnings]
     return found
 

@@ -82,14 +82,24 @@ class SamplingParams:
 
 @dataclass(frozen=True)
 class Thinking:
-    """Allows free reasoning between the tokens `start` and `end`, before the answer. `Output.text` omits it."""
+    """What may precede the answer: free reasoning between `start` and `end`, then `header`. `Output.text` omits it."""
 
-    start: int
-    end: int
+    start: Sequence[int] = ()
+    """Empty if the reply may not open a block."""
+    end: Sequence[int] = ()
+    """Its first token closes the block, and the engine writes the others."""
     is_open: bool = False
-    """Whether the prompt has opened the block. If not, the reply may, with its first token."""
+    """Whether the prompt has opened the block. If not, the reply may, with its first tokens."""
     budget: int | None = None
     """The most tokens between the two."""
+    end_text: bytes = b""
+    """Set if `end` is ordinary text. Then the block closes once it holds all of this, in any tokens."""
+    line_breaks: int = 2
+    """How many newlines may follow `end`, where there is no `header`."""
+    header: Sequence[int] = ()
+    """Written before the answer, with or without reasoning."""
+    reserved: frozenset[int] = frozenset()
+    """Tokens that the answer may not hold."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +152,8 @@ class Request:
     """In the prompt's order."""
     adapter: str | None = None
     """The name of one of `EngineConfig.lora_modules`, or None for the base model."""
+    end_of_turn: int | None = None
+    """A token that counts as EOS in this request's answer, though the vocabulary has it as text."""
 
     def __post_init__(self) -> None:
         check_option("on_length", self.on_length, get_args(OnLength))

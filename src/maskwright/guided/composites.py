@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from maskwright.guided.calls import CallReader, CallSyntax
+from maskwright.guided.calls.reader import CallReader
+from maskwright.guided.calls.syntax import CallSyntax, Pairs
 from maskwright.guided.constraints import BaseConstraint, Choice, Constraint, JsonSchema, Regex
 from maskwright.guided.errors import ConstraintError
 
@@ -56,6 +57,9 @@ class Tagged(BaseConstraint):
         except ConstraintError as error:
             raise ConstraintError(error.reason, f"/structures/{part}/schema{error.path}") from None
 
+    def pairs_of(self, part: int) -> None:
+        return None
+
     def _identity(self) -> list[Any]:
         return [[(tag.begin, tag.content.key, tag.end) for tag in self.tags], self.triggers]
 
@@ -71,11 +75,6 @@ class Calls(BaseConstraint):
     answer: JsonSchema | Regex | Choice | None = None
 
     @property
-    def after_text(self) -> bool:
-        """Whether calls may follow free text."""
-        return bool(self.syntax.marker) and not self.must_call and self.answer is None
-
-    @property
     def parts(self) -> list[Constraint]:
         return [*self.tools.values(), *([self.answer] if self.answer else [])]
 
@@ -85,8 +84,13 @@ class Calls(BaseConstraint):
         with naming_tool(list(self.tools)[part] if part < len(self.tools) else None):
             yield
 
+    def pairs_of(self, part: int) -> Pairs | None:
+        """The syntax of a part that is a tool's arguments, unless that is JSON."""
+        return self.syntax.pairs if part < len(self.tools) else None
+
     def reader(self) -> CallReader:
-        return CallReader(self.syntax, self.tools, self.after_text, self.must_call)
+        schemas = {name: parameters.schema for name, parameters in self.tools.items()}
+        return CallReader(self.syntax, schemas, self.answer is None, self.must_call)
 
     def _identity(self) -> list[Any]:
         return [self.syntax, list(self.tools), [part.key for part in self.parts], self.most, self.must_call]

@@ -31,9 +31,12 @@ class Outline:
                 self._nodes.append(node)
                 pending += self._merged_into(node)[:_MAX_MERGED]
 
-    def get(self, keyword: str, kind: type = object) -> Any:
+    def get(self, keyword: str, kind: Any = object) -> Any:
         """The outermost value of `keyword` that is a `kind`, or None."""
-        return next(iter(self._all(keyword, kind)), None)
+        return next(iter(self.all(keyword, kind)), None)
+
+    def all(self, keyword: str, kind: Any = object) -> list[Any]:
+        return [node[keyword] for node in self._nodes if keyword in node and isinstance(node[keyword], kind)]
 
     @property
     def identity(self) -> int:
@@ -60,20 +63,20 @@ class Outline:
     @cached_property
     def keys(self) -> dict[str, None]:
         """The declared keys, in order."""
-        return {key: None for properties in self._all("properties", dict) for key in properties}
+        return {key: None for properties in self.all("properties", dict) for key in properties}
 
     @cached_property
     def required(self) -> frozenset[str]:
-        return frozenset(key for keys in self._all("required", list) for key in keys if isinstance(key, str))
+        return frozenset(key for keys in self.all("required", list) for key in keys if isinstance(key, str))
 
     def child(self, step: str | int) -> "Outline":
         """The outline of a property or an item."""
         if isinstance(step, str):
-            found = [properties[step] for properties in self._all("properties", dict) if step in properties]
-            found = found or self._all("additionalProperties", dict)
+            found = [properties[step] for properties in self.all("properties", dict) if step in properties]
+            found = found or self.all("additionalProperties", dict)
         else:
             prefix = self.get("prefixItems", list) or self.get("items", list) or ()
-            found = [prefix[step]] if step < len(prefix) else self._all("items", dict)
+            found = [prefix[step]] if step < len(prefix) else self.all("items", dict)
         if (key := tuple(map(id, found))) not in self._children:
             self._children[key] = Outline(*found, root=self._root)
         return self._children[key]
@@ -83,9 +86,6 @@ class Outline:
         for step in path:
             outline = outline.child(step)
         return outline
-
-    def _all(self, keyword: str, kind: Any) -> list[Any]:
-        return [node[keyword] for node in self._nodes if keyword in node and isinstance(node[keyword], kind)]
 
     def _merged_into(self, node: dict[str, Any]) -> list[Any]:
         union = _list(node.get("anyOf")) or _list(node.get("oneOf"))

@@ -1,12 +1,16 @@
 """Combines a task's tools and its constraint into the one constraint that the guide enforces."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from maskwright.engine import InvalidParameter
+from maskwright.engine import InvalidParameter, Request
 from maskwright.guided import Grammar, JsonSchema
-from maskwright.guided.calls import CallSyntax
+from maskwright.guided.calls.syntax import CallSyntax
 from maskwright.guided.composites import AnyConstraint, Calls, Composite, Tagged, naming_tool
+from maskwright.guided.constraints import KeyOrder
+from maskwright.guided.outline import Outline
 from maskwright.runtime.task import Task
+from maskwright.templates.turn import Turn
 
 MAX_PARALLEL_CALLS = 32
 """A small model that is free to call again may never stop."""
@@ -29,6 +33,16 @@ class Target(NamedTuple):
     """Set if the whole text is this tool's arguments, which any backend can enforce."""
 
 
+def call_syntax(turn: Turn, request: Request) -> CallSyntax:
+    """The model's format, less the content's header if the prompt is past that."""
+    return turn.calls if request.thinking and request.thinking.header else turn.calls._replace(header="")
+
+
+def leave_frame_to_guide(request: Request) -> Request:
+    """Where a reply may be calls, the guide writes the content's header and finds its end, in place of the engine."""
+    return replace(request, end_of_turn=None, thinking=request.thinking and replace(request.thinking, header=()))
+
+
 def target_of(task: Task, syntax: CallSyntax, backend: str) -> Target:
     """Raises `InvalidParameter` for what `backend` cannot do, and `ToolError`."""
     tools, answer = task.tools, task.constraint
@@ -39,7 +53,7 @@ def target_of(task: Task, syntax: CallSyntax, backend: str) -> Target:
     schemas: dict[str, JsonSchema] = {}
     for tool in tools.callable:
         with naming_tool(tool.name):
-            schemas[tool.name] = task.options.json_schema(tool.schema, auto_order="any")
+            schemas[tool.name] = task.options.json_schema(tool.schema, auto_order=_argument_order(tool.schema))
     if backend != "native":
         if not tools.must_call or len(schemas) > 1:
             message = f"{backend} can only enforce a call of one tool: name it in tool_choice, or use native"
@@ -52,3 +66,9 @@ def target_of(task: Task, syntax: CallSyntax, backend: str) -> Target:
         raise InvalidParameter("tools", "tools can stand beside a schema, a regex or a choice, but no other constraint")
     most = MAX_PARALLEL_CALLS if tools.parallel and tools.named is None else 1
     return Target(Calls(syntax, schemas, most, tools.must_call, answer))
+
+
+def _argument_order(parameters: Any) -> KeyOrder:
+    """Any order, unless the required arguments are constants. Then jump-forward can write them without the model."""
+    outline = Outline(parameters)
+    return "auto" if outline.required and all(outline.child(key).all("const") for key in outline.required) else "any"

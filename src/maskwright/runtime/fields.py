@@ -51,15 +51,16 @@ class Document:
     text: bytes
     start: int
     schema: Any
+    decisions: Sequence[Decision]
     tool: str | None = None
 
 
-def assess(document: Document, decisions: Sequence[Decision], prompt: str = "") -> tuple[Fields, list[ReplyWarning]]:
+def assess(document: Document, prompt: str = "") -> tuple[Fields, list[ReplyWarning]]:
     """The document's fields, and a warning for those that were overruled."""
     fields, warnings, outline = {}, list[ReplyWarning](), Outline(document.schema)
-    refusals = [decision for decision in decisions if decision.wanted]
+    refusals = [decision for decision in document.decisions if decision.wanted]
     values = _scalars(document.text)
-    chances = confidences(document.text, document.start, values, decisions, Source(prompt))
+    chances = confidences(document.text, document.start, values, document.decisions, Source(prompt))
     for value, chance in zip(values, chances, strict=True):
         written, start = document.text[value.start : value.end], document.start + value.start
         passages = outline.at(value.path).get(QUOTE_FROM, list) or ()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from maskwright.guided import Choice, Constraint, JsonSchema, Regex
 from maskwright.guided.composites import Tagged
 from maskwright.runtime.skeleton import Skeleton
+from maskwright.runtime.task import Task
 from maskwright.templates.image_parts import IMAGE_MARK
 from maskwright.templates.messages import Message, normalize
 
@@ -37,6 +38,18 @@ def with_skeleton(messages: Sequence[Message], constraint: JsonSchema) -> list[M
 def with_hint(messages: Sequence[Message], constraint: Constraint | Tagged) -> list[Message]:
     """`hint=True`: the whole constraint."""
     return _ending_with(normalize(messages), _hint(constraint))
+
+
+def answer_form(task: Task) -> str:
+    """What a reply that calls no tool must be. A model that is told otherwise finds only calls open to it."""
+    constraint = task.constraint
+    if isinstance(constraint, JsonSchema):
+        return "in JSON." if task.options.hint is False else f"in this JSON format:\n{Skeleton(constraint.schema).text}"
+    if isinstance(constraint, Regex):
+        return f"as text that matches this regular expression: {constraint.pattern}"
+    if isinstance(constraint, Choice):
+        return f"as exactly one of these: {json.dumps(constraint.options, ensure_ascii=False)}"
+    return ""
 
 
 def _ending_with(conversation: Sequence[Message], hint: str, before_question: bool = False) -> list[Message]:

@@ -11,11 +11,11 @@ from maskwright.engine.request import GENERATION_DEFAULTS
 from maskwright.guided import Vocabulary
 from maskwright.images.placeholders import locate
 from maskwright.runtime.prompts import prompt_ids, template_variables
-from maskwright.runtime.reasoning import thinking_for
+from maskwright.runtime.reasoning import ThinkingFormat
 from maskwright.runtime.task import Chat, Task
 from maskwright.templates import PromptError, PromptRenderer, find_stop_ids
 from maskwright.templates.image_parts import take_images
-from maskwright.templates.think_tags import find_think_tags
+from maskwright.templates.renderer import eos_ids
 
 if TYPE_CHECKING:
     from maskwright.images.processor import ImageProcessor
@@ -27,7 +27,7 @@ class InputProcessor:
     """All that the runtime needs of a model but its weights. `vocab_size` is the width of its logits.
 
     `model_configs` and `generation_config` are searched for EOS tokens. A reasoning model is known by its
-    tokenizer, so the only `reasoning_parser` that changes anything is `"none"`. A string for `image_processor`
+    template, so the only `reasoning_parser` that changes anything is `"none"`. A string for `image_processor`
     says why there is none.
     """
 
@@ -45,7 +45,7 @@ class InputProcessor:
     ) -> None:
         self._image_processor = image_processor
         self.tokenizer = tokenizer
-        self.renderer = PromptRenderer(tokenizer, chat_template)
+        self.renderer = PromptRenderer(tokenizer, chat_template, eos_ids(*model_configs, generation_config))
         self.sampling_defaults = {
             name: value for name in GENERATION_DEFAULTS if (value := getattr(generation_config, name, None)) is not None
         }
@@ -55,10 +55,13 @@ class InputProcessor:
         self.vocabulary = Vocabulary.from_tokenizer(tokenizer, vocab_size, stops, self.renderer.call_markers())
         self._template_defaults = chat_template_kwargs or {}
         self._end_of_text = tokenizer.eos_token_id if tokenizer.eos_token_id in stops else stops[0]
-        self._end_of_turn = turn if (turn := self.renderer.end_of_turn()) in stops else self._end_of_text
-        self._think_tags = None if reasoning_parser == "none" else find_think_tags(tokenizer, vocab_size)
-        if self._think_tags is None and reasoning_parser not in (None, "", "auto", "none"):
-            logger.warning("the reasoning parser %s has no effect: the tokenizer has no think tags", reasoning_parser)
+        turn = self.renderer.turn
+        self._end_of_turn = turn.end if turn.end is not None and turn.end < vocab_size else self._end_of_text
+        self._thinking = ThinkingFormat(turn, tokenizer, self.vocabulary, is_enabled=reasoning_parser != "none")
+        if not self._thinking.can_think and reasoning_parser not in (None, "", "auto", "none"):
+            logger.warning("the reasoning parser %s has no effect: the model has no think tags", reasoning_parser)
+        if turn.fault:
+            logger.warning("tool calls will be in the Hermes format, not the chat template's: %s", turn.fault)
 
     def read_images(self, task: Task, engine: EngineInfo) -> Task:
         """Decodes and processes the images in a chat's messages. Raises `PromptError`."""
@@ -80,11 +83,12 @@ class InputProcessor:
             continues_prompt=task.continues_prompt,
             cache_salt=task.cache_salt,
             adapter=task.adapter,
+            end_of_turn=self._end_of_turn if isinstance(task.prompt, Chat) else None,
             **task.options.given("on_length", "force_tokens"),
         )
         engine.check(request)
         variables = template_variables(task, self._template_defaults)
-        thinking = thinking_for(task, request.prompt, variables, self._think_tags, self.vocabulary)
+        thinking = self._thinking.for_task(task, request.prompt, variables)
         images = task.prompt.images if isinstance(task.prompt, Chat) else ()
         try:
             return replace(request, thinking=thinking, images=locate(request.prompt, images) if images else ())

@@ -8,6 +8,7 @@ from maskwright.engine.request import JsonReply
 from maskwright.engine.revision.plan import RevisionPlan
 from maskwright.engine.revision.source import Source
 from maskwright.guided import JsonSchema, Vocabulary
+from maskwright.guided.calls.syntax import ID, INDEX, NAME
 from maskwright.guided.composites import AnyConstraint, Calls, Tagged
 from maskwright.guided.outline import Outline
 from maskwright.runtime.intent import grounding_of
@@ -18,22 +19,25 @@ _BOUND = re.compile(r'"(?:max(?:imum|Length)|minimum|exclusiveM..imum|pattern|fo
 
 
 def schemas_in(constraint: AnyConstraint | None) -> Iterator[tuple[str, JsonSchema]]:
-    """Each schema of `constraint`, with the text that comes before its JSON."""
+    """Each schema of `constraint`, with the text that comes before its JSON. Arguments that are not JSON have none."""
     if isinstance(constraint, JsonSchema):
         yield "", constraint
     elif isinstance(constraint, Tagged):
         yield from ((tag.begin, tag.content) for tag in constraint.tags)
     elif isinstance(constraint, Calls):
         syntax = constraint.syntax
-        for before in filter(None, (syntax.opening, syntax.between)):
-            yield from ((f"{before}{name}{syntax.middle}", schema) for name, schema in constraint.tools.items())
+        heads = filter(None, () if syntax.pairs else (*syntax.heads, syntax.next_head, syntax.head_after_content))
+        for head in heads:
+            fixed = head.rpartition(INDEX)[2].rpartition(ID)[2]
+            if NAME in fixed or len(constraint.tools) == 1:
+                yield from ((fixed.replace(NAME, name), schema) for name, schema in constraint.tools.items())
 
 
 def json_reply(
     task: Task, constraint: AnyConstraint | None, prompt: Sequence[int], vocabulary: Vocabulary
 ) -> JsonReply | None:
     schemas = dict(schemas_in(constraint))
-    if not schemas:
+    if not schemas and not isinstance(constraint, Calls):
         return None
     parts = constraint.parts if isinstance(constraint, Calls) else schemas.values()
     has_bounds = any(_BOUND.search(json.dumps(part.schema)) for part in parts if isinstance(part, JsonSchema))

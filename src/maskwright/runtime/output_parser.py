@@ -1,18 +1,17 @@
 """Parses one choice's engine outputs into deltas: reasoning, content and tool calls."""
 
-import codecs
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile, zip_longest
+from itertools import zip_longest
 
 from maskwright.engine import Output
 from maskwright.engine.request import Thinking
-from maskwright.engine.sequences.reasoning import ReasoningState
 from maskwright.guided import Vocabulary
-from maskwright.guided.calls import Piece
+from maskwright.guided.calls.reader import Piece
 from maskwright.guided.composites import Calls
 from maskwright.runtime.calling import Target
 from maskwright.runtime.delta import Delta, Finish, Token, ToolCall
+from maskwright.runtime.reasoning_parser import ReasoningParser
 
 
 class OutputParser:
@@ -24,25 +23,23 @@ class OutputParser:
         self._index = index
         self._call_reader = target.constraint.reader() if isinstance(target.constraint, Calls) else None
         self._tool = target.tool
-        self._reasoning_state = ReasoningState(thinking, vocabulary)
+        self._reasoning_parser = ReasoningParser(thinking, vocabulary)
         self._vocabulary = vocabulary
         self._shows_reasoning = shows_reasoning
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._trailing_whitespace: str | None = None  # held back until more reasoning follows; None before any
         self._has_called = False
 
     def feed(self, output: Output) -> Delta:
-        reasoning_ids = list(takewhile(self._reasoning_state.take, output.token_ids))
+        num_reasoning, reasoning = self._reasoning_parser.feed(output.token_ids)
         pieces = list(self._pieces(output))
         calls = ToolCall.join(_calls(pieces))
         self._has_called |= bool(calls)
         return Delta(
             self._index,
             output.text,
-            self._reasoning(reasoning_ids) if self._shows_reasoning else "",
+            reasoning if self._shows_reasoning else "",
             "".join(piece.text for piece in pieces if piece.call is None),
             calls,
-            tuple(self._tokens(output, len(reasoning_ids))),
+            tuple(self._tokens(output, num_reasoning)),
             self._finish(output) if output.finished else None,
         )
 
@@ -52,16 +49,6 @@ class OutputParser:
         if self._tool is not None and output.text:
             return [Piece(output.text, 0, None if self._has_called else self._tool)]
         return [Piece(output.text)]
-
-    def _reasoning(self, token_ids: Sequence[int]) -> str:
-        """Their text without the think tags, so that the whole reasoning comes out stripped of whitespace."""
-        tags = self._reasoning_state.tags
-        text = self._decoder.decode(self._vocabulary.decode(token for token in token_ids if token not in tags))
-        text = text.lstrip() if self._trailing_whitespace is None else self._trailing_whitespace + text
-        shown = text.rstrip()
-        if text:
-            self._trailing_whitespace = text[len(shown) :]
-        return shown
 
     def _tokens(self, output: Output, num_reasoning: int) -> Iterator[Token]:
         pieces = self._vocabulary.tokens

@@ -5,14 +5,14 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 from maskwright.engine import GenerationError, ReplyWarning, Request
-from maskwright.guided import JsonSchema
 from maskwright.guided.backends.judge import judge
-from maskwright.guided.composites import AnyConstraint, Calls
+from maskwright.guided.composites import AnyConstraint
 from maskwright.guided.protocol import Guide
 from maskwright.guided.validation import InvalidText, Unchecked, check
 from maskwright.runtime.choice_scorer import ChoiceScorer
 from maskwright.runtime.delta import Finish, ToolCall
-from maskwright.runtime.fields import Document, assess
+from maskwright.runtime.documents import documents_in
+from maskwright.runtime.fields import assess
 from maskwright.runtime.output_parser import OutputParser
 
 
@@ -63,9 +63,10 @@ class PreparedTask:
         if not (self.shows_fields or any(decision.wanted for decision in finish.decisions)):
             return finish
         plan = self.unguided.json and self.unguided.json.revision
-        prompt, documents = plan.source.text if plan else "", self._documents(text.encode(), calls)
+        prompt = plan.source.text if plan else ""
+        documents = documents_in(text, self.constraint, calls[0].name if calls else None, finish.decisions)
         try:
-            assessed = [assess(document, finish.decisions, prompt) for document in documents]
+            assessed = [assess(document, prompt) for document in documents]
         except ValueError:  # a text that was cut is not validated, and another library's guide may allow bad JSON
             assessed = []
         finish = replace(finish, warnings=(*finish.warnings, *(each for _, warnings in assessed for each in warnings)))
@@ -73,19 +74,6 @@ class PreparedTask:
             return finish
         fields = tuple(fields for fields, _ in assessed)
         return replace(finish, fields=fields[0] if fields else {}, call_fields=fields if calls else ())
-
-    def _documents(self, text: bytes, calls: Sequence[ToolCall]) -> list[Document]:
-        constraint = self.constraint
-        if not calls:
-            answer = constraint.answer if isinstance(constraint, Calls) else constraint
-            return [Document(text, 0, answer.schema)] if isinstance(answer, JsonSchema) else []
-        documents, start = [], len(text)
-        for call in reversed(calls):  # from the end, since content before the calls may quote their arguments
-            schema = constraint.tools[call.name or ""] if isinstance(constraint, Calls) else constraint
-            assert isinstance(schema, JsonSchema)
-            start = text.rfind(arguments := call.arguments.encode(), 0, start)
-            documents.append(Document(arguments, start, schema.schema, call.name))
-        return documents[::-1]
 
     def _narrowings(self) -> list[ReplyWarning]:
         notes = getattr(self.guide.result(), "notes", ()) if self.guide else ()

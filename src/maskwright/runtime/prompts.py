@@ -1,12 +1,13 @@
 """Renders and tokenizes a task's prompt."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from maskwright.engine import InvalidParameter
 from maskwright.guided import JsonSchema
-from maskwright.runtime.hint import with_hint, with_skeleton
+from maskwright.runtime.hint import answer_form, with_hint, with_skeleton
 from maskwright.runtime.reasoning import effort_variables
 from maskwright.runtime.task import Chat, Task
 from maskwright.templates import PromptRenderer
@@ -34,7 +35,7 @@ def prompt_ids(
             add_generation_prompt=prompt.add_generation_prompt,
             continue_final_message=prompt.continue_final_message,
             variables=template_variables(task, defaults),
-            tools=task.tools,
+            tools=task.tools and replace(task.tools, answer=answer_form(task)),
             documents=prompt.documents,
             context=limit,
             images=prompt.images,

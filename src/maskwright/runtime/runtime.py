@@ -14,10 +14,10 @@ from maskwright.fsm_cache import DiskCache
 from maskwright.guided import Choice, JsonSchema, backend_name
 from maskwright.guided.backends.settings import CompileSettings
 from maskwright.guided.compiler.schema.lint import MAX_MISTAKES, find_mistakes
-from maskwright.guided.composites import ToolError
+from maskwright.guided.composites import Calls, ToolError
 from maskwright.images.settings import ImageSettings
 from maskwright.metrics import Metrics
-from maskwright.runtime.calling import InvalidTool, target_of
+from maskwright.runtime.calling import InvalidTool, call_syntax, leave_frame_to_guide, target_of
 from maskwright.runtime.choice_scorer import ChoiceScorer
 from maskwright.runtime.delta import Delta
 from maskwright.runtime.generation import Generation
@@ -129,7 +129,8 @@ class Runtime:
         task = self.inputs.read_images(task, self.info)
         request, shows_fields = self.inputs.request(task, self.info), bool(task.options.fields)
         try:
-            constraint, tool = target = target_of(task, self.inputs.renderer.call_syntax, backend)
+            constraint, tool = target = target_of(task, call_syntax(self.inputs.renderer.turn, request), backend)
+            request = leave_frame_to_guide(request) if isinstance(constraint, Calls) else request
             new_parser = partial(OutputParser, target, request.thinking, self.vocabulary, task.reasoning.include)
             scorer = self._scorer(task, request)
             if constraint is None:
@@ -148,6 +149,9 @@ class Runtime:
         self.guides.close()
 
     def _warnings(self, task: Task, request: Request) -> Iterator[ReplyWarning]:
+        if task.tools and (fault := self.inputs.renderer.turn.fault):
+            message = f"calls are in the Hermes format, which the model may not know, and not the template's: {fault}"
+            yield ReplyWarning("foreign_tool_format", message)
         is_any_object = isinstance(task.constraint, JsonSchema) and task.constraint.schema == {"type": "object"}
         if is_any_object and b"json" not in self.vocabulary.decode(request.prompt).lower():
             yield _JSON_NOT_REQUESTED

@@ -1,29 +1,27 @@
 """Plain-text rendering of tools, tool calls and documents, for chat templates that do not support them."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from maskwright.guided.calls import CallSyntax
+from maskwright.guided.calls.syntax import NAME, CallSyntax, to_json
 from maskwright.templates.messages import Conversation
 from maskwright.templates.tools import Tools
 
-CALL_SYNTAX = CallSyntax(
-    opening='<tool_call>\n{"name": "',
-    middle='", "arguments": ',
-    between='}\n</tool_call>\n<tool_call>\n{"name": "',
-    closing="}\n</tool_call>",
-    marker="<tool_call>",
-)
+_HEAD, _CLOSING = f'<tool_call>\n{{"name": "{NAME}", "arguments": ', "}\n</tool_call>"
+CALL_SYNTAX = CallSyntax.inline(_HEAD, f"{_CLOSING}\n{_HEAD}", _CLOSING, "<tool_call>")
 """The Hermes format, the most common one in models' training data."""
 
 
-def describe_tools(definitions: Sequence[Mapping[str, Any]], tools: Tools) -> str:
+def describe_tools(definitions: Sequence[Mapping[str, Any]], tools: Tools, syntax: CallSyntax) -> str:
     pairs = zip(definitions, tools.offered, strict=True)
-    listed = "\n".join(_json(each["function"]) for each, tool in pairs if tools.named in (None, tool.name))
+    listed = "\n".join(to_json(each["function"]) for each, tool in pairs if tools.named in (None, tool.name))
     when = "Answer by calling a tool." if tools.must_call else "If a tool helps with the request, call it."
-    example = CALL_SYNTAX.write([("tool_name", '{"parameter": "value"}')])
+    example = syntax.write([("tool_name", {"parameter": "value"})])
     return f"You have these tools:\n{listed}\n\n{when} Write a call like this:\n{example}"
+
+
+def describe_answer(answer: str) -> str:
+    return f"When you need no more tools, give your answer {answer}"
 
 
 def describe_documents(documents: Sequence[Mapping[str, str]]) -> str:
@@ -31,12 +29,17 @@ def describe_documents(documents: Sequence[Mapping[str, str]]) -> str:
     return "\n\n".join(["Use these documents:", *(f"<document>\n{each}\n</document>" for each in listed)])
 
 
-def ask_for_answer(conversation: Conversation) -> Conversation:
+def ask_for_answer(conversation: Conversation, answer: str) -> Conversation:
     """Asks for an answer after a final tool result. Without that, SmolLM2 135M and 360M repeat the call for ever."""
     *earlier, last = conversation
     if last["role"] != "tool":
         return conversation
-    return [*earlier, {**last, "content": f"{last['content']}\nIf that is enough, answer my question in plain words."}]
+    request = f"If that is enough, answer my question {answer or 'in plain words.'}"
+    return [*earlier, {**last, "content": f"{last['content']}\n{request}"}]
+
+
+def result_as_text(tool: str | None, result: str) -> str:
+    return f"{tool or 'The tool'} returned: {result}"
 
 
 def spell_out_calls(conversation: Conversation, syntax: CallSyntax) -> Conversation:
@@ -46,18 +49,11 @@ def spell_out_calls(conversation: Conversation, syntax: CallSyntax) -> Conversat
     for previous, message in zip([{}, *conversation], conversation, strict=False):
         role, texts = message["role"], [message["content"]]
         if role == "tool":
-            role, texts = (
-                "user",
-                [f"{names.get(str(message.get('tool_call_id')), 'The tool')} returned: {message['content']}"],
-            )
+            role, texts = "user", [result_as_text(names.get(str(message.get("tool_call_id"))), message["content"])]
             if previous.get("role") == "tool":
                 texts = spelt.pop()["content"] + texts
         elif calls := [call["function"] for call in message.get("tool_calls", ())]:
-            texts.append(syntax.write((call["name"], _json(call["arguments"])) for call in calls))
+            texts.append(syntax.write((call["name"], call["arguments"]) for call in calls))
         kept = {key: value for key, value in message.items() if key not in ("tool_calls", "tool_call_id")}
         spelt.append({**kept, "role": role, "content": texts})
     return [{**message, "content": "\n".join(filter(None, message["content"]))} for message in spelt]
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)

@@ -2,17 +2,13 @@
 
 from typing import Any
 
-from maskwright.templates.renderer import PromptRenderer
+from maskwright.templates.renderer import PromptRenderer, eos_ids
 
 
 def find_stop_ids(renderer: PromptRenderer, *configs: Any) -> list[int]:
-    """Returns the template's end-of-turn token and every `eos_token_id` of `configs`.
+    """Returns the tokens that end a turn in the template, and every `eos_token_id` of `configs`.
 
     Pass the model config, the generation config and the tokenizer. Checkpoints often list their chat EOS in only one of
     them, and without it generation never stops.
     """
-    found = {renderer.end_of_turn()}
-    for config in configs:
-        eos = getattr(config, "eos_token_id", None)
-        found.update(eos if isinstance(eos, list | tuple) else [eos])
-    return sorted(token for token in found if token is not None)
+    return sorted(renderer.turn.stops | eos_ids(*configs))

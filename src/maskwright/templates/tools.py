@@ -49,6 +49,8 @@ class Tools:
     required: bool = False
     named: str | None = None
     parallel: bool = True
+    answer: str = ""
+    """The form of a reply that calls no tool, if it is constrained. It follows the words "give your answer"."""
 
     def __post_init__(self) -> None:
         if not 0 < len(self.offered) <= MAX_TOOLS:

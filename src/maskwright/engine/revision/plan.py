@@ -25,8 +25,8 @@ class RevisionPlan:
 
     @cached_property
     def heads(self) -> re.Pattern[bytes]:
-        return re.compile(b"|".join(map(re.escape, self.outlines)))
+        return re.compile(b"|".join(map(re.escape, self.outlines)) if self.outlines else b"(?!)")
 
     @cached_property
     def longest_head(self) -> int:
-        return max(map(len, self.outlines))
+        return max(map(len, self.outlines), default=1)

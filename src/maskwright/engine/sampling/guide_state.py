@@ -34,10 +34,10 @@ class GuideState:
         self.reset_budget(budget)
 
     def reset_budget(self, budget: int) -> None:
-        """Sets the token budget. Valid only before the first token."""
+        """Sets the budget of the whole output, the tokens so far included."""
         matcher = self.matcher
         self._budget = budget
-        self.budget_too_small = isinstance(matcher, Closes) and not matcher.can_finish_in(budget)
+        self.budget_too_small = isinstance(matcher, Closes) and not matcher.can_finish_in(self._left)
         can_close = self._close and isinstance(matcher, Closes) and not self.budget_too_small
         self._closer = cast(ClosingMatcher, matcher) if can_close else None
 

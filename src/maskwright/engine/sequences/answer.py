@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from maskwright.engine.request import Decision
 
-_ENDS_A_VALUE = re.compile(rb'\s*[],}]|"(?!\s*:)')
+_ENDS_A_VALUE = re.compile(rb'\s*[],})<]|"(?!\s*:)')  # `)` and `<` end a tagged argument
 _HAS_ENDED = re.compile(rb'(?:["\]}]|true|false|null)[\s,]*\Z')
 
 

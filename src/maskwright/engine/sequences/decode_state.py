@@ -1,12 +1,12 @@
 """One sequence's output: its tokens, its text and its stop conditions."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice, pairwise
 
 from maskwright.engine.errors import GenerationError
-from maskwright.engine.request import Decision, FinishReason, ReplyWarning, Request
+from maskwright.engine.request import Decision, FinishReason, ReplyWarning, Request, Thinking
 from maskwright.engine.sampling.guide_state import GuideState
 from maskwright.engine.sampling.masks import MaskPool, mask_key
 from maskwright.engine.sampling.sampler import Penalties, SampledToken
@@ -15,7 +15,7 @@ from maskwright.engine.sequences.reasoning import ReasoningState
 from maskwright.engine.sequences.repetition import LONG_LOOP, SHORT_LOOP, Loop, find_loop, place_in_json
 from maskwright.engine.sequences.token_tables import TokenTables
 from maskwright.engine.spec_decode.prompt_lookup import Guess, PromptLookup
-from maskwright.guided.masks import Mask, edited
+from maskwright.guided.masks import Mask, edited, mask_of
 
 _NONE: frozenset[int] = frozenset()
 LOOP_CHECK_INTERVAL = 16  # tokens
@@ -49,8 +49,10 @@ class DecodeState:
         self._tables = tables
         self._budget = min(params.max_tokens or room, room)
         self._guide_state: GuideState | None = None
-        self._reasoning = ReasoningState(request.thinking, tables.vocabulary)
-        self._all_stops = frozenset((*tables.vocabulary.stop_ids, *params.stop_token_ids))
+        self._thinking = request.thinking or Thinking()
+        self._reasoning = ReasoningState(self._thinking, tables.vocabulary)
+        end_of_turn = () if request.end_of_turn is None else (request.end_of_turn,)
+        self._all_stops = frozenset((*tables.vocabulary.stop_ids, *end_of_turn, *params.stop_token_ids))
         self._active_stops = frozenset(params.stop_token_ids) if params.ignore_eos else self._all_stops
         if params.max_tokens and params.max_tokens > room:
             self._warn(
@@ -79,8 +81,8 @@ class DecodeState:
 
     @property
     def settled(self) -> int:
-        """How many of `tokens` no revision will replace."""
-        return len(self.tokens)
+        """How many of `tokens` no revision will replace, and are known to be reasoning or answer."""
+        return len(self.tokens) - len(self._reasoning.pending)
 
     @property
     def decisions(self) -> tuple[Decision, ...]:
@@ -141,6 +143,9 @@ class DecodeState:
         """Returns the pool row of the mask after `draft[:offset]`, for each of `sample_offsets`."""
         if self._reasoning.is_open:
             return [pool.row("reasoning", lambda: self._tables.free_mask)] * len(sample_offsets)
+        if not self._reasoning.may_answer:
+            options = self._reasoning.options
+            return [pool.row(options, lambda: mask_of(options, self._tables.vocabulary.size))] * len(sample_offsets)
         rows = []
         with self.speculating():
             for before, offset in pairwise([0, *sample_offsets]):
@@ -160,7 +165,7 @@ class DecodeState:
             refuse = self._all_stops - allow
         if self._request.thinking is not None:
             allow |= self._reasoning.options
-            refuse |= self._reasoning.tags - allow
+            refuse |= self._thinking.reserved - allow
         return pool.row((key, allow, refuse), partial(self._mask, allow, refuse))
 
     def extend(self, sample: SampledToken) -> None:
@@ -195,34 +200,62 @@ class DecodeState:
         self._write_forced()
 
     def _extend_reasoning(self, token: int) -> None:
-        """Appends a reasoning token. EOS is replaced by the closing tag, since the answer must still follow."""
-        is_stop = token in self._tables.vocabulary.stop_ids
-        self._append_reasoning(self._reasoning.end if is_stop else token, forced=is_stop)
-        if self._reasoning.is_open and len(self) % LOOP_CHECK_INTERVAL == 0 and (loop := self._loop(LONG_LOOP)):
+        """Appends a token that comes before the answer. EOS closes the block, since the answer must still follow."""
+        reasoning = self._reasoning
+        if not reasoning.is_open:
+            self._extend_opening(token)
+        elif token in self._tables.vocabulary.stop_ids and not reasoning.is_closing(token):
+            self._write_reasoning(self._thinking.end)
+        else:
+            self._write_reasoning([token], forced=False)
+        if reasoning.is_open and len(self) % LOOP_CHECK_INTERVAL == 0 and (loop := self._loop(LONG_LOOP)):
             self._warn_of(loop)
             if self._may_shrink_budget:
-                self._reasoning.shrink_budget()
+                reasoning.shrink_budget()
         self._continue_reasoning()
 
+    def _extend_opening(self, token: int) -> None:
+        """While the answer could start with the same tokens as the opening, the guide follows them too."""
+        reasoning, guide_state = self._reasoning, self._guide_state
+        was_pending = bool(reasoning.pending)
+        self._write_reasoning([token], forced=False)
+        if reasoning.pending and reasoning.may_answer:
+            is_answer_too = guide_state.try_token(token) if guide_state else self._tables.vocabulary.tokens[token]
+            if not is_answer_too:
+                self._write_reasoning(self._thinking.start[len(reasoning.pending) :])
+        if was_pending and reasoning.is_open and guide_state:
+            self._guide_state = self._new_guide_state()
+
     def _continue_reasoning(self) -> None:
+        """Writes what is fixed, and begins the answer if nothing else may come."""
         reasoning = self._reasoning
         if reasoning.is_due:
             if reasoning.spent:
                 self._warn("reasoning_cut", f"the reasoning was ended after {reasoning.spent} tokens")
-            self._append_reasoning(reasoning.end, forced=True)
-        if not reasoning.is_open and not reasoning.options:
+            self._write_reasoning(self._thinking.end)
+        while not reasoning.may_answer and len(reasoning.options) == 1 and len(self) < self._budget:
+            self._write_reasoning(reasoning.options)
+        if len(self) == self._budget or (reasoning.may_answer and not reasoning.options):
             self._begin_answer()
             self._check_end()
             self._write_forced()
 
-    def _append_reasoning(self, token: int, forced: bool) -> None:
-        self._reasoning.take(token)
-        self._append(token, forced, shown=False)
+    def _write_reasoning(self, tokens: Iterable[int], forced: bool = True) -> None:
+        for token in islice(tokens, self._budget - len(self)):
+            self._reasoning.take(token)
+            self._append(token, forced, shown=False)
 
     def _begin_answer(self) -> None:
-        self._reasoning.leave()
+        reasoning = self._reasoning
+        reasoning.leave()
+        while reasoning.pending:
+            self._adopt(reasoning.pending.pop(0))
         if self._guide_state is not None:
-            self._guide_state.reset_budget(self._budget - len(self))
+            self._guide_state.reset_budget(self._budget - reasoning.length)
+
+    def _adopt(self, token: int) -> None:
+        """Adds to the answer's text a token that was appended as the start of an opening."""
+        self.text.append(self._tables.pieces.read(token, self.params.skip_special_tokens))
 
     @property
     def _may_shrink_budget(self) -> bool:

@@ -34,7 +34,7 @@ class JsonState(DecodeState):
     @property
     def settled(self) -> int:
         if self._reviser is None or self.finish_reason is not None:
-            return len(self.tokens)
+            return super().settled
         return self._answer_start + self._settled
 
     @property
@@ -89,6 +89,10 @@ class JsonState(DecodeState):
     def _commit(self, token: int, forced: bool) -> None:
         self._answer.append(self._piece(token))
         super()._commit(token, forced)
+
+    def _adopt(self, token: int) -> None:
+        self._answer.append(self._piece(token))
+        super()._adopt(token)
 
     def _write_forced(self) -> None:
         """Appends the tokens that the guide forces, and those of revisions."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 from copy import copy
 
 from maskwright.guided import core
+from maskwright.guided.calls.syntax import Pairs
 from maskwright.guided.compiler import lower, lower_composite
 from maskwright.guided.compiler.expressions import Expr
 from maskwright.guided.compiler.limits import CORE_WORK, give_up_if_quick, share_of
@@ -63,27 +64,27 @@ class NativeBackend:
         parts, notes = [], []
         for index, part in enumerate(composite.parts):
             with composite.placing(index):
-                settled, guide = self._settle(part)
+                settled, guide = self._settle(part, composite.pairs_of(index))
             parts.append(settled)
             notes += guide.notes
         if parts != composite.parts:
             rules = lower_composite(composite, parts)
         return self.load(rules, notes)
 
-    def _settle(self, constraint: Constraint) -> tuple[Constraint, NativeGuide]:
+    def _settle(self, constraint: Constraint, pairs: Pairs | None = None) -> tuple[Constraint, NativeGuide]:
         """Compiles, retrying an unsatisfiable schema with extra keys. Returns the constraint used and its guide."""
         try:
-            return constraint, self._compile(constraint)
+            return constraint, self._compile(constraint, pairs)
         except Unsatisfiable:
             if isinstance(constraint, JsonSchema) and not constraint.extra_keys:
                 opened = copy(constraint)
                 opened.extra_keys = True  # `minProperties` may need keys that are not declared
                 with suppress(ConstraintError):
-                    return opened, self._compile(opened)
+                    return opened, self._compile(opened, pairs)
             raise
 
-    def _compile(self, constraint: Constraint) -> NativeGuide:
-        rules, narrowings = lower(constraint)
+    def _compile(self, constraint: Constraint, pairs: Pairs | None) -> NativeGuide:
+        rules, narrowings = lower(constraint, pairs)
         try:
             return self.load(rules, [str(narrowing) for narrowing in narrowings])
         except Unsatisfiable:

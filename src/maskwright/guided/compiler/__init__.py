@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from maskwright.guided.calls.syntax import Pairs
 from maskwright.guided.compiler.composites import start_rule
 from maskwright.guided.compiler.expressions import Expr, alt, lexeme, rule
 from maskwright.guided.compiler.gbnf import is_gbnf, read_gbnf
@@ -14,11 +15,17 @@ from maskwright.guided.constraints import Choice, Constraint, Grammar, JsonSchem
 from maskwright.guided.errors import Narrowing, TooDeep
 
 
-def lower(constraint: Constraint) -> tuple[list[Expr], list[Narrowing]]:
-    """Returns the rules of `constraint`, and the places where they reject some valid texts."""
+def lower(
+    constraint: Constraint, pairs: Pairs | None = None, first_rule: int = 0, meter: Meter | None = None
+) -> tuple[list[Expr], list[Narrowing]]:
+    """Returns the rules of `constraint`, and the places where they reject some valid texts.
+
+    With `pairs`, a schema is a tool's parameters in that syntax. To embed the rules in a larger grammar, pass
+    `first_rule` and a shared `meter`.
+    """
     with _bounded_depth():
         if isinstance(constraint, JsonSchema):
-            return lower_schema(constraint)
+            return lower_schema(constraint, first_rule, meter, pairs)
         if isinstance(constraint, Regex):
             return [lexeme(read_regex(constraint.pattern))], []
         if isinstance(constraint, Choice):
@@ -35,9 +42,8 @@ def lower_composite(composite: Composite, parts: Sequence[Constraint]) -> list[E
     starts, meter = [], Meter(SCHEMA_WORK)
     for index, part in enumerate(parts):
         starts.append(rule(len(rules)))
-        with composite.placing(index), _bounded_depth():
-            # A regex or a choice is one lexeme and references no rule, so it needs no renumbering.
-            rules += (lower_schema(part, len(rules), meter) if isinstance(part, JsonSchema) else lower(part))[0]
+        with composite.placing(index):
+            rules += lower(part, composite.pairs_of(index), len(rules), meter)[0]
     rules[0] = start_rule(composite, starts)
     return rules
 

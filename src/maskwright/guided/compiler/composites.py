@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from maskwright.guided.calls.syntax import NAME, SLOT, SLOT_PATTERNS
 from maskwright.guided.compiler.expressions import (
-    ANY_CHAR,
     ANY_TEXT,
     NOTHING,
     Expr,
@@ -13,7 +13,10 @@ from maskwright.guided.compiler.expressions import (
     lexeme,
     negate,
     repeat,
+    text_through,
+    without,
 )
+from maskwright.guided.compiler.regex import read_regex
 from maskwright.guided.composites import Calls, Composite, Tagged
 
 
@@ -29,37 +32,41 @@ def _tagged(tagged: Tagged, contents: Sequence[Expr]) -> Expr:
         return alt(*(cat(tag.begin.removeprefix(trigger), content, tag.end) for tag, content in own))
 
     triggers = tagged.triggers
-    tags = (cat(_text_through(trigger, triggers), after(trigger)) for trigger in dict.fromkeys(triggers))
-    return cat(repeat(alt(*tags)), _text_without(triggers))
+    tags = (cat(lexeme(text_through(trigger, triggers)), after(trigger)) for trigger in dict.fromkeys(triggers))
+    return cat(repeat(alt(*tags)), lexeme(without(triggers)))
 
 
 def _calls(calls: Calls, parts: Sequence[Expr]) -> Expr:
-    syntax = calls.syntax
-    call = alt(*(cat(name + syntax.middle, arguments) for name, arguments in zip(calls.tools, parts, strict=False)))
-    more = repeat(cat(syntax.between, call), 0, calls.most - 1) if syntax.between and calls.most > 1 else ""
-    rest = cat(call, more, syntax.closing)
-    if calls.after_text:
-        marker = syntax.marker
-        opened = cat(_text_through(marker, [marker]), syntax.opening.removeprefix(marker))
-        return alt(cat(opened, rest), _text_without([marker]))
+    syntax, marker = calls.syntax, calls.syntax.marker
+
+    def call(head: str) -> Expr:
+        return alt(*(cat(_head(head, name), arguments) for name, arguments in zip(calls.tools, parts, strict=False)))
+
+    has_more = syntax.next_head is not None and calls.most > 1
+    more = repeat(call(syntax.next_head or ""), 0, calls.most - 1) if has_more else ""
+    rest = cat(more, lexeme(alt(*syntax.closings)) if has_more else syntax.closings[0])
+    heads = syntax.heads
     if calls.must_call:
-        instead = NOTHING
+        heads, content = heads[:1], NOTHING
     elif calls.answer is not None:
-        instead = parts[-1]
+        content = parts[-1]
     else:
-        instead = _text_unlike(cat(syntax.opening, ANY_TEXT))
-    return alt(cat(syntax.opening, rest), instead)
+        if not syntax.header:  # the content itself reaches a head that starts with the marker
+            heads = tuple(head for head in heads if head != syntax.head_after_content)
+        starts = (cat(SLOT.split(head)[0], ANY_TEXT) for head in heads if not syntax.header)
+        unlike_call = negate(alt(*starts))
+        content = lexeme(all_of(without([marker] if marker else []), unlike_call))
+        if marker:
+            head, footer = syntax.head_after_content, syntax.footer
+            ends = (
+                cat(call(head.removeprefix(marker)), rest) if head else NOTHING,
+                footer.removeprefix(marker) if footer else NOTHING,
+            )
+            content = alt(content, cat(lexeme(all_of(text_through(marker, [marker]), unlike_call)), alt(*ends)))
+    return alt(cat(alt(*map(call, heads)), rest), cat(syntax.header, content))
 
 
-def _text_without(triggers: Sequence[str]) -> Expr:
-    return _text_unlike(cat(ANY_TEXT, alt(*triggers), ANY_TEXT))
-
-
-def _text_unlike(barred: Expr) -> Expr:
-    """Any text outside `barred`. `ANY_CHAR` limits the complement to characters that the vocabulary can encode."""
-    return lexeme(all_of(repeat(ANY_CHAR), negate(barred)))
-
-
-def _text_through(trigger: str, triggers: Sequence[str]) -> Expr:
-    """Free text that ends with `trigger`, and has no earlier occurrence of any of `triggers`."""
-    return lexeme(all_of(cat(ANY_TEXT, trigger), negate(cat(ANY_TEXT, alt(*triggers), ANY_CHAR, ANY_TEXT))))
+def _head(head: str, name: str) -> Expr:
+    parts = SLOT.split(head)
+    slots: dict[str, Expr] = {slot: read_regex(pattern) for slot, pattern in SLOT_PATTERNS.items() if slot in parts}
+    return lexeme(cat(*(name if part == NAME else slots.get(part, part) for part in parts)))

@@ -54,6 +54,16 @@ def negate(term: Expr) -> Expr:
     return ("not", term)
 
 
+def without(texts: Iterable[str]) -> Expr:
+    """Any text that holds none of `texts`. `ANY_CHAR` limits it to characters that the vocabulary can encode."""
+    return all_of(repeat(ANY_CHAR), negate(cat(ANY_TEXT, alt(*texts), ANY_TEXT)))
+
+
+def text_through(end: str, triggers: Iterable[str]) -> Expr:
+    """Any text that ends with `end`, and has no earlier occurrence of any of `triggers`."""
+    return all_of(cat(ANY_TEXT, end), negate(cat(ANY_TEXT, alt(*triggers), ANY_CHAR, ANY_TEXT)))
+
+
 def look(rest: Expr) -> Expr:
     """A zero-width look-ahead: the whole remainder of the lexeme must match `rest`."""
     return ("look", rest)

@@ -22,19 +22,19 @@ def check_composite(composite: Composite, text: str, check: Check) -> None:
 
 
 def _check_calls(calls: Calls, text: str, check: Check) -> None:
-    found = []
-    for index, group in groupby(calls.reader().read(text, final=True), lambda piece: piece.call):
-        if index is not None:
-            pieces = list(group)
+    reader, content, found = calls.reader(), "", []
+    for index, group in groupby(reader.read(text, final=True), lambda piece: piece.call):
+        pieces = list(group)
+        if index is None:
+            content = "".join(piece.text for piece in pieces)
+        else:
             found.append((pieces[0].name or "", "".join(piece.text for piece in pieces)))
-    if found and (len(found) > calls.most or not text.endswith(calls.syntax.write(found))):
-        raise InvalidText("the tool calls are malformed")
+    if len(found) > calls.most or not reader.is_whole:
+        raise InvalidText("the tool calls are malformed" if found else "the text holds no whole tool call")
     for name, arguments in found:
         check(calls.tools[name], arguments)
-    if not found and (calls.must_call or (calls.after_text and calls.syntax.marker in text)):
-        raise InvalidText("the text holds no whole tool call")
     if not found and calls.answer is not None:
-        check(calls.answer, text)
+        check(calls.answer, content)
 
 
 def _end_of_tag(tagged: Tagged, text: str, start: int, check: Check) -> int:

@@ -4,7 +4,20 @@
 union of `cases`. `lowering` turns the cases into grammar rules.
 """
 
+from maskwright.guided.calls.syntax import Pairs
+from maskwright.guided.compiler.expressions import Expr
+from maskwright.guided.compiler.limits import Meter
+from maskwright.guided.compiler.schema.arguments import PairsLowering
 from maskwright.guided.compiler.schema.contradictions import explain_contradiction
-from maskwright.guided.compiler.schema.lowering import lower_schema
+from maskwright.guided.compiler.schema.lowering import Lowering
+from maskwright.guided.constraints import JsonSchema
+from maskwright.guided.errors import Narrowing
 
 __all__ = ["explain_contradiction", "lower_schema"]
+
+
+def lower_schema(
+    constraint: JsonSchema, first_rule: int = 0, meter: Meter | None = None, pairs: Pairs | None = None
+) -> tuple[list[Expr], list[Narrowing]]:
+    lowering = PairsLowering(constraint, pairs, first_rule, meter) if pairs else Lowering(constraint, first_rule, meter)
+    return lowering.run(), lowering.narrowings()

@@ -5,7 +5,7 @@ from itertools import combinations, product
 from typing import TYPE_CHECKING
 
 from maskwright.guided.compiler import numbers
-from maskwright.guided.compiler.expressions import NOTHING, Expr, Marks, alt, cat, lexeme, members, repeat
+from maskwright.guided.compiler.expressions import NOTHING, Expr, Marks, all_of, alt, cat, lexeme, members, repeat
 from maskwright.guided.compiler.schema.canonical import Canonical
 from maskwright.guided.compiler.schema.cases import (
     Arrays,
@@ -20,7 +20,8 @@ from maskwright.guided.compiler.schema.cases import (
 )
 from maskwright.guided.compiler.schema.nodes import FALSE
 from maskwright.guided.compiler.schema.objects import declared_keys, object_rule
-from maskwright.guided.compiler.schema.syntax import before_keys, quoted, string_lexeme
+from maskwright.guided.compiler.schema.raw_syntax import raw_text
+from maskwright.guided.compiler.schema.syntax import before_keys, quoted, string_lexeme, strings_text
 
 if TYPE_CHECKING:
     from maskwright.guided.compiler.schema.lowering import Lowering
@@ -114,11 +115,15 @@ def _unique(lowering: "Lowering", case: Arrays) -> Expr:
         return one_item
 
     items = lowering.cases(term)
+    has_containers = any(isinstance(item, Arrays | Objects) for item in items)
+    if lowering.syntax.raw_quote:
+        if has_containers:
+            lowering.narrow("with `uniqueItems` in this call format, an array or object stands alone")
+        return alt(lowering.defer(partial(_unique_raw, lowering, items, least, most)), one_item)
     objects = [item for item in items if isinstance(item, Objects)]
     marks, keys = _scalar_keys(lowering, items, lowering.syntax.array)
     lists = [members(marks, (), (), [(key, "", False) for key in keys], least, most)]
     lists += [rule for item in objects if (rule := _unique_objects(lowering, item, least, most))]
-    has_containers = any(isinstance(item, Arrays | Objects) for item in items)
     # Whole-item keys force one layout, so with flexible whitespace they are used only if minItems needs them.
     suits_layout = lowering.options.whitespace in ("spaced", "compact") or least > 1
     if has_containers and suits_layout and not _have_identifiers(lowering, items):
@@ -129,6 +134,14 @@ def _unique(lowering: "Lowering", case: Arrays) -> Expr:
         lowering.narrow("with `uniqueItems`, objects have to differ in their first value, and an array stands alone")
     calls = [lowering.defer(partial(lambda rule: rule, each)) for each in lists]
     return alt(*calls, one_item if has_containers or case.prefix or case.contains else NOTHING)
+
+
+def _unique_raw(lowering: "Lowering", items: list[Case], least: int, most: int | None) -> Expr:
+    """Unique scalars, where strings are raw. The closing quote is no part of a key, so that a pattern ends there."""
+    quote, strings = lowering.syntax.raw_quote, [item for item in items if isinstance(item, Strings)]
+    string = lexeme(cat(quote, all_of(strings_text(strings), raw_text(quote))))
+    keys = [(lexeme(alt(*_other_scalars(lowering, items))), "", False), (string, quote, False)]
+    return members(lowering.syntax.array, (), (), keys, least, most)
 
 
 def _have_identifiers(lowering: "Lowering", items: list[Case]) -> bool:
@@ -168,12 +181,7 @@ def _uniform(case: Arrays) -> Arrays:
 def _scalar_keys(lowering: "Lowering", cases: list[Case], marks: Marks) -> tuple[Marks, list[Expr]]:
     """Lexemes for the scalars among `cases`, such that equal values have equal keys."""
     strings = [case for case in cases if isinstance(case, Strings)]
-    texts: list[Expr] = [value for case in cases if isinstance(case, Literals) for value in case.values]
-    for case in cases:
-        if isinstance(case, Numbers):
-            texts.append(
-                lowering.number(case) if case.whole and len(cases) == 1 else numbers.canonical(lowering.number(case))
-            )
+    texts = _other_scalars(lowering, cases)
     opening = bool(texts)
     keys = [lexeme(alt(*texts))] if texts else []
     if all(case.values is not None for case in strings):
@@ -181,6 +189,17 @@ def _scalar_keys(lowering: "Lowering", cases: list[Case], marks: Marks) -> tuple
     else:
         keys.append(string_lexeme(strings, opening, is_fixed=lowering.syntax.is_fixed))
     return marks if opening else before_keys(marks, '"'), keys
+
+
+def _other_scalars(lowering: "Lowering", cases: list[Case]) -> list[Expr]:
+    """The literals and numbers among `cases`, with one spelling for each value."""
+    texts: list[Expr] = [value for case in cases if isinstance(case, Literals) for value in case.values]
+    for case in cases:
+        if isinstance(case, Numbers):
+            texts.append(
+                lowering.number(case) if case.whole and len(cases) == 1 else numbers.canonical(lowering.number(case))
+            )
+    return texts
 
 
 def _unique_objects(lowering: "Lowering", item: Objects, least: int, most: int | None) -> Expr | None:
@@ -196,7 +215,6 @@ def _unique_objects(lowering: "Lowering", item: Objects, least: int, most: int |
         least=max(item.least - 1, 0),
         most=item.most and item.most - 1,
     )
-    rest = lowering.defer(
-        partial(object_rule, lowering, others, braces._replace(empty=braces.close, first=braces.separator))
-    )
+    layout = lowering.layout._replace(marks=braces._replace(empty=braces.close, first=braces.separator))
+    rest = lowering.defer(partial(object_rule, lowering, others, layout))
     return members(marks, (), (), [(key, rest, False) for key in keys], least, most)

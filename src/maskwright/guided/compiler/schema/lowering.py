@@ -1,7 +1,7 @@
 """Lowers the cases of a schema to grammar rules. Each array or object case is one rule."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 from maskwright.guided.compiler.expressions import NOTHING, Expr, alt, cat, lexeme, rule
 from maskwright.guided.compiler.limits import SCHEMA_WORK, Meter
@@ -10,20 +10,12 @@ from maskwright.guided.compiler.schema.algebra import Algebra, term_key
 from maskwright.guided.compiler.schema.arrays import array_rule
 from maskwright.guided.compiler.schema.cases import Arrays, Case, Literals, Numbers, Objects, Strings, Term, meet
 from maskwright.guided.compiler.schema.nodes import Node
-from maskwright.guided.compiler.schema.objects import object_rule, preferred
+from maskwright.guided.compiler.schema.objects import Layout, object_rule, preferred
 from maskwright.guided.compiler.schema.subschemas import root_node
 from maskwright.guided.constraints import JsonSchema
 from maskwright.guided.errors import Narrowing
 
 _MAX_NARROWINGS = 8
-
-
-def lower_schema(
-    constraint: JsonSchema, first_rule: int = 0, meter: Meter | None = None
-) -> tuple[list[Expr], list[Narrowing]]:
-    """Returns rules and narrowings. To embed them in a larger grammar, pass `first_rule` and a shared `meter`."""
-    lowering = Lowering(constraint, first_rule, meter)
-    return lowering.run(), lowering.narrowings()
 
 
 class Lowering:
@@ -42,11 +34,22 @@ class Lowering:
     def run(self) -> list[Expr]:
         root = (root_node(self.options.schema, self.meter),)
         margin = "" if self._first_rule else self.syntax.margin  # an embedded schema has no outer whitespace
-        self.defer(lambda: cat(margin, self.value(root), margin))
+        self.defer(lambda: cat(margin, self.whole(root), margin))
         rules = []
         for write, self._term in self._pending:  # noqa: B020  # the list grows as rules call others
             rules.append(write())
         return rules
+
+    def whole(self, term: Term) -> Expr:
+        """The outermost value."""
+        return self.value(term)
+
+    @cached_property
+    def layout(self) -> Layout:
+        spelling, value = self.syntax, self.value
+        return Layout(
+            spelling.object, spelling.key, spelling.open_key, lambda _, term: ("cat", spelling.colon, value(term))
+        )
 
     def defer(self, write: Callable[[], Expr]) -> Expr:
         """Queues a rule and returns a reference to it. The queue keeps nesting and recursion off the call stack."""
@@ -80,17 +83,17 @@ class Lowering:
         texts: list[Expr] = []
         for case in cases:
             if isinstance(case, Objects):
-                options.append(self.defer(partial(object_rule, self, case)))
+                options.append(self.defer(partial(object_rule, self, case, self.layout)))
             elif isinstance(case, Arrays):
                 options.append(self.defer(partial(array_rule, self, case)))
             elif isinstance(case, Numbers):
                 options.append(lexeme(self.number(case)))
             elif isinstance(case, Literals):
-                texts += case.values
+                texts += self.syntax.literals(case.values)
             elif case.values is not None:
-                texts += map(syntax.quoted, case.values)
+                texts += map(self.syntax.constant, case.values)
             else:
-                options.append(syntax.string_lexeme([case], opening=True, is_fixed=self.syntax.is_fixed))
+                options.append(self.syntax.string(case))
         self.meter.spend(sum(map(len, texts)) // 4)
         return alt(*options, lexeme(alt(*texts))) if texts else alt(*options)
 

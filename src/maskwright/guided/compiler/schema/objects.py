@@ -1,6 +1,7 @@
 """Lowers an object case to a `members` rule."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 from maskwright.guided.compiler.expressions import (
     ANY_TEXT,
@@ -10,7 +11,6 @@ from maskwright.guided.compiler.expressions import (
     Member,
     all_of,
     alt,
-    cat,
     members,
     negate,
 )
@@ -19,13 +19,23 @@ from maskwright.guided.compiler.schema.algebra import Algebra
 from maskwright.guided.compiler.schema.cases import Case, Objects, Strings, Term, joined, meet
 from maskwright.guided.compiler.schema.nodes import FALSE
 from maskwright.guided.compiler.schema.patterns import Pattern
-from maskwright.guided.compiler.schema.syntax import quoted, string_lexeme
 from maskwright.guided.core import Language
 
 if TYPE_CHECKING:
     from maskwright.guided.compiler.schema.lowering import Lowering
 
 _MAX_KEY_REGIONS = 64
+
+
+class Layout(NamedTuple):
+    """How an object's members are written."""
+
+    marks: Marks
+    key: Callable[[str], Expr]
+    open_key: Callable[[list[Strings], Expr], Expr]
+    """A lexeme for the keys among these strings that match a condition."""
+    after_key: Callable[[str | None, Term], Expr]
+    """What follows a key, or with None an open key."""
 
 
 def declared_keys(case: Objects) -> dict[str, None]:
@@ -53,7 +63,7 @@ def preferred(algebra: Algebra, cases: list[Case]) -> list[Case]:
     return [*plain, *(case for case in cases if not isinstance(case, Objects))] if plain else cases
 
 
-def object_rule(lowering: "Lowering", case: Objects, marks: Marks | None = None) -> Expr:
+def object_rule(lowering: "Lowering", case: Objects, layout: Layout) -> Expr:
     declared = declared_keys(case)
     closed = not lowering.options.extra_keys and is_closed(lowering.algebra, case)
     patterns = [pattern for mention in case.mentions for pattern in mention.patterns]
@@ -66,11 +76,11 @@ def object_rule(lowering: "Lowering", case: Objects, marks: Marks | None = None)
         undeclared = [name for name in undeclared if name in wanted]
     keys = lowering.strings(case.keys) if case.keys else [Strings()]
     barred = _barred([*declared, *undeclared], keys) if case.keys else ()
-    colon, value, named = lowering.syntax.colon, lowering.value, case.named
+    named = case.named
 
     def member(name: str) -> Member:
-        after_key = NOTHING if name in barred else ("cat", colon, value(named[name]))
-        return quoted(name)[1:], after_key, name in required
+        after_key = NOTHING if name in barred else layout.after_key(name, named[name])
+        return layout.key(name), after_key, name in required
 
     ordered, unordered = list(map(member, declared)), list(map(member, undeclared))
     order = lowering.options.key_order
@@ -83,9 +93,9 @@ def object_rule(lowering: "Lowering", case: Objects, marks: Marks | None = None)
         allowed = alt(*(pattern.text for pattern in patterns)) if closed else ANY_TEXT
         unnamed = negate(alt(*named)) if named else ANY_TEXT
         for region, term in _regions(lowering, case):
-            key = string_lexeme(keys, False, all_of(*(pattern.text for pattern in region), allowed, unnamed))
-            open_ended.append((key, cat(colon, value(term)), False))
-    return members(marks or lowering.syntax.object, ordered, unordered, open_ended, case.least, case.most, waits)
+            key = layout.open_key(keys, all_of(*(pattern.text for pattern in region), allowed, unnamed))
+            open_ended.append((key, layout.after_key(None, term), False))
+    return members(layout.marks, ordered, unordered, open_ended, case.least, case.most, waits)
 
 
 def _barred(names: list[str], keys: list[Strings]) -> set[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
 
+from maskwright.guided.calls.syntax import PYTHON_LITERALS
 from maskwright.guided.compiler import numbers
 from maskwright.guided.compiler.expressions import (
     ANY_CHAR,
@@ -38,6 +39,11 @@ _FIRST_MULTIPLES = 200
 
 
 class Syntax:
+    raw_quote = ""
+    """Stands around strings that have no escapes. Empty for JSON."""
+    is_python = False
+    """Whether `True`, `False` and `None` are allowed."""
+
     def __init__(self, gap: Expr = "", pause: Expr | None = None, margin: Expr = "") -> None:
         """`gap` goes between JSON tokens, `pause` after commas and colons, `margin` around the whole."""
         self.is_fixed = gap == ""
@@ -49,6 +55,21 @@ class Syntax:
         self.array_lexemes = Marks(*map(lexeme, map(recurring, self.array)))
         braces = Marks(cat("{", gap, "}"), cat("{", gap), comma, cat(gap, "}"))
         self.object = Marks(*map(recurring, before_keys(braces, '"')))
+
+    def key(self, name: str) -> Expr:
+        return quoted(name)[1:]
+
+    def open_key(self, cases: list[Strings], condition: Expr) -> Expr:
+        return string_lexeme(cases, False, condition)
+
+    def constant(self, text: str) -> Expr:
+        return quoted(text)
+
+    def string(self, case: Strings) -> Expr:
+        return string_lexeme([case], opening=True, is_fixed=self.is_fixed)
+
+    def literals(self, values: tuple[str, ...]) -> list[str]:
+        return [*values, *(PYTHON_LITERALS[value] for value in values if self.is_python)]
 
 
 def before_keys(marks: Marks, text: Expr) -> Marks:
@@ -90,11 +111,15 @@ def string_text(case: Strings) -> Expr:
     )
 
 
+def strings_text(cases: list[Strings]) -> Expr:
+    """Returns the expression for the contents of any of `cases`, with the length bounds."""
+    return alt(*(all_of(string_text(case), repeat(ANY_CHAR, case.least, case.most)) for case in cases))
+
+
 def string_lexeme(cases: list[Strings], opening: bool, condition: Expr = ANY_TEXT, is_fixed: bool = False) -> Expr:
     """A lexeme for the strings of `cases` that match `condition`. `is_fixed` means a fixed whitespace layout."""
     if len(cases) != 1:
-        texts = (all_of(string_text(case), repeat(ANY_CHAR, case.least, case.most)) for case in cases)
-        return lexeme(all_of(alt(*texts), condition), "json", opening)
+        return lexeme(all_of(strings_text(cases), condition), "json", opening)
     [case] = cases
     encoding: Encoding = "json"
     if any(pattern.is_simple for pattern in case.patterns):

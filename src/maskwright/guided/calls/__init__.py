@@ -1,0 +1,1 @@
+"""How a model writes tool calls, and the streaming parser that reads them back."""
