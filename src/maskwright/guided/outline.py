@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
+from maskwright.guided.openapi import declared_types
 from maskwright.guided.pointers import steps_of
 from maskwright.guided.quotes import QUOTE_FROM
 
@@ -112,5 +113,5 @@ def _list(value: Any) -> list[Any]:
 
 
 def _types(node: Any) -> list[str]:
-    declared = node.get("type") if isinstance(node, dict) else None
-    return [name for name in _list(declared) or [declared] if isinstance(name, str)]
+    declared = declared_types(node) if isinstance(node, dict) and "type" in node else []
+    return [name for name in declared if isinstance(name, str)]

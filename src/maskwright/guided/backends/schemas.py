@@ -8,6 +8,7 @@ from jsonschema import Draft202012Validator
 
 from maskwright.guided.compiler.formats import FORMATS
 from maskwright.guided.errors import ConstraintError, Unsatisfiable
+from maskwright.guided.openapi import declared_types
 from maskwright.guided.pointers import pointer
 from maskwright.guided.quotes import QUOTE_FROM
 
@@ -61,6 +62,8 @@ def editable(schema: Node | bool) -> Node:
     for path, node in subschemas(copy):
         if isinstance(node.get("format"), str) and node["format"] not in FORMATS:
             del node["format"]
+        if "type" in node and node.get("nullable") is True:
+            node["type"] = list(dict.fromkeys(declared_types(node)))
         if "type" in node and (keyword := first_of(node, "const", "enum")):
             fits = Draft202012Validator({"type": node["type"]}).is_valid
             values = list(filter(fits, node["enum"] if keyword == "enum" else [node["const"]]))

@@ -10,6 +10,7 @@ from jsonschema import Draft7Validator, Draft202012Validator, ValidationError
 from referencing.jsonschema import DRAFT202012, lookup_recursive_ref
 
 from maskwright.guided.compiler.formats import FORMATS
+from maskwright.guided.openapi import Discriminator, declared_types
 from maskwright.guided.quotes import is_quote
 from maskwright.guided.validation.deadline import time_left
 from maskwright.guided.validation.patterns import ecma_pattern, python_pattern
@@ -140,6 +141,23 @@ def _additional_items(validator: Any, subschema: Any, value: Any, schema: Any) -
         yield from Draft7Validator.VALIDATORS["additionalItems"](validator, subschema, value, schema)
 
 
+def _type(validator: Any, types: Any, value: Any, schema: Any) -> _Errors:
+    return Draft7Validator.VALIDATORS["type"](validator, declared_types(schema), value, schema)
+
+
+def _union(name: str) -> Any:
+    """Builds `anyOf` or `oneOf`, with a `discriminator` beside it."""
+
+    def keyword(validator: Any, branches: Any, value: Any, schema: Any) -> _Errors:
+        if isinstance(value, dict) and (discriminator := Discriminator.of(schema)):
+            key, tags = discriminator.key, map(discriminator.tags, branches)
+            tagged = ({"required": [key], "properties": {key: {"enum": each} if each else {}}} for each in tags)
+            branches = [{"allOf": list(both)} for both in zip(branches, tagged, strict=True)]
+        return Draft7Validator.VALIDATORS[name](validator, branches, value, schema)
+
+    return keyword
+
+
 def _bound(name: str) -> Any:
     """Builds a numeric bound keyword that accepts both draft 4's boolean `exclusive*` and the later numeric one."""
     exclusive = f"exclusiveM{name[-6:]}"
@@ -153,6 +171,8 @@ def _bound(name: str) -> Any:
 
 
 KEYWORDS = {
+    "type": _type,
+    **{name: _union(name) for name in ("anyOf", "oneOf")},
     "pattern": _pattern,
     "format": _format,
     "patternProperties": _pattern_properties,

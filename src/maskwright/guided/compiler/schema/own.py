@@ -27,6 +27,7 @@ from maskwright.guided.compiler.schema.keywords import OWN_KEYWORDS, TYPES
 from maskwright.guided.compiler.schema.nodes import TRUE, Evaluated, Node, Own
 from maskwright.guided.compiler.schema.patterns import Pattern, format_pattern, quote_pattern
 from maskwright.guided.compiler.schema.subschemas import Subschema, node_of
+from maskwright.guided.openapi import declared_types
 from maskwright.guided.quotes import QUOTE_FROM
 
 
@@ -56,9 +57,8 @@ class OwnReader(Subschema):
         )
 
     def _types(self) -> dict[type, Case]:
-        given = self._schema["type"]
         cases: dict[type, Any] = {}
-        for name in given if isinstance(given, list) else [given]:
+        for name in declared_types(self._schema):
             if not isinstance(name, str) or name not in TYPES:
                 self._node.fail(f"{name!r} is not a type; the types are {', '.join(TYPES)}", "type")
             case = TYPES[name]
@@ -141,7 +141,9 @@ class OwnReader(Subschema):
         required = self._names(self._schema["required"], "required") if "required" in keywords else ()
         keys = _term(self._child("propertyNames")) if "propertyNames" in keywords else ()
         speaks = "additionalProperties" in keywords or "propertyNames" in keywords
-        mention = Mention((), tuple(declared) if "properties" in keywords else None, required, tuple(patterns), speaks)
+        # Empty `properties` are how MCP tools spell a free-form object. At the top they mean "no arguments".
+        declares = bool(declared) or ("properties" in keywords and self._schema is scope.document.root)
+        mention = Mention((), tuple(declared) if declares else None, required, tuple(patterns), speaks)
         counts = self._count("minProperties") or 0, self._count("maxProperties")
         case = Objects(named, required, tuple(others), keys, *counts, (mention,))
         named.update(case.terms([name for name in required if name not in named]))

@@ -1,6 +1,7 @@
 """Reads a subschema into the parts of its node: its own keywords, and how it combines others."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from maskwright.guided.compiler.schema.cases import (
@@ -39,6 +40,7 @@ from maskwright.guided.compiler.schema.nodes import (
 )
 from maskwright.guided.compiler.schema.own import OwnReader
 from maskwright.guided.compiler.schema.subschemas import node_of, referred
+from maskwright.guided.openapi import Discriminator
 
 _SPELLINGS = {None: "null", True: "true", False: "false"}
 
@@ -82,7 +84,11 @@ class _Reader(OwnReader):
         if keyword in REFERENCES:
             return [AllOf((referred(self._node, keyword),))]
         if keyword in LISTS:
-            return [LISTS[keyword](tuple(self._children(keyword)))]
+            branches = self._children(keyword)
+            if keyword != "allOf" and (discriminator := Discriminator.of(self._schema)):
+                tags = map(discriminator.tags, self._schema[keyword])
+                branches = list(map(partial(self._tagged, discriminator.key), branches, tags))
+            return [LISTS[keyword](tuple(branches))]
         if keyword == "not":
             return [Not(self._child(keyword))]
         if keyword == "if":
@@ -91,6 +97,12 @@ class _Reader(OwnReader):
             return [self._dependency(keyword, name) for name in self._get(keyword, dict, "an object")]
         values = [self._schema["const"]] if keyword == "const" else self._get("enum", list, "an array")
         return [self._one_of_values(values, keyword)]
+
+    def _tagged(self, key: str, branch: Node, tags: list[Any] | None) -> Node:
+        """`branch`, for objects that have `key` with one of `tags`."""
+        values = () if tags is None else (self._node.like(self._one_of_values(tags, "discriminator")),)
+        has_tag = Own({**EVERY, Objects: _requiring((key,))._replace(named={key: values})})
+        return self._node.like(AllOf((branch,)), has_tag)
 
     def _dependency(self, keyword: str, name: str) -> Part:
         def with_keys(*names: str, types: dict[type, Case]) -> Node:

@@ -30,7 +30,7 @@ def node_of(parent: Node, scope: Scope, schema: Any, *steps: object) -> Node:
     if len(keywords) < 2:
         if not keywords:
             return TRUE
-        if isinstance(name := schema.get("type"), str) and name in _PLAIN_TYPES:
+        if isinstance(name := schema.get("type"), str) and name in _PLAIN_TYPES and "nullable" not in schema:
             return _PLAIN_TYPES[name]
     document = scope.document
     if document.is_resource(schema):
