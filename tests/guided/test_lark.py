@@ -132,7 +132,7 @@ def test_every_common_terminal_agrees_with_lark():
         ('start: "ab".."c"', "range", "1:8"),
         (r'start: "\xZ"', "no character", "1:8"),
         ('start: "a" /(/', "never closed", "1:12"),
-        (r"start: /a(?!b)/", "past its end", "1:8"),
+        (r"start: /a(?!b)c?/", "past a terminal's end", "1:8"),
         ('start: A\nA: "a" A?', "holds itself", "2:8"),
         ("start: A\nA: start", "cannot hold the rule", "2:4"),
         ("start: A\n%declare A", "only declared", "1:8"),
@@ -141,7 +141,7 @@ def test_every_common_terminal_agrees_with_lark():
         ("start: A\n%import python.A", "can be imported", "2:9"),
         ("start: A\n%import common.A", "'A' is not defined", "2:16"),
         ("start: <|end|>", "tokens cannot be named", "1:8"),
-        ('start: %json {"type": "object"}', "%json is not supported", "1:8"),
+        ('start: %json {"type": "thing"}', "/type", "1:8"),
         ("start[max_tokens=5]: /a+/", "'max_tokens' is not supported", "1:7"),
     ],
 )

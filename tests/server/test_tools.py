@@ -217,7 +217,7 @@ def test_a_structural_tag_frees_text_and_binds_what_a_trigger_begins(served, fie
         ({"structures": []}, "/structures"),
         ({"structures": [{"begin": "@@", "schema": {"type": 1}, "end": ""}], "triggers": ["@"]}, "/0/schema/type"),
         ({"structures": [{"begin": "@@"}]}, "response_format.structures[0].schema"),
-        ({"format": {"type": "any_text"}}, "response_format.format is not supported"),
+        ({"format": {"type": "any_text"}}, "either format, or structures"),
     ],
 )
 def test_a_bad_structural_tag_is_refused_with_its_place(served, change, place):

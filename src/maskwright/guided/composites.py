@@ -1,20 +1,41 @@
 """Constraints that embed JSON in other text: tool calls and structural tags. Internal, and native backend only."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from maskwright.guided.calls.reader import CallReader
 from maskwright.guided.calls.syntax import CallSyntax, Pairs
-from maskwright.guided.constraints import BaseConstraint, Choice, Constraint, JsonSchema, Regex
-from maskwright.guided.errors import ConstraintError
+from maskwright.guided.constraints import BaseConstraint, Choice, Constraint, Grammar, JsonSchema, Regex
+from maskwright.guided.errors import ConstraintError, TooMuchWork
+from maskwright.guided.tag_tree import Format, Part, Series, TagTree, Triggered
 
 MAX_TAGS = 512
+TEXT_KEY = "input"
 
 
 class ToolError(ConstraintError):
-    """An error in a tool's parameter schema, as opposed to one in the request's other constraint."""
+    """Errors in tools' definitions, as opposed to one in the request's other constraint. Its message is the first's."""
+
+    faults: dict[str, str]
+    """The message for each tool that is at fault."""
+
+
+def check_triggers(triggers: Sequence[str], begins: Sequence[str], path: str, field: str) -> None:
+    """`field` holds the tags that have these `begins`, in the object at `path`."""
+    for name, items in ((field, begins), ("triggers", triggers)):
+        if not 0 < len(items) <= MAX_TAGS:
+            raise ConstraintError(f"there must be from 1 to {MAX_TAGS} {name}", f"{path}/{name}")
+    for index, trigger in enumerate(triggers):
+        place = f"{path}/triggers/{index}"
+        if not (trigger and any(begin.startswith(trigger) for begin in begins)):
+            raise ConstraintError("a trigger must be the start of some begin, and not empty", place)
+        if any(other and other != trigger and other in trigger for other in triggers):
+            raise ConstraintError("a trigger must not contain another", place)
+    for index, begin in enumerate(begins):
+        if not begin.startswith(tuple(triggers)):
+            raise ConstraintError("begin must start with one of the triggers", f"{path}/{field}/{index}/begin")
 
 
 class Tag(NamedTuple):
@@ -31,18 +52,12 @@ class Tagged(BaseConstraint):
     triggers: Sequence[str]
 
     def __post_init__(self) -> None:
-        for name, items in (("structures", self.tags), ("triggers", self.triggers)):
-            if not 0 < len(items) <= MAX_TAGS:
-                raise ConstraintError(f"there must be from 1 to {MAX_TAGS} {name}", f"/{name}")
-        for index, trigger in enumerate(self.triggers):
-            place = f"/triggers/{index}"
-            if not (trigger and any(tag.begin.startswith(trigger) for tag in self.tags)):
-                raise ConstraintError("a trigger must be the start of some structure's begin, and not empty", place)
-            if any(other and other != trigger and other in trigger for other in self.triggers):
-                raise ConstraintError("a trigger must not contain another", place)
-        for index, tag in enumerate(self.tags):
-            if not tag.begin.startswith(tuple(self.triggers)):
-                raise ConstraintError("begin must start with one of the triggers", f"/structures/{index}/begin")
+        check_triggers(self.triggers, [tag.begin for tag in self.tags], "", "structures")
+
+    @property
+    def format(self) -> Format:
+        rests = [(tag.begin, Series([Part(index), tag.end])) for index, tag in enumerate(self.tags)]
+        return Triggered.of_tags(self.triggers, rests)
 
     @property
     def parts(self) -> list[Constraint]:
@@ -73,10 +88,12 @@ class Calls(BaseConstraint):
     most: int
     must_call: bool
     answer: JsonSchema | Regex | Choice | None = None
+    texts: Mapping[str, Regex | Grammar] = field(default_factory=dict)
+    """For tools whose one argument is the string `TEXT_KEY`, what that must match."""
 
     @property
     def parts(self) -> list[Constraint]:
-        return [*self.tools.values(), *([self.answer] if self.answer else [])]
+        return [*map({**self.tools, **self.texts}.__getitem__, self.tools), *([self.answer] if self.answer else [])]
 
     @contextmanager
     def placing(self, part: int) -> Iterator[None]:
@@ -96,7 +113,8 @@ class Calls(BaseConstraint):
         return [self.syntax, list(self.tools), [part.key for part in self.parts], self.most, self.must_call]
 
 
-Composite = Tagged | Calls
+Tags = Tagged | TagTree
+Composite = Tags | Calls
 AnyConstraint = Constraint | Composite
 
 
@@ -108,4 +126,22 @@ def naming_tool(name: str | None) -> Iterator[None]:
     except ConstraintError as error:
         if name is None:
             raise
-        raise ToolError(f"the parameters of {name!r}: {error.reason}", error.path) from None
+        named = ToolError(f"the parameters of {name!r}: {error.reason}", error.path)
+        named.faults = {} if isinstance(error, TooMuchWork) else {name: str(named)}  # the tools share a work limit
+        raise named from None
+
+
+def each_part(composite: Composite, visit: Callable[[int], None]) -> None:
+    """Calls `visit` with the index of each part. It goes on after a tool's error, so that one error names them all."""
+    errors = []
+    for index in range(len(composite.parts)):
+        try:
+            with composite.placing(index):
+                visit(index)
+        except ToolError as error:
+            if not error.faults:
+                raise
+            errors.append(error)
+    if errors:
+        errors[0].faults = {name: fault for error in errors for name, fault in error.faults.items()}
+        raise errors[0]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from maskwright.engine import InvalidParameter, Request
 from maskwright.guided import Grammar, JsonSchema
 from maskwright.guided.calls.syntax import CallSyntax
-from maskwright.guided.composites import AnyConstraint, Calls, Composite, Tagged, naming_tool
+from maskwright.guided.composites import AnyConstraint, Calls, Composite, Tags, naming_tool
 from maskwright.guided.constraints import KeyOrder
 from maskwright.guided.outline import Outline
 from maskwright.runtime.task import Task
@@ -46,7 +46,7 @@ def leave_frame_to_guide(request: Request) -> Request:
 def target_of(task: Task, syntax: CallSyntax, backend: str) -> Target:
     """Raises `InvalidParameter` for what `backend` cannot do, and `ToolError`."""
     tools, answer = task.tools, task.constraint
-    if isinstance(answer, Tagged) and backend != "native":
+    if isinstance(answer, Tags) and backend != "native":
         raise InvalidParameter("guided_decoding_backend", f"{backend} cannot enforce a structural_tag: use native")
     if tools is None:
         return Target(answer)

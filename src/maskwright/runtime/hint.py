@@ -4,7 +4,8 @@ import json
 from collections.abc import Sequence
 
 from maskwright.guided import Choice, Constraint, JsonSchema, Regex
-from maskwright.guided.composites import Tagged
+from maskwright.guided.composites import Tagged, Tags
+from maskwright.guided.tag_tree import TagTree
 from maskwright.runtime.skeleton import Skeleton
 from maskwright.runtime.task import Task
 from maskwright.templates.image_parts import IMAGE_MARK
@@ -35,7 +36,7 @@ def with_skeleton(messages: Sequence[Message], constraint: JsonSchema) -> list[M
     return [{**first, "content": "\n\n".join(texts)}, *conversation[1:]]
 
 
-def with_hint(messages: Sequence[Message], constraint: Constraint | Tagged) -> list[Message]:
+def with_hint(messages: Sequence[Message], constraint: Constraint | Tags) -> list[Message]:
     """`hint=True`: the whole constraint."""
     return _ending_with(normalize(messages), _hint(constraint))
 
@@ -65,7 +66,7 @@ def _ending_with(conversation: Sequence[Message], hint: str, before_question: bo
     return [*hinted, {"role": "user", "content": hint}]
 
 
-def _hint(constraint: Constraint | Tagged) -> str:
+def _hint(constraint: Constraint | Tags) -> str:
     if isinstance(constraint, JsonSchema):
         return f"Reply with JSON that fits this schema: {json.dumps(constraint.schema, ensure_ascii=False)}"
     if isinstance(constraint, Regex):
@@ -77,4 +78,6 @@ def _hint(constraint: Constraint | Tagged) -> str:
             f"{begin}{json.dumps(content.schema, ensure_ascii=False)}{end}" for begin, content, end in constraint.tags
         )
         return "\n".join(["Your reply may use these forms, with JSON that fits the schema in its place:", *forms])
+    if isinstance(constraint, TagTree):
+        return "\n".join(["Your reply has parts of these forms:", *map(_hint, constraint.parts)])
     return f"Reply with text in this grammar:\n{constraint.text}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from maskwright.guided import Constraint
-from maskwright.guided.composites import Tagged
+from maskwright.guided.composites import Tags
 from maskwright.runtime.options import GuidedOptions
 from maskwright.templates.image_parts import take_images
 from maskwright.templates.image_tokens import ProcessedImage
@@ -52,7 +52,7 @@ class Task:
     """A prompt, with the constraint, sampling parameters and options for its reply."""
 
     prompt: Text | Chat
-    constraint: Constraint | Tagged | None = None
+    constraint: Constraint | Tags | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `SamplingParams`. The model's generation config fills in those left out."""
     options: GuidedOptions = field(default_factory=GuidedOptions)

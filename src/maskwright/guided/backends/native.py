@@ -9,7 +9,7 @@ from maskwright.guided.compiler import lower, lower_composite
 from maskwright.guided.compiler.expressions import Expr
 from maskwright.guided.compiler.limits import CORE_WORK, give_up_if_quick, share_of
 from maskwright.guided.compiler.schema import explain_contradiction
-from maskwright.guided.composites import AnyConstraint, Composite
+from maskwright.guided.composites import AnyConstraint, Composite, each_part
 from maskwright.guided.constraints import Constraint, JsonSchema
 from maskwright.guided.errors import ConstraintError, TooMuchWork, Unsatisfiable
 from maskwright.guided.vocabulary import Vocabulary
@@ -61,13 +61,15 @@ class NativeBackend:
     def _compile_composite(self, composite: Composite) -> NativeGuide:
         """Also compiles each part alone, since an unsatisfiable part would go unnoticed in the whole."""
         rules = lower_composite(composite, composite.parts)  # first, since it bounds the work on all parts together
-        parts, notes = [], []
-        for index, part in enumerate(composite.parts):
-            with composite.placing(index):
-                settled, guide = self._settle(part, composite.pairs_of(index))
-            parts.append(settled)
-            notes += guide.notes
-        if parts != composite.parts:
+        given = list(composite.parts)
+        parts, notes = given.copy(), list[str]()
+
+        def settle(index: int) -> None:
+            parts[index], guide = self._settle(given[index], composite.pairs_of(index))
+            notes.extend(guide.notes)
+
+        each_part(composite, settle)
+        if parts != given:
             rules = lower_composite(composite, parts)
         return self.load(rules, notes)
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from maskwright.guided.calls.syntax import Pairs
-from maskwright.guided.compiler.composites import start_rule
+from maskwright.guided.compiler.calls import calls_rule, text_arguments
 from maskwright.guided.compiler.expressions import Expr, alt, lexeme, rule
 from maskwright.guided.compiler.gbnf import is_gbnf, read_gbnf
 from maskwright.guided.compiler.limits import MAX_CHOICE_CHARS, SCHEMA_WORK, Meter, check_size
 from maskwright.guided.compiler.regex import read_regex
 from maskwright.guided.compiler.schema import lower_schema
-from maskwright.guided.composites import Composite
+from maskwright.guided.compiler.tags import tags_rule
+from maskwright.guided.composites import Calls, Composite, each_part
 from maskwright.guided.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
 from maskwright.guided.errors import Narrowing, TooDeep
 
@@ -32,7 +33,7 @@ def lower(
             check_size("choice", " ".join(constraint.options), MAX_CHOICE_CHARS)
             return [lexeme(alt(*constraint.options))], []
         if isinstance(constraint, Grammar):
-            return _lower_grammar(constraint.text.removeprefix("\ufeff")), []
+            return _lower_grammar(constraint.text.removeprefix("\ufeff"), first_rule, meter)
     raise TypeError(f"expected a JsonSchema, Regex, Choice or Grammar, not {type(constraint).__name__}")
 
 
@@ -40,11 +41,17 @@ def lower_composite(composite: Composite, parts: Sequence[Constraint]) -> list[E
     """Returns the rules of `composite`, using `parts` as its sub-constraints. A `$ref` resolves within its part."""
     rules: list[Expr] = [""]
     starts, meter = [], Meter(SCHEMA_WORK)
-    for index, part in enumerate(parts):
+
+    def add(index: int) -> None:
         starts.append(rule(len(rules)))
-        with composite.placing(index):
-            rules += lower(part, composite.pairs_of(index), len(rules), meter)[0]
-    rules[0] = start_rule(composite, starts)
+        lowered = lower(parts[index], composite.pairs_of(index), len(rules), meter)[0]
+        if isinstance(composite, Calls) and index < len(composite.tools) and not isinstance(parts[index], JsonSchema):
+            with _bounded_depth():
+                starts[-1], lowered = text_arguments(composite.syntax.pairs, starts[-1], lowered)
+        rules.extend(lowered)
+
+    each_part(composite, add)
+    rules[0] = calls_rule(composite, starts) if isinstance(composite, Calls) else tags_rule(composite.format, starts)
     return rules
 
 
@@ -56,9 +63,9 @@ def _bounded_depth() -> Iterator[None]:
         raise TooDeep from None
 
 
-def _lower_grammar(text: str) -> list[Expr]:
+def _lower_grammar(text: str, first_rule: int, meter: Meter | None) -> tuple[list[Expr], list[Narrowing]]:
     if is_gbnf(text):
-        return read_gbnf(text)
+        return read_gbnf(text, first_rule), []
     from maskwright.guided.compiler.lark import read_lark  # importing lark takes a tenth of a second
 
-    return read_lark(text)
+    return read_lark(text, first_rule, meter)

@@ -35,6 +35,15 @@ def behind(text: Expr, present: bool = True) -> Expr:
     return ("behind", ending if present else negate(ending))
 
 
+def char_behind(assertion: Any) -> tuple[Expr, bool] | None:
+    """For a look-behind of one character: its class, and whether that must be present."""
+    is_negative = assertion[1][0] == "not"
+    ending = assertion[1][1] if is_negative else assertion[1]
+    text = ending[2] if ending[0] == "cat" else ""
+    is_one_char = len(text) == 1 if isinstance(text, str) else text[0] == "chars"
+    return (text, not is_negative) if is_one_char else None
+
+
 def boundary(word_char: Expr, present: bool) -> Expr:
     word_next = cat(word_char, ANY_TEXT)
     return alt(

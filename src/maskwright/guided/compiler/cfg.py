@@ -14,6 +14,7 @@ from maskwright.guided.compiler.expressions import NOTHING, Expr, alt, cat, lexe
 
 NO_TOKENS = "tokens cannot be named; write their text in quotes"
 
+_ATOMS = ("chars", "lexeme", "rule")
 _WIDE_SET = 20  # characters; low enough that [a-z] is wide
 _LONG_LOOP = 4
 _MAX_INLINED_DEPTH = 16
@@ -23,9 +24,9 @@ def reference(name: str) -> Expr:
     return ("reference", name)
 
 
-def to_rules(bodies: dict[str, Expr], start: str) -> list[Expr]:
-    """`bodies` are expressions over characters, lexemes and references. Every reference must be defined."""
-    return _Cutter(bodies).rules(start)
+def to_rules(bodies: dict[str, Expr], start: str, first_rule: int = 0) -> list[Expr]:
+    """`bodies` are expressions over characters, lexemes, rules and references. Every reference must be defined."""
+    return _Cutter(bodies, first_rule).rules(start)
 
 
 class _Shape(IntEnum):
@@ -36,7 +37,8 @@ class _Shape(IntEnum):
 
 
 class _Cutter:
-    def __init__(self, bodies: dict[str, Expr]) -> None:
+    def __init__(self, bodies: dict[str, Expr], first_rule: int) -> None:
+        self._first_rule = first_rule
         self._bodies = {name: _as_loop(name, body) for name, body in bodies.items()}
         self._inlined: dict[str, Expr] = {}
         self._shapes: dict[int, _Shape] = {}
@@ -51,7 +53,7 @@ class _Cutter:
 
     def _call(self, name: str) -> Expr:
         if name not in self._indices:
-            self._indices[name] = len(self._names)
+            self._indices[name] = self._first_rule + len(self._names)
             self._names.append(name)
         return rule(self._indices[name])
 
@@ -68,7 +70,7 @@ class _Cutter:
             self._bodies[name] = self._substitute(self._bodies[name])
 
     def _substitute(self, body: Expr) -> Expr:
-        if isinstance(body, str) or body[0] in ("chars", "lexeme"):
+        if isinstance(body, str) or body[0] in _ATOMS:
             return body
         if body[0] == "reference":
             return self._inlined.get(body[1], body)
@@ -85,7 +87,7 @@ class _Cutter:
 
     def _find_shape(self, body: tuple[Any, ...]) -> _Shape:
         kind, *parts = body
-        if kind in ("reference", "lexeme"):
+        if kind in ("reference", "lexeme", "rule"):
             return _Shape.MIXED
         if kind == "chars":
             return _Shape(sum(parts[1::2]) - sum(parts[::2]) >= _WIDE_SET)
@@ -104,7 +106,7 @@ class _Cutter:
     def _cut_mixed(self, kind: str, *parts: Expr) -> Expr:
         if kind == "reference":
             return self._call(str(parts[0]))
-        if kind == "lexeme":
+        if kind in ("lexeme", "rule"):
             return (kind, *parts)
         if kind == "repeat":
             return (kind, self._lexemes(parts[0]), *parts[1:])
@@ -157,7 +159,7 @@ def _split_tail(name: str, body: Expr) -> tuple[Expr, Expr]:
 
 
 def _references(body: Expr) -> set[str]:
-    if isinstance(body, str) or body[0] in ("chars", "lexeme"):
+    if isinstance(body, str) or body[0] in _ATOMS:
         return set()
     if body[0] == "reference":
         return {body[1]}

@@ -26,9 +26,9 @@ def is_gbnf(text: str) -> bool:
     return _HEAD.match(text) is not None
 
 
-def read_gbnf(text: str) -> list[Expr]:
+def read_gbnf(text: str, first_rule: int = 0) -> list[Expr]:
     check_size("grammar", text, MAX_GBNF_CHARS)
-    return cfg.to_rules(_Reader(text.replace("\r\n", "\n")).rules(), "root")
+    return cfg.to_rules(_Reader(text.replace("\r\n", "\n")).rules(), "root", first_rule)
 
 
 class _Reader(Scanner):

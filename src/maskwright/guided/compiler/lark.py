@@ -4,15 +4,18 @@ The lark library parses them, but with the syntax below and not with its own loa
 exponential time on some texts, reads imports from the disk and keeps no positions.
 """
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import resources
 from typing import Any, NamedTuple, NoReturn
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from maskwright.guided.compiler import assertions, cfg, regex
+from maskwright.guided.compiler import cfg, regex
+from maskwright.guided.compiler.contexts import Reading, peeking, without_peeking
+from maskwright.guided.compiler.edges import readings_of
 from maskwright.guided.compiler.expressions import (
     ANY_CHAR,
     Expr,
@@ -24,10 +27,13 @@ from maskwright.guided.compiler.expressions import (
     negate,
     optional,
     repeat,
+    rule,
 )
-from maskwright.guided.compiler.limits import MAX_LARK_CHARS, Meter, check_size
+from maskwright.guided.compiler.limits import MAX_LARK_CHARS, SCHEMA_WORK, Meter, check_size
 from maskwright.guided.compiler.scanner import COUNTS_OUT_OF_ORDER, QUANTIFIERS, Bounds
-from maskwright.guided.errors import ConstraintError
+from maskwright.guided.compiler.schema import lower_schema
+from maskwright.guided.constraints import JsonSchema
+from maskwright.guided.errors import ConstraintError, Narrowing
 
 _SYNTAX = r"""
 start: (_statement? _NEWLINE)*
@@ -47,7 +53,7 @@ imported: NAME ["->" NAME]
 _option: sequence ("->" _ALIAS)?
 ?sequence: item*
 ?item: atom | atom (OPERATOR | COUNT) -> repeat
-?atom: value | "(" options ")" | "[" options "]" -> maybe
+?atom: value | JSON | "(" options ")" | "[" options "]" -> maybe
 ?value: NAME | STRING | REGEX | STRING ".." STRING -> range | NAME "{" value ("," value)* "}" -> instance
 
 CHANGE: "%override" | "%extend"
@@ -56,6 +62,7 @@ NAME: /_?[A-Za-z](?:\w|-(?!>))*/
 _ALIAS: NAME
 LIBRARY: /\.?\w+/
 _SETTING: /[+-]?[0-9]+(?:\.[0-9]+)?/ | STRING | REGEX
+JSON: /%json[0-9]+/
 OPERATOR: /[?*+]/
 COUNT.1: "~" _BLANKS _NUMBER (_BLANKS ".." _BLANKS _NUMBER)?
        | "{" _BLANKS (_NUMBER _BLANKS ("," _BLANKS _NUMBER?)? | "," _BLANKS _NUMBER) _BLANKS "}"
@@ -70,13 +77,50 @@ _NEWLINE: /\n(?:\s|\/\/.*|#.*)*+/
 
 _LIBRARIES = ("common", "unicode")
 _ESCAPE = re.compile(r'\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|[\\"nftrxuU])')
+_JSON_OR_QUOTED = re.compile(r'//.*|#.*|"(?:[^"\\\n]|\\.)*+"|/(?:[^/\\]|\\[\s\S])++/|(%json)\s*')
 _NODE_WORK = 15
 _INSTANCE_WORK = 300
 
 
-def read_lark(text: str) -> list[Expr]:
+def read_lark(text: str, first_rule: int = 0, meter: Meter | None = None) -> tuple[list[Expr], list[Narrowing]]:
+    """`meter` counts the work on the schemas of `%json`."""
     check_size("grammar", text, MAX_LARK_CHARS)
-    return _Converter(_Grammar(text)).rules()
+    text, schemas = _take_schemas(text)
+    rules: list[Expr] = [""] if schemas else []  # the first rule is the start
+    starts, narrowings, meter = [], [], meter or Meter(SCHEMA_WORK)
+    for place, schema in schemas:
+        starts.append(rule(first_rule + len(rules)))
+        try:
+            more, narrowed = lower_schema(JsonSchema(schema, "bounded"), first_rule + len(rules), meter)
+        except ConstraintError as error:
+            raise ConstraintError(f"Lark: %json: {error}", place) from None
+        rules += more
+        narrowings += narrowed
+    if schemas:
+        rules[0] = rule(first_rule + len(rules))
+    return rules + _Converter(_Grammar(text), starts).rules(first_rule + len(rules)), narrowings
+
+
+def _take_schemas(text: str) -> tuple[str, list[tuple[str, Any]]]:
+    """Puts a number in place of the schema after each `%json`. Returns the schemas too, each with its place."""
+    kept, schemas, at = [], list[tuple[str, Any]](), 0
+    while found := _JSON_OR_QUOTED.search(text, at):
+        end = found.end()
+        if found[1]:
+            place = cfg.place(text, found.start())
+            try:
+                schema, end = json.JSONDecoder().raw_decode(text, end)
+            except ValueError as error:
+                raise ConstraintError(f"Lark: %json must be followed by JSON: {error}", place) from None
+            number = str(len(schemas))
+            # Blanks and line continuations keep the places of later errors.
+            blanks = re.sub(r"[^\n]", " ", text[found.end(1) : end]).replace(" ", "", len(number)).replace("\n", "\\\n")
+            kept.append(text[at : found.end(1)] + number + blanks)
+            schemas.append((place, schema))
+        else:
+            kept.append(text[at:end])
+        at = end
+    return "".join(kept) + text[at:], schemas
 
 
 @cache
@@ -158,29 +202,34 @@ def _parse(text: str) -> list[Any]:
         reason = f"unexpected {rest[:20]!r}" if rest else "unexpected end of line"
         if rest.startswith("<"):
             reason = cfg.NO_TOKENS
-        elif rest.startswith(("%json", "%regex", "%lark")):
+        elif rest.startswith(("%regex", "%lark")):
             reason = f"{re.split('[^%a-z]', rest)[0]} is not supported"
         raise ConstraintError(f"Lark: {reason}", f"{error.line}:{error.column}") from None
 
 
 class _Converter:
-    def __init__(self, grammar: _Grammar) -> None:
-        self._grammar = grammar
+    def __init__(self, grammar: _Grammar, schemas: Sequence[Expr]) -> None:
+        self._grammar, self._schemas = grammar, schemas
+        self._peeking: list[Reading] = []
         self._meter = Meter(regex.WORK)
         self._bodies: dict[str, Expr] = {}
         self._instances: dict[tuple[str, ...], str] = {}
         self._lexemes: dict[str, Expr] = {}
-        ignored = [_Terminal(self._meter, _first_token(body)).read(body, grammar) for body in grammar.ignored]
-        self._gap = lexeme(repeat(alt(*ignored))) if ignored else ""
+        ignored = [self._terminal(body) for body in grammar.ignored]
+        self._gap = repeat(alt(*ignored)) if self._peeking else lexeme(repeat(alt(*(each[1] for each in ignored))))
+        self._gap = self._gap if ignored else ""
 
-    def rules(self) -> list[Expr]:
+    def rules(self, first_rule: int) -> list[Expr]:
         start = self._grammar.definitions.get("start")
         if start is None:
             raise ConstraintError("a grammar needs a rule `start: ...` (Lark) or `root ::= ...` (GBNF)", "1:1")
         for name, definition in self._grammar.definitions.items():
             if not (_is_terminal(name) or definition.parameters or definition.is_lazy or definition.body is None):
                 self._bodies[name] = self._convert(definition.body, {})
-        return cfg.to_rules({**self._bodies, "": cat(self._convert(start.name, {}), self._gap)}, "")
+        bodies = {**self._bodies, "": cat(self._convert(start.name, {}), self._gap)}
+        if self._peeking:
+            bodies = without_peeking(bodies, "", self._peeking, self._meter)
+        return cfg.to_rules(bodies, "", first_rule)
 
     def _convert(self, node: Any, arguments: dict[str, str]) -> Expr:
         """Converts a rule body. `arguments` maps each template parameter to the name of the rule bound to it."""
@@ -193,6 +242,8 @@ class _Converter:
             definition = self._called(node, 0)
             if not (_is_terminal(node) or definition.is_lazy):
                 return cfg.reference(str(node))
+        if isinstance(node, Token) and node.type == "JSON":
+            return cat(self._gap, self._schemas[int(node.removeprefix("%json"))])
         if isinstance(node, Token) or node.data == "range":
             return cat(self._gap, self._lexeme(node))
         if node.data == "instance":
@@ -210,8 +261,15 @@ class _Converter:
     def _lexeme(self, node: Any) -> Expr:
         key = _spelling(node)
         if key not in self._lexemes:
-            self._lexemes[key] = lexeme(_Terminal(self._meter, _first_token(node)).read(node, self._grammar))
+            self._lexemes[key] = self._terminal(node)
         return self._lexemes[key]
+
+    def _terminal(self, node: Any) -> Expr:
+        readings = _Terminal(self._meter, _first_token(node)).read(node, self._grammar)
+        if all(reading.demand is True and not reading.preceded for reading in readings):
+            return lexeme(alt(*(reading.text for reading in readings)))
+        self._peeking += readings
+        return peeking(readings)
 
     def _instance(self, template: Token, *values: Any, outer: dict[str, str]) -> str:
         """Instantiates `template` with `values`, and returns the name of the resulting rule."""
@@ -242,16 +300,20 @@ class _Terminal:
         self._open: list[Any] = []
         self._looks_back = self._is_lazy = False
 
-    def read(self, node: Any, scope: _Grammar) -> Expr:
-        text = self._convert(node, scope)
+    def read(self, node: Any, scope: _Grammar) -> list[Reading]:
+        pattern = self._convert(node, scope)
         try:
-            text = assertions.whole(text, self._looks_back, self._meter)
-            if assertions.ends_in_look(text, self._meter):
-                raise ConstraintError("a terminal cannot look past its end")
+            readings = readings_of(pattern, self._looks_back, self._meter)
         except ConstraintError as error:
             _fail(error.reason, self._place)
+        if not self._is_lazy:
+            return readings
+        if any(reading.demand is not True for reading in readings):
+            _fail("a lazy terminal cannot look past its end", self._place)
         # A lazy terminal, such as a block comment, ends at its shortest match.
-        return all_of(text, negate(cat(text, repeat(ANY_CHAR, 1)))) if self._is_lazy else text
+        texts = [alt(*(other.text for other in readings if other.preceded == each.preceded)) for each in readings]
+        shortest = (all_of(text, negate(cat(text, repeat(ANY_CHAR, 1)))) for text in texts)
+        return [reading._replace(text=text) for reading, text in zip(readings, shortest, strict=True)]
 
     def _convert(self, node: Any, scope: _Grammar) -> Expr:
         self._meter.spend(_NODE_WORK)
@@ -261,6 +323,8 @@ class _Terminal:
             if node.data == "instance":
                 _fail("a terminal cannot hold a template", node.children[0])
             return _range(*node.children) if node.data == "range" else _combine(node, lambda c: self._convert(c, scope))
+        if node.type == "JSON":
+            _fail("a terminal cannot hold %json", node)
         if node.type != "NAME":
             return self._literal(node)
         definition = scope.find(node)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from maskwright.guided.composites import AnyConstraint, Composite
+from maskwright.guided.composites import AnyConstraint, Calls, Tagged
 from maskwright.guided.constraints import Choice, JsonSchema, Regex
 from maskwright.guided.errors import InvalidText
 from maskwright.guided.validation.composites import check_composite
@@ -19,7 +19,7 @@ class Unchecked(Exception):
 
 
 def check(constraint: AnyConstraint, text: str, timeout_s: float = 2.0) -> None:
-    """Validates `text`, or raises `InvalidText` or `Unchecked`. A `Grammar` has no validator and always passes."""
+    """Validates `text`, or raises `InvalidText` or `Unchecked`. A grammar or a tag tree has no validator."""
     allow(timeout_s)
     try:
         _check(constraint, text)
@@ -48,5 +48,5 @@ def _check(constraint: AnyConstraint, text: str) -> None:
             raise InvalidText("the text does not match the regex")
     elif isinstance(constraint, Choice) and text not in constraint.options:
         raise InvalidText("the text is none of the options")
-    elif isinstance(constraint, Composite):
+    elif isinstance(constraint, Tagged | Calls):
         check_composite(constraint, text, _check)

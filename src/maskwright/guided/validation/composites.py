@@ -4,14 +4,14 @@ import json
 from collections.abc import Callable
 from itertools import groupby
 
-from maskwright.guided.composites import Calls, Composite, Tag, Tagged
+from maskwright.guided.composites import TEXT_KEY, Calls, Tag, Tagged
 from maskwright.guided.constraints import Constraint
 from maskwright.guided.errors import InvalidText
 
 Check = Callable[[Constraint, str], None]
 
 
-def check_composite(composite: Composite, text: str, check: Check) -> None:
+def check_composite(composite: Tagged | Calls, text: str, check: Check) -> None:
     """Raises `InvalidText`, or what `check` raises for a piece."""
     if isinstance(composite, Calls):
         return _check_calls(composite, text, check)
@@ -33,6 +33,8 @@ def _check_calls(calls: Calls, text: str, check: Check) -> None:
         raise InvalidText("the tool calls are malformed" if found else "the text holds no whole tool call")
     for name, arguments in found:
         check(calls.tools[name], arguments)
+        if name in calls.texts:
+            check(calls.texts[name], json.loads(arguments)[TEXT_KEY])
     if not found and calls.answer is not None:
         check(calls.answer, content)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from maskwright.guided import Choice, Constraint, ConstraintError, Grammar, Regex
-from maskwright.guided.composites import Tagged
+from maskwright.guided.composites import Tags
 from maskwright.guided.errors import BackendUnavailable
 from maskwright.runtime import GuidedOptions
 from maskwright.server.errors import ApiError
@@ -133,11 +133,11 @@ class ConstraintFields(StrictModel):
             raise ApiError(message, "guided_options.whitespace", "conflicting_constraints")
         return options.over(defaults)
 
-    def constraint(self, options: GuidedOptions) -> tuple[str, Constraint | Tagged | None]:
+    def constraint(self, options: GuidedOptions) -> tuple[str, Constraint | Tags | None]:
         """The field that holds the constraint, and the constraint. It may be given twice if both are the same."""
         build: dict[str, Callable[[Any], Constraint]]
         build = {"json": options.json_schema, "regex": Regex, "choice": Choice, "grammar": Grammar}
-        found: dict[str, tuple[str, Constraint | Tagged]] = {}
+        found: dict[str, tuple[str, Constraint | Tags]] = {}
         for param, kind, value in self._spellings():
             try:
                 constraint = read_structural_tag(value, param, options) if kind == "tag" else build[kind](value)

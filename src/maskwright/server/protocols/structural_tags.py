@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from maskwright.guided.composites import MAX_TAGS, Tag, Tagged
+from maskwright.guided.composites import MAX_TAGS, Tag, Tagged, Tags
 from maskwright.runtime import GuidedOptions
 from maskwright.server.errors import ApiError
+from maskwright.server.protocols.tag_formats import TreeReader
 from maskwright.server.reading import Items, StrictModel, read_json, validate
 
 
@@ -22,7 +23,7 @@ class _StructuralTag(StrictModel):
     triggers: Items[str] = Field(max_length=MAX_TAGS)
 
 
-def read_structural_tag(value: Any, param: str, options: GuidedOptions) -> Tagged:
+def read_structural_tag(value: Any, param: str, options: GuidedOptions) -> Tags:
     """Raises `ApiError` for the wrong shape, and `ConstraintError` for the wrong content."""
     try:
         data = read_json(value) if isinstance(value, str) else value
@@ -31,7 +32,9 @@ def read_structural_tag(value: Any, param: str, options: GuidedOptions) -> Tagge
     if not isinstance(data, dict):
         raise ApiError(f"{param} must be an object, or JSON text that holds one", param)
     if data.get("format") is not None:
-        raise ApiError.unsupported(f"{param}.format", "send structures and triggers")
+        if data.get("structures") or data.get("triggers"):
+            raise ApiError(f"{param} takes either format, or structures and triggers", f"{param}.format")
+        return TreeReader(param, options).read(data["format"])
     try:
         body = validate(data, _StructuralTag)
     except ApiError as error:

@@ -1,8 +1,9 @@
-"""Joins the rules of several schemas with literal and free text."""
+"""The start rule of a reply that may be tool calls."""
 
 from collections.abc import Sequence
 
-from maskwright.guided.calls.syntax import NAME, SLOT, SLOT_PATTERNS
+from maskwright.guided.calls.syntax import NAME, SLOT, SLOT_PATTERNS, Pairs
+from maskwright.guided.compiler.embedding import in_json_string, in_raw_string
 from maskwright.guided.compiler.expressions import (
     ANY_TEXT,
     NOTHING,
@@ -17,26 +18,21 @@ from maskwright.guided.compiler.expressions import (
     without,
 )
 from maskwright.guided.compiler.regex import read_regex
-from maskwright.guided.composites import Calls, Composite, Tagged
+from maskwright.guided.composites import TEXT_KEY, Calls
 
 
-def start_rule(composite: Composite, parts: Sequence[Expr]) -> Expr:
-    """`parts` holds one rule reference for each of `composite.parts`, in order."""
-    return _tagged(composite, parts) if isinstance(composite, Tagged) else _calls(composite, parts)
+def text_arguments(pairs: Pairs | None, start: Expr, rules: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+    """The arguments of a tool that takes one string, which must match `rules` from `start`. Returns the rules too."""
+    if pairs is None:
+        return cat(f'{{"{TEXT_KEY}": "', start, '"}'), in_json_string(rules)
+    before = pairs.opening + TEXT_KEY + pairs.infixes["string"]
+    if len(pairs.quote) == 1:
+        return cat(f'{before}"', start, f'"{pairs.end}{pairs.closing}'), in_json_string(rules)
+    return cat(before + pairs.quote, start, pairs.terminator + pairs.closing), in_raw_string(rules, pairs.terminator)
 
 
-def _tagged(tagged: Tagged, contents: Sequence[Expr]) -> Expr:
-    def after(trigger: str) -> Expr:
-        pairs = ((tag, content) for tag, content in zip(tagged.tags, contents, strict=True))
-        own = ((tag, content) for tag, content in pairs if tag.begin.startswith(trigger))
-        return alt(*(cat(tag.begin.removeprefix(trigger), content, tag.end) for tag, content in own))
-
-    triggers = tagged.triggers
-    tags = (cat(lexeme(text_through(trigger, triggers)), after(trigger)) for trigger in dict.fromkeys(triggers))
-    return cat(repeat(alt(*tags)), lexeme(without(triggers)))
-
-
-def _calls(calls: Calls, parts: Sequence[Expr]) -> Expr:
+def calls_rule(calls: Calls, parts: Sequence[Expr]) -> Expr:
+    """`parts` holds an expression for each of `calls.parts`."""
     syntax, marker = calls.syntax, calls.syntax.marker
 
     def call(head: str) -> Expr:
