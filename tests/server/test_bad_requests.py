@@ -132,7 +132,7 @@ def test_two_constraints_conflict(server, fields):
         {"chat_template": "{{ 1 }}"},
         {"guided_jsno": {}},
         {"extra_body": {"guided_regex": "a"}},
-        {"structured_outputs": {"structural_tag": '{"type": "structural_tag", "format": {}}'}},
+        {"structured_outputs": {"structural_tag": '{"type": "structural_tag", "format": {"type": "token"}}'}},
     ],
     ids=str,
 )

@@ -175,7 +175,7 @@ def test_a_streamed_completion_with_its_tokens():
 
 def test_a_response_is_the_same_whole_and_at_the_end_of_its_stream():
     def new_formatter():
-        return formatter_of(ResponsesBody, ResponsesFormatter, input="Hi", metadata={"a": "b"})
+        return formatter_of(ResponsesBody, ResponsesFormatter, input="Hi", metadata={"a": "b"}, tools=[{"name": "f"}])
 
     events = stream(new_formatter(), THINKS_SAYS_CALLS)
     assert [event["sequence_number"] for event in events] == list(range(len(events)))

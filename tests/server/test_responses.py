@@ -1,62 +1,17 @@
-"""`/v1/responses`. Every reply and event is held against the types of the openai package."""
+"""`/v1/responses`."""
 
 import json
 from itertools import groupby
 
 import pytest
-from openai.types.responses import Response, ResponseStreamEvent
-from pydantic import TypeAdapter
 from server.harness import call, codes_of, error_of, serving
+from server.responding import events_of, output_of, post, streamed, whole
 from support.models import MockModel
 from support.tokenizers import byte_level_tokenizer
 
-EVENT = TypeAdapter(ResponseStreamEvent)
 SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
 FORMAT = {"format": {"type": "json_schema", "name": "person", "schema": SCHEMA}}
 TOOLS = [{"type": "function", "name": name, "parameters": SCHEMA} for name in ("greet", "thank")]
-
-
-def post(server, **fields):
-    return server.client.post("/v1/responses", json={"input": "Hi", "temperature": 0, **fields})
-
-
-def whole(server, **fields):
-    response = post(server, **fields)
-    assert response.status_code == 200, response.text
-    Response.model_validate_json(response.text, strict=True)
-    return response.json()
-
-
-def events_of(server, **fields):
-    *frames, end = post(server, stream=True, **fields).text.split("\n\n")
-    events = []
-    for number, frame in enumerate(frames):
-        name, data = frame.removeprefix("event: ").split("\ndata: ")
-        event = EVENT.validate_json(data, strict=True)
-        assert (event.type, event.sequence_number) == (name, number)
-        events.append(json.loads(data))
-    assert end == ""
-    return events
-
-
-def streamed(server, **fields):
-    """The last event's response, whose items the events before it must have built."""
-    *events, last = events_of(server, **fields)
-    response = last["response"]
-    assert last["type"] == f"response.{response['status']}"
-    assert [event["item"] for event in events if event["type"] == "response.output_item.done"] == response["output"]
-    for index, item in enumerate(response["output"]):
-        deltas = [event for event in events if "delta" in event and event["item_id"] == item["id"]]
-        assert "".join(event["delta"] for event in deltas if event["output_index"] == index) == text_of(item)
-    return response
-
-
-def text_of(item):
-    return item["arguments"] if item["type"] == "function_call" else item["content"][0]["text"]
-
-
-def output_of(response):
-    return [(item.get("name", item["type"]), text_of(item), item["status"]) for item in response["output"]]
 
 
 def kinds_of(events):
@@ -223,9 +178,7 @@ def test_items_give_the_prompt_of_the_same_chat(tokenizer):
         ({"conversation": {"id": "conv_1"}}, "conversation"),
         ({"background": True}, "background"),
         ({"prompt": {"id": "pmpt_1"}}, "prompt"),
-        ({"truncation": "auto"}, "truncation"),
-        ({"text": {"verbosity": "low"}}, "text.verbosity"),
-        ({"tools": [{"type": "web_search"}]}, "tools[0]"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "tools[0]"),
         ({"tools": TOOLS, "tool_choice": {"type": "file_search"}}, "tool_choice"),
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0]"),
         ({"input": [{"role": "user", "content": [{"type": "input_image", "file_id": "1"}]}]}, "input[0].content[0]"),
@@ -258,7 +211,7 @@ def test_what_is_not_supported_is_refused(server, fields, param):
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
         ({"text": {"format": {"type": "json_schema", "schema": {"type": "wrong"}}}}, "text.format.schema"),
         ({"text": FORMAT, "guided_regex": "a"}, "guided_regex"),
-        ({"tools": [{"type": "function", "function": {"name": "greet"}}]}, "tools[0].name"),
+        ({"tools": [{"type": "function", "function": {"name": "greet"}}], "tool_choice": "required"}, "tools[0].name"),
         ({"tools": TOOLS, "tool_choice": {"type": "function", "name": "other"}}, "tool_choice"),
         ({"tools": TOOLS, "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": []}}, "tool_choice.tools"),
         ({"tools": TOOLS, "tool_choice": "always"}, "tool_choice"),

@@ -161,9 +161,9 @@ def test_another_backend_takes_one_tool_as_a_schema(served):
 @pytest.mark.parametrize(
     ("fields", "param", "words"),
     [
-        ({"tools": [WEATHER, tool("f", record(a={"type": "strnig"}))]}, "tools", ["'f'", "/properties/a/type"]),
-        ({"tools": [WEATHER, tool("f", record(a={"$ref": "#/$defs/x"}))]}, "tools", ["'f'", "/properties/a/$ref"]),
-        ({"tools": [WEATHER, tool("f", record(a={"enum": []}))]}, "tools", ["'f'", "no text"]),
+        ({"tools": [tool("f", record(a={"type": "strnig"}))]}, "tools", ["'f'", "/properties/a/type"]),
+        ({"tools": [tool("f", record(a={"$ref": "#/$defs/x"}))]}, "tools", ["'f'", "/properties/a/$ref"]),
+        ({"tools": [tool("f", record(a={"enum": []}))]}, "tools", ["'f'", "no text"]),
         ({"tools": [tool("f", {"type": "array"})]}, "tools", ["'f'", "object"]),
         ({"tools": [WEATHER, WEATHER]}, "tools", ["two", "'weather'"]),
         ({"tools": [tool('a"b')]}, "tools", ["quote"]),
@@ -172,14 +172,14 @@ def test_another_backend_takes_one_tool_as_a_schema(served):
         ({"tool_choice": named("f")}, "tool_choice", ["'f'"]),
         ({"tools": TOOLS, "tool_choice": "any"}, "tool_choice", ["'required'"]),
         ({"tools": TOOLS, "tool_choice": {"type": "function"}}, "tool_choice.function", ["required"]),
-        ({"tools": TOOLS, "guided_json": {"type": "strnig"}}, "guided_json", ["/type"]),
-        ({"tools": TOOLS, "guided_grammar": 'root ::= "a"'}, "tools", ["beside"]),
+        ({"tools": TOOLS, "tool_choice": "auto", "guided_json": {"type": "strnig"}}, "guided_json", ["/type"]),
+        ({"tools": TOOLS, "tool_choice": "auto", "guided_grammar": 'root ::= "a"'}, "tools", ["beside"]),
         ({"tools": TOOLS, "prompt": "Hi"}, "tools", ["messages"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_fault_names_the_tool_and_the_place(served, fields, param, words):
-    error = served("plain").error(**fields, stream=True)
+    error = served("plain").error(**{"tool_choice": "required"} | fields, stream=True)
     assert error["param"] == param and all(word in error["message"] for word in words)
 
 

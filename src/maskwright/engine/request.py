@@ -154,6 +154,8 @@ class Request:
     """The name of one of `EngineConfig.lora_modules`, or None for the base model."""
     end_of_turn: int | None = None
     """A token that counts as EOS in this request's answer, though the vocabulary has it as text."""
+    prompt_logprobs: bool = False
+    """Whether `params.logprobs` covers the prompt too. Then no part of it is taken from the prefix cache."""
 
     def __post_init__(self) -> None:
         check_option("on_length", self.on_length, get_args(OnLength))
@@ -221,6 +223,8 @@ class Output:
     """Set in place of `finish_reason`."""
     decisions: tuple[Decision, ...] = ()
     """For a `JsonReply`: its sampled tokens, and the forced ones that overruled the model, in order."""
+    prompt_logprobs: tuple[Logprob, ...] = ()
+    """In a choice's first output, if they were asked for. The first token has none, and NaN in its place."""
 
     @property
     def finished(self) -> bool:
@@ -235,4 +239,5 @@ class Output:
             token_ids=tuple(token for output in outputs for token in output.token_ids),
             forced=tuple(forced for output in outputs for forced in output.forced),
             logprobs=tuple(logprob for output in outputs for logprob in output.logprobs),
+            prompt_logprobs=outputs[0].prompt_logprobs,
         )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from maskwright.engine import InvalidParameter, Request
 from maskwright.guided import Grammar, JsonSchema
 from maskwright.guided.calls.syntax import CallSyntax
-from maskwright.guided.composites import AnyConstraint, Calls, Composite, Tags, naming_tool
+from maskwright.guided.composites import AnyConstraint, Calls, Composite, Tags, ToolError, naming_tool
 from maskwright.guided.constraints import KeyOrder
 from maskwright.guided.outline import Outline
 from maskwright.runtime.task import Task
@@ -21,8 +21,9 @@ class InvalidTool(InvalidParameter):
 
     code = "invalid_constraint"
 
-    def __init__(self, cause: Exception) -> None:
+    def __init__(self, cause: ToolError) -> None:
         super().__init__("tools", f"tools: {cause}")
+        self.faults = cause.faults
 
 
 class Target(NamedTuple):
@@ -54,7 +55,10 @@ def target_of(task: Task, syntax: CallSyntax, backend: str) -> Target:
     for tool in tools.callable:
         with naming_tool(tool.name):
             schemas[tool.name] = task.options.json_schema(tool.schema, auto_order=_argument_order(tool.schema))
+    texts = {tool.name: tool.text for tool in tools.callable if tool.text}
     if backend != "native":
+        if texts:
+            raise InvalidParameter("tools", f"{backend} cannot enforce the grammar of a custom tool: use native")
         if not tools.must_call or len(schemas) > 1:
             message = f"{backend} can only enforce a call of one tool: name it in tool_choice, or use native"
             raise InvalidParameter("tool_choice", message)
@@ -65,7 +69,17 @@ def target_of(task: Task, syntax: CallSyntax, backend: str) -> Target:
     if isinstance(answer, Grammar | Composite):
         raise InvalidParameter("tools", "tools can stand beside a schema, a regex or a choice, but no other constraint")
     most = MAX_PARALLEL_CALLS if tools.parallel and tools.named is None else 1
-    return Target(Calls(syntax, schemas, most, tools.must_call, answer))
+    return Target(Calls(syntax, schemas, most, tools.must_call, answer, texts))
+
+
+def without_faulty_tools(task: Task, error: InvalidTool) -> Task:
+    """Leaves out the tools that `error` names. Raises it if the task demands one of those."""
+    assert task.tools is not None
+    kept = [tool for tool in task.tools.offered if tool.name not in error.faults]
+    if not error.faults or task.tools.named in error.faults or (task.tools.must_call and not kept):
+        raise error
+    tools = replace(task.tools, offered=kept) if kept else None
+    return replace(task, tools=tools, left_out={**task.left_out, **error.faults})
 
 
 def _argument_order(parameters: Any) -> KeyOrder:

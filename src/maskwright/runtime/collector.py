@@ -82,7 +82,7 @@ class OutputCollector:
     def _weight(self, source: Source, output: Output) -> int:
         if source.option is not None:
             return 0
-        return self._stream + sum(1 + len(logprob.top) for logprob in output.logprobs)
+        return self._stream + sum(1 + len(logprob.top) for logprob in (*output.prompt_logprobs, *output.logprobs))
 
     def _overflow_error(self) -> EngineError:
         if self._stream:

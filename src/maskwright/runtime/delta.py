@@ -64,6 +64,13 @@ class Finish:
         return replace(self, reason=None, error=error)
 
 
+class Echo(NamedTuple):
+    """A raw prompt."""
+
+    text: str
+    logprobs: tuple[Logprob, ...]
+
+
 @dataclass(frozen=True)
 class Delta:
     """What one choice gained since its last delta. Reasoning comes before content, and content before calls."""
@@ -78,6 +85,8 @@ class Delta:
     tokens: tuple[Token, ...] = ()
     finish: Finish | None = None
     """Set in a choice's last delta."""
+    echo: Echo | None = None
+    """Set in a choice's first delta, if its task asks for it."""
 
     @staticmethod
     def join(deltas: Sequence["Delta"]) -> "Delta":
@@ -89,6 +98,7 @@ class Delta:
             content="".join(delta.content for delta in deltas),
             tool_calls=ToolCall.join(call for delta in deltas for call in delta.tool_calls),
             tokens=tuple(token for delta in deltas for token in delta.tokens),
+            echo=deltas[0].echo,
         )
 
 

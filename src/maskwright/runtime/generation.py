@@ -12,6 +12,7 @@ from typing import Self
 from maskwright.engine import EngineError, Output, Request
 from maskwright.engine.client import EngineClient, RequestId
 from maskwright.metrics import Metrics
+from maskwright.runtime.calling import InvalidTool
 from maskwright.runtime.collector import OutputCollector, Source
 from maskwright.runtime.delta import Delta, Finish, ToolCall, Usage
 from maskwright.runtime.limiter import Limiter
@@ -113,9 +114,7 @@ class Generation:
         self._engine.check_health()  # first, since in a forked child any other step may hang
         try:
             tasks = await self._waiter.call(self._prepare, self._executor)
-            for task in tasks:
-                if task.guide is not None:
-                    await self._waiter.result(task.guide)
+            tasks = [await self._compiled(task) for task in tasks]
             await self._waiter.call(partial(self._enqueue, tasks))
         except BaseException:
             self.close()
@@ -127,6 +126,17 @@ class Generation:
         tasks = [self._prepare_task(task) if isinstance(task, Task) else task for task in self._tasks]
         self._limiter.check_size(tasks)
         return tasks
+
+    async def _compiled(self, task: PreparedTask) -> PreparedTask:
+        while task.guide is not None:
+            try:
+                await self._waiter.result(task.guide)
+                break
+            except InvalidTool as error:
+                if task.again is None:
+                    raise
+                task = await self._waiter.call(partial(task.again, error), self._executor)
+        return task
 
     def _enqueue(self, tasks: Sequence[PreparedTask]) -> None:
         choices: dict[int, _Choice] = {}

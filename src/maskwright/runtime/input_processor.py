@@ -12,7 +12,7 @@ from maskwright.guided import Vocabulary
 from maskwright.images.placeholders import locate
 from maskwright.runtime.prompts import prompt_ids, template_variables
 from maskwright.runtime.reasoning import ThinkingFormat
-from maskwright.runtime.task import Chat, Task
+from maskwright.runtime.task import Chat, Task, Text
 from maskwright.templates import PromptError, PromptRenderer, find_stop_ids
 from maskwright.templates.image_parts import take_images
 from maskwright.templates.renderer import eos_ids
@@ -83,6 +83,7 @@ class InputProcessor:
             continues_prompt=task.continues_prompt,
             cache_salt=task.cache_salt,
             adapter=task.adapter,
+            prompt_logprobs=task.echo and task.sampling.get("logprobs") is not None,
             end_of_turn=self._end_of_turn if isinstance(task.prompt, Chat) else None,
             **task.options.given("on_length", "force_tokens"),
         )
@@ -97,6 +98,14 @@ class InputProcessor:
 
     def prompt_ids(self, task: Task, max_model_len: int | None = None, may_overflow: bool = False) -> list[int]:
         return prompt_ids(task, self.renderer, self._template_defaults, max_model_len, may_overflow)
+
+    def prompt_text(self, task: Task) -> str:
+        """A raw prompt as it was sent, or as its token ids decode."""
+        assert isinstance(task.prompt, Text)
+        content = task.prompt.content
+        return (
+            content if isinstance(content, str) else self.tokenizer.decode(content, clean_up_tokenization_spaces=False)
+        )
 
     def sampling(self, task: Task) -> dict[str, Any]:
         return {**self.sampling_defaults, **task.sampling}

@@ -10,7 +10,7 @@ from maskwright.guided import Vocabulary
 from maskwright.guided.calls.reader import Piece
 from maskwright.guided.composites import Calls
 from maskwright.runtime.calling import Target
-from maskwright.runtime.delta import Delta, Finish, Token, ToolCall
+from maskwright.runtime.delta import Delta, Echo, Finish, Token, ToolCall
 from maskwright.runtime.reasoning_parser import ReasoningParser
 
 
@@ -18,9 +18,15 @@ class OutputParser:
     """Feed it a choice's outputs in order, or all joined as one: the deltas add up to the same."""
 
     def __init__(
-        self, target: Target, thinking: Thinking | None, vocabulary: Vocabulary, shows_reasoning: bool, index: int
+        self,
+        target: Target,
+        thinking: Thinking | None,
+        vocabulary: Vocabulary,
+        shows_reasoning: bool,
+        echo: str | None,
+        index: int,
     ) -> None:
-        self._index = index
+        self._index, self._echo = index, echo
         self._call_reader = target.constraint.reader() if isinstance(target.constraint, Calls) else None
         self._tool = target.tool
         self._reasoning_parser = ReasoningParser(thinking, vocabulary)
@@ -33,6 +39,7 @@ class OutputParser:
         pieces = list(self._pieces(output))
         calls = ToolCall.join(_calls(pieces))
         self._has_called |= bool(calls)
+        echo, self._echo = None if self._echo is None else Echo(self._echo, output.prompt_logprobs), None
         return Delta(
             self._index,
             output.text,
@@ -41,6 +48,7 @@ class OutputParser:
             calls,
             tuple(self._tokens(output, num_reasoning)),
             self._finish(output) if output.finished else None,
+            echo,
         )
 
     def _pieces(self, output: Output) -> Iterable[Piece]:

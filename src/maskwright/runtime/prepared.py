@@ -9,6 +9,7 @@ from maskwright.guided.backends.judge import judge
 from maskwright.guided.composites import AnyConstraint
 from maskwright.guided.protocol import Guide
 from maskwright.guided.validation import InvalidText, Unchecked, check
+from maskwright.runtime.calling import InvalidTool
 from maskwright.runtime.choice_scorer import ChoiceScorer
 from maskwright.runtime.delta import Finish, ToolCall
 from maskwright.runtime.documents import documents_in
@@ -33,6 +34,8 @@ class PreparedTask:
     release: Callable[[], None] = lambda: None
     """Updates the guide's size in the cache, since a lazy guide grows with use. Call it when the task ends."""
     shows_fields: bool = False
+    again: "Callable[[InvalidTool], PreparedTask] | None" = None
+    """Prepares the task anew, without the tools for which its guide was refused."""
 
     @property
     def seqs_per_choice(self) -> int:

@@ -17,7 +17,7 @@ from maskwright.guided.compiler.schema.lint import MAX_MISTAKES, find_mistakes
 from maskwright.guided.composites import Calls, ToolError
 from maskwright.images.settings import ImageSettings
 from maskwright.metrics import Metrics
-from maskwright.runtime.calling import InvalidTool, call_syntax, leave_frame_to_guide, target_of
+from maskwright.runtime.calling import InvalidTool, call_syntax, leave_frame_to_guide, target_of, without_faulty_tools
 from maskwright.runtime.choice_scorer import ChoiceScorer
 from maskwright.runtime.delta import Delta
 from maskwright.runtime.generation import Generation
@@ -36,6 +36,11 @@ _JSON_NOT_REQUESTED = ReplyWarning(
     "json_not_requested",
     "the reply must be a JSON object, but the prompt never mentions JSON: say which keys you want, or send a schema",
 )
+
+
+def _left_out(task: Task) -> Iterator[ReplyWarning]:
+    for name, reason in task.left_out.items():
+        yield ReplyWarning("tool_left_out", f"the model was not offered {name[:256]!r}: {reason[:500]}")
 
 
 class Runtime:
@@ -131,22 +136,29 @@ class Runtime:
         try:
             constraint, tool = target = target_of(task, call_syntax(self.inputs.renderer.turn, request), backend)
             request = leave_frame_to_guide(request) if isinstance(constraint, Calls) else request
-            new_parser = partial(OutputParser, target, request.thinking, self.vocabulary, task.reasoning.include)
+            echo = self.inputs.prompt_text(task) if task.echo else None
+            new_parser = partial(OutputParser, target, request.thinking, self.vocabulary, task.reasoning.include, echo)
             scorer = self._scorer(task, request)
             if constraint is None:
-                return PreparedTask(request, new_parser, shows_fields=shows_fields)
+                return PreparedTask(request, new_parser, warnings=tuple(_left_out(task)), shows_fields=shows_fields)
             guide = self.guides.get(backend, constraint, task.options, tool)
         except ToolError as error:
             raise InvalidTool(error) from None
         release = partial(self.guides.touch, backend, constraint)
         request = replace(request, json=json_reply(task, constraint, request.prompt, self.vocabulary))
-        warnings = tuple(self._warnings(task, request))
-        return PreparedTask(request, new_parser, constraint, backend, guide, warnings, scorer, release, shows_fields)
+        warnings = (*_left_out(task), *self._warnings(task, request))
+        again = partial(self._prepare_again, task)
+        return PreparedTask(
+            request, new_parser, constraint, backend, guide, warnings, scorer, release, shows_fields, again
+        )
 
     def close(self) -> None:
         """Ends open requests with an error, and stops the threads."""
         self._engine.close()
         self.guides.close()
+
+    def _prepare_again(self, task: Task, error: InvalidTool) -> PreparedTask:
+        return self.prepare(without_faulty_tools(task, error))
 
     def _warnings(self, task: Task, request: Request) -> Iterator[ReplyWarning]:
         if task.tools and (fault := self.inputs.renderer.turn.fault):

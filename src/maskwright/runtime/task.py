@@ -64,6 +64,10 @@ class Task:
     reasoning: Reasoning = Reasoning()
     adapter: str | None = None
     """The name of a LoRA adapter, or None for the base model."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The tools that were offered and cannot be called, each with the reason."""
+    echo: bool = False
+    """Whether each choice's first delta has the prompt, with its logprobs if `sampling` asks for any."""
 
     @property
     def has_images(self) -> bool:

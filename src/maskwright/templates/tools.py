@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from maskwright.guided import Grammar, Regex
+from maskwright.guided.composites import TEXT_KEY
 from maskwright.templates.errors import PromptError
+from maskwright.templates.type_names import with_standard_types
 
 MAX_TOOLS = 512
 
@@ -19,8 +22,21 @@ class Tool:
     name: str
     description: str | None = None
     parameters: Mapping[str, Any] | None = None
+    text: Regex | Grammar | None = None
+    """What the one argument of a tool from `of_text` must match."""
+
+    @classmethod
+    def of_text(cls, name: str, description: str | None, text: Regex | Grammar | None = None) -> "Tool":
+        """A tool that takes plain text. No template has those, so the text is a string argument."""
+        about = "The tool's input, as plain text."
+        if text is not None:
+            form = f"regular expression: {text.pattern}" if isinstance(text, Regex) else f"grammar:\n{text.text}"
+            about = f"{about} It must match this {form}"
+        properties = {TEXT_KEY: {"type": "string", "description": about}}
+        return cls(name, description, {"type": "object", "properties": properties, "required": [TEXT_KEY]}, text)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "parameters", with_standard_types(self.parameters))
         if not _NAME.fullmatch(self.name):
             rule = "1 to 256 characters, with no quote, backslash or control character"
             raise PromptError(f"tools: the name {self.name!r} must be {rule}", "tools")
@@ -32,7 +48,7 @@ class Tool:
     @property
     def schema(self) -> dict[str, Any]:
         """The JSON Schema of the arguments. Its type is always `object`, even if `parameters` omit that."""
-        return {**(self.parameters or {"properties": {}}), "type": "object"}
+        return {**(self.parameters or {"properties": {}}), "type": "object", "nullable": False}
 
     def definition(self) -> dict[str, Any]:
         """Returns the tool in OpenAI's format, which chat templates expect."""

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from math import nan
 from time import thread_time
 
 import torch
@@ -68,7 +69,9 @@ class Sequence:
         self._send = send
         self._stats = SequenceStats(metrics, len(request.prompt))
         self._prompt_length = len(request.prompt)
-        self._logprobs: list[Logprob] = []
+        self._first_scored = 0 if request.prompt_logprobs else self._prompt_length
+        first = request.prompt[0]
+        self._logprobs = [Logprob(first, tables.pieces.read(first), nan)] if request.prompt_logprobs else []
         self._sent = 0
         self._cached_tokens: int | None = None
 
@@ -159,7 +162,7 @@ class Sequence:
         """Drops what was computed from the tokens after the first `kept`, which a revision has replaced."""
         self.state.rewound_to = None
         self._score(logits[: max(0, kept - self._scored)])
-        del self._logprobs[kept - self._prompt_length :]
+        del self._logprobs[kept - self._first_scored :]
         self.num_computed_tokens = min(self.num_computed_tokens, kept, self.skippable)
         self.prefix_hashes.truncate(kept)
 
@@ -200,12 +203,14 @@ class Sequence:
         is_pending = self._scored < len(state.tokens) or (ended and state.probe is not None)
         if self.done or is_pending or (self._sent == length and not ended):
             return
+        of_prompt = self._prompt_length - self._first_scored
         output = Output(
             self._index,
             state.take_text(),
             tuple(state.tokens[self._prompt_length + self._sent : state.settled]),
             tuple(state.forced[self._sent : length]),
-            tuple(self._logprobs[self._sent : length]),
+            tuple(self._logprobs[of_prompt + self._sent : of_prompt + length]),
+            prompt_logprobs=() if self._sent else tuple(self._logprobs[:of_prompt]),
         )
         if ended:
             output = replace(
@@ -246,4 +251,4 @@ class Sequence:
         """The index of the first token whose logprob is pending, or the sequence length if there is none."""
         if self.state.params.logprobs is None:
             return len(self.state.tokens)
-        return self._prompt_length + len(self._logprobs)
+        return self._first_scored + len(self._logprobs)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from functools import cached_property
 from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
@@ -12,6 +13,7 @@ from maskwright.runtime import Chat, GuidedOptions, Reasoning, Task, Text, Tools
 from maskwright.runtime.task import Effort
 from maskwright.server.errors import ApiError
 from maskwright.server.protocols.constraint_fields import ConstraintFields
+from maskwright.server.protocols.tool_choice import Offer
 from maskwright.server.protocols.unsupported import refuse_unsupported
 from maskwright.server.reading import Entries, Items, StrictModel
 from maskwright.templates.messages import MAX_MESSAGES, Message
@@ -70,7 +72,12 @@ class Body(ConstraintFields):
         budget = None if self.thinking_token_budget == -1 else self.thinking_token_budget
         reasoning = Reasoning(self._reasoning_effort(), budget, self.include_reasoning)
         settings = (self.guided_decoding_backend, self.cache_salt, self._tools(), reasoning)
-        return param, [Task(prompt, constraint, sampling, options, *settings) for prompt in prompts]
+        left_out = {name: str(fault) for name, fault in self.offer.left_out.items()}
+        return param, [Task(prompt, constraint, sampling, options, *settings, left_out=left_out) for prompt in prompts]
+
+    @cached_property
+    def offer(self) -> Offer:
+        return Offer()
 
     def _refuse_unsupported(self) -> None:
         refuse_unsupported(self.model_extra or {})

@@ -1,5 +1,6 @@
 """What a protocol implements to turn `Delta`s into its JSON."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Protocol
 
@@ -34,6 +35,14 @@ def finish_fields(finish: Finish) -> Json:
     if finish.probabilities is not None:
         shown["probabilities"] = finish.probabilities
     return shown if finish.fields is None else shown | {"fields": finish.fields}
+
+
+def as_object(arguments: str) -> Any:
+    """The arguments of a call as data. Those of a call that was cut are empty."""
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return {}
 
 
 def logprob_entry(token: Logprob) -> Json:

@@ -12,7 +12,7 @@ _HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
     "functions": ([],),
     "function_call": ("none", "auto"),
     "best_of": (1,),
-    "echo": (False,),
+    "echo": (False,),  # refused only in a chat
     "suffix": ("",),
     "modalities": (["text"],),
     "audio": (),
@@ -63,6 +63,8 @@ _HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
 
 _ADVICE = {
     "tools": "send messages to /v1/chat/completions",
+    "echo": "send a prompt to /v1/completions",
+    "prompt_logprobs": "use echo and logprobs on /v1/completions",
     "functions": "use tools",
     "function_call": "use tool_choice",
     "sampling_params": "put its fields at the top level of the body",

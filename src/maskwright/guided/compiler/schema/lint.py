@@ -45,9 +45,7 @@ _SPELLINGS = {_letters(keyword): keyword for keyword in sorted(_ASSERTING | {"de
 
 def find_mistakes(schema: Any) -> list[str]:
     """A message for each likely mistake, the outermost first."""
-    unknown = (
-        (path, node, key) for path, node in islice(_subschemas(schema), MAX_SUBSCHEMAS) for key in _unknown(node)
-    )
+    unknown = ((path, node, key) for path, node in islice(subschemas(schema), MAX_SUBSCHEMAS) for key in _unknown(node))
     mistakes: dict[str, str] = {}  # one for each subschema
     for path, node, key in islice(unknown, MAX_UNKNOWN_KEYS):
         if path not in mistakes and (advice := _advice(node, key, is_root=not path)):
@@ -56,7 +54,7 @@ def find_mistakes(schema: Any) -> list[str]:
     return list(mistakes.values())[:MAX_MISTAKES]
 
 
-def _subschemas(root: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+def subschemas(root: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     """Breadth first, with their JSON Pointers."""
     pending = deque([("", root)])
     while pending:

@@ -29,7 +29,7 @@ class ChatBody(ChoicesBody, ToolFields, TemplateFields):
         return [self.chat(self.messages)]
 
     def _tools(self) -> Tools | None:
-        return self.offered_tools()
+        return self.offered_tools(self.offer)
 
     def _sampling(self, is_guided: bool) -> dict[str, Any]:
         if self.top_logprobs and not self.logprobs:

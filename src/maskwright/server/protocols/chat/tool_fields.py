@@ -5,7 +5,9 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from maskwright.runtime import Tool, Tools
-from maskwright.server.protocols.tool_choice import by_mode, by_name, only
+from maskwright.server.errors import ApiError
+from maskwright.server.protocols.formatter import Json
+from maskwright.server.protocols.tool_choice import Offer
 from maskwright.server.reading import Items, StrictModel, validate
 from maskwright.templates.tools import MAX_TOOLS
 
@@ -37,20 +39,25 @@ class _AllowedChoice(StrictModel):
 
 
 class ToolFields(StrictModel):
-    tools: Items[_Tool] | None = Field(None, max_length=MAX_TOOLS)
+    tools: Items[Json] | None = Field(None, max_length=MAX_TOOLS)
     tool_choice: Any = "auto"
     parallel_tool_calls: bool = True
 
-    def offered_tools(self) -> Tools | None:
-        tools = [Tool(each.name, each.description, each.parameters) for each in _functions(self.tools or [])]
+    def offered_tools(self, offer: Offer) -> Tools | None:
+        for index, tool in enumerate(self.tools or ()):
+            kind = tool.get("type") or "function"
+            definition = tool.get(str(kind))
+            with offer.reading(
+                definition.get("name", kind) if isinstance(definition, dict) else tool.get("name", kind)
+            ):
+                if kind != "function":
+                    raise ApiError.unsupported(f"tools[{index}].type", f"a chat takes only functions, not {kind!r}")
+                function = validate(tool, _Tool, ("tools", index)).function
+                offer.tools.append(Tool(function.name, function.description, function.parameters))
         choice, parallel = self.tool_choice, self.parallel_tool_calls
         if not isinstance(choice, dict):
-            return by_mode(tools, choice, parallel)
+            return offer.by_mode(choice, parallel)
         if choice.get("type") != "allowed_tools":
-            return by_name(tools, validate(choice, _Tool, ["tool_choice"]).function.name, parallel)
+            return offer.by_name(validate(choice, _Tool, ["tool_choice"]).function.name, parallel)
         allowed = validate(choice, _AllowedChoice, ["tool_choice"]).allowed_tools
-        return by_mode(only(tools, {function.name for function in _functions(allowed.tools)}), allowed.mode, parallel)
-
-
-def _functions(tools: list[_Tool]) -> list[_Function]:
-    return [tool.function for tool in tools]
+        return offer.by_mode(allowed.mode, parallel, {tool.function.name for tool in allowed.tools})

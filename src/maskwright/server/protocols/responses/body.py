@@ -7,16 +7,16 @@ from typing import Any, ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 from maskwright.engine.request import MAX_LOGPROBS
-from maskwright.runtime import Chat, Tool, Tools
+from maskwright.runtime import Chat, Tools
 from maskwright.runtime.task import Effort
 from maskwright.server.errors import ApiError
 from maskwright.server.protocols.body import Body, TemplateFields
 from maskwright.server.protocols.constraint_fields import ANY_OBJECT, Spelling
 from maskwright.server.protocols.formatter import Json
-from maskwright.server.protocols.responses.conversation import messages_of
-from maskwright.server.protocols.tool_choice import by_mode, by_name, only
+from maskwright.server.protocols.responses.conversation import loaded_tools, messages_of
+from maskwright.server.protocols.responses.tools import ResponsesOffer
 from maskwright.server.protocols.unsupported import refuse_unsupported
-from maskwright.server.reading import Entries, Items, StrictModel, place_of, validate
+from maskwright.server.reading import Entries, Items, StrictModel
 from maskwright.templates.tools import MAX_TOOLS
 
 _STATELESS = "this server stores nothing, so send the whole conversation as input"
@@ -38,6 +38,7 @@ _REFUSED = {
     "return_token_ids": "use /v1/chat/completions",
     "return_token_pieces": "use /v1/chat/completions",
 }
+_FUNCTION = {"type": "function", "description": None, "parameters": None, "strict": None}
 _ECHOED = {
     *("instructions", "tool_choice", "parallel_tool_calls", "reasoning", "max_output_tokens", "metadata"),
     *("truncation", "temperature", "top_p", "top_logprobs"),
@@ -64,6 +65,8 @@ class Format(StrictModel):
 
 
 class TextOptions(StrictModel):
+    """`verbosity` is a hint that open models do not take, so it changes nothing."""
+
     format: Format | None = None
     verbosity: Literal["low", "medium", "high"] | None = None
 
@@ -74,30 +77,6 @@ class ReasoningOptions(StrictModel):
     model_config = ConfigDict(extra="ignore")
 
     effort: Effort | None = None
-
-
-class Function(StrictModel):
-    """Its arguments are always constrained, so `strict` changes nothing."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    type: Literal["function"]
-    name: str
-    description: str | None = None
-    parameters: dict[str, Any] | None = None
-    strict: bool | None = None
-
-    @classmethod
-    def read(cls, tool: Json, *path: str | int) -> "Function":
-        if tool.get("type", "function") != "function":
-            raise ApiError.unsupported(place_of(path), f"only functions are, not the type {tool['type']!r}")
-        return validate(tool, cls, path)
-
-
-class AllowedTools(StrictModel):
-    type: Literal["allowed_tools"]
-    mode: Literal["auto", "required"]
-    tools: Items[Json] = Field(max_length=MAX_TOOLS)
 
 
 class ResponsesBody(Body, TemplateFields):
@@ -116,6 +95,7 @@ class ResponsesBody(Body, TemplateFields):
     top_logprobs: int | None = Field(None, ge=0, le=MAX_LOGPROBS)
     metadata: Entries[str] = Field(default_factory=dict)
     truncation: Literal["auto", "disabled"] = "disabled"
+    """An input that is too long is refused either way, never cut."""
 
     @property
     def wants_logprobs(self) -> bool:
@@ -126,23 +106,23 @@ class ResponsesBody(Body, TemplateFields):
         return {
             **self.model_dump(include=_ECHOED),
             "text": {"format": self.text.format.shown() if self.text.format else {"type": "text"}},
-            "tools": [function.model_dump() for function in self._functions],
+            "tools": [_FUNCTION | tool if tool.get("type", "function") == "function" else tool for tool in self.tools],
             "store": False,
         }
 
     @cached_property
-    def _functions(self) -> list[Function]:
-        return [Function.read(tool, "tools", index) for index, tool in enumerate(self.tools)]
+    def offer(self) -> ResponsesOffer:
+        offer = ResponsesOffer()
+        offer.add(self.tools, ("tools",))
+        for path, tools in loaded_tools(self.input):
+            offer.add(tools, path, is_loaded=True)
+        return offer
 
     def _refuse_unsupported(self) -> None:
         unknown = self.model_extra or {}
         for name, value in unknown.items():
             if name in _REFUSED and (value != 1 if name == "n" else value):
                 raise ApiError.unsupported(name, _REFUSED[name])
-        if self.truncation != "disabled":
-            raise ApiError.unsupported("truncation", "an input that is too long is refused, never cut")
-        if self.text.verbosity not in (None, "medium"):
-            raise ApiError.unsupported("text.verbosity", "say in the instructions how long the answer should be")
         if self.tools and self.wants_logprobs:
             raise ApiError.unsupported("include", "for logprobs beside tools, use /v1/chat/completions")
         refuse_unsupported({name: value for name, value in unknown.items() if name not in _REFUSED})
@@ -162,14 +142,4 @@ class ResponsesBody(Body, TemplateFields):
         return super()._sampling(is_guided) | {"max_tokens": self.max_output_tokens, "logprobs": logprobs}
 
     def _tools(self) -> Tools | None:
-        tools = [Tool(each.name, each.description, each.parameters) for each in self._functions]
-        choice, parallel = self.tool_choice, self.parallel_tool_calls
-        if not isinstance(choice, dict):
-            return by_mode(tools, choice, parallel)
-        if choice.get("type") != "allowed_tools":
-            return by_name(tools, Function.read(choice, "tool_choice").name, parallel)
-        allowed = validate(choice, AllowedTools, ("tool_choice",))
-        names = {Function.read(tool, "tool_choice", "tools", at).name for at, tool in enumerate(allowed.tools)}
-        if not names or not names <= {tool.name for tool in tools}:
-            raise ApiError("tool_choice.tools must name one or more of the tools", "tool_choice.tools")
-        return by_mode(only(tools, names), allowed.mode, parallel)
+        return self.offer.choose(self.tool_choice, self.parallel_tool_calls)

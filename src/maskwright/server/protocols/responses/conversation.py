@@ -1,12 +1,16 @@
 """The items of `input` as the messages of a chat."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from pydantic import ConfigDict
 
+from maskwright.guided.calls.syntax import to_json
+from maskwright.guided.composites import TEXT_KEY
 from maskwright.server.errors import ApiError
 from maskwright.server.protocols.formatter import Json
-from maskwright.server.reading import StrictModel, validate
+from maskwright.server.protocols.responses.tools import ResponsesOffer, flat_name
+from maskwright.server.reading import Items, StrictModel, validate
 from maskwright.templates.image_parts import ImagePart
 from maskwright.templates.messages import MAX_MESSAGES
 
@@ -32,12 +36,32 @@ class _Reasoning(_Item):
 class _Call(_Item):
     call_id: str
     name: str
+    namespace: str | None = None
+
+
+class _FunctionCall(_Call):
     arguments: str
+
+
+class _CustomCall(_Call):
+    input: str
 
 
 class _CallOutput(_Item):
     call_id: str
     output: Any
+
+
+class _SearchOutput(_Item):
+    call_id: str = ""
+    tools: Items[Json]
+
+
+def loaded_tools(items: object) -> Iterator[tuple[tuple[str | int, ...], list[Json]]]:
+    """The tools that each earlier tool search found, with their path."""
+    for index, item in enumerate(items if isinstance(items, list) else ()):
+        if isinstance(item, dict) and item.get("type") == "tool_search_output":
+            yield ("input", index, "tools"), validate(item, _SearchOutput, ("input", index)).tools
 
 
 def messages_of(items: object) -> list[Json]:
@@ -83,18 +107,41 @@ def _message(item: object, path: tuple[str, int]) -> Json:
             field = "content" if reasoning.content else "summary"
             return {"role": "assistant", "reasoning": _text(getattr(reasoning, field) or "", f"{place}.{field}")}
         case "function_call":
-            call = validate(item, _Call, path)
-            function = {"name": call.name, "arguments": call.arguments}
-            return {"role": "assistant", "tool_calls": [{"id": call.call_id, "type": "function", "function": function}]}
-        case "function_call_output":
+            call = validate(item, _FunctionCall, path)
+            return _calling(call.call_id, flat_name(call.name, call.namespace), call.arguments)
+        case "custom_tool_call":
+            custom = validate(item, _CustomCall, path)
+            return _calling(custom.call_id, flat_name(custom.name, custom.namespace), {TEXT_KEY: custom.input})
+        case "function_call_output" | "custom_tool_call_output":
             result = validate(item, _CallOutput, path)
-            content = _content(result.output, f"{place}.output")
-            return {"role": "tool", "tool_call_id": result.call_id, "content": content}
+            return _result(result.call_id, _content(result.output, f"{place}.output"))
+        case "tool_search_output":
+            found = validate(item, _SearchOutput, path)
+            return _result(found.call_id, f"These tools can now be called: {', '.join(_names(found.tools)) or 'none'}")
+        case str(kind) if kind.endswith("_call"):  # of a tool that is built in elsewhere, such as web_search or shell
+            arguments = item.get("arguments") or item.get("action") or item.get("operation") or {}
+            return _calling(item.get("call_id") or item.get("id") or "", kind.removesuffix("_call"), arguments)
+        case str(kind) if kind.endswith("_call_output"):
+            result = validate(item, _CallOutput, path)
+            return _result(result.call_id, result.output if isinstance(result.output, str) else to_json(result.output))
         case other:
-            advice = (
-                f"it is of the type {other!r}; send message, reasoning, function_call and function_call_output items"
-            )
+            advice = f"it is of the type {other!r}; send messages, reasoning, tool calls and their outputs"
             raise ApiError.unsupported(place, advice)
+
+
+def _calling(call_id: object, name: str, arguments: object) -> Json:
+    call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    return {"role": "assistant", "tool_calls": [call]}
+
+
+def _result(call_id: str, content: object) -> Json:
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+def _names(tools: list[Json]) -> list[str]:
+    offer = ResponsesOffer()
+    offer.add(tools, ("input",))
+    return list(offer.callees)
 
 
 def _content(content: object, place: str) -> str | list[ImagePart | str]:

@@ -10,7 +10,7 @@ from maskwright.runtime import Delta, Usage
 from maskwright.server.errors import ApiError
 from maskwright.server.protocols.formatter import Json, finish_fields, logprob_entry
 from maskwright.server.protocols.responses.body import ResponsesBody
-from maskwright.server.protocols.responses.items import Call, Event, Item, Message, Reasoning
+from maskwright.server.protocols.responses.items import CALLS, Call, Event, Item, Message, Reasoning
 
 
 class ResponsesFormatter:
@@ -22,6 +22,7 @@ class ResponsesFormatter:
         head = {"id": f"resp_{uuid.uuid4().hex}", "object": "response", "created_at": int(time.time()), "model": model}
         state = {"status": "in_progress", "error": None, "incomplete_details": None, "usage": None}
         self._fields = head | state | body.echoed()
+        self._callees = body.offer.callees
         self._usage = usage
         self._items: list[Item] = []
         self._logprobs: list[Json] = []
@@ -68,7 +69,8 @@ class ResponsesFormatter:
             yield from self._say(delta.content)
         for call in delta.tool_calls:
             if call.id and call.name:
-                yield from self._open(Call(len(self._items), call.id, call.name))
+                callee = self._callees[call.name]
+                yield from self._open(CALLS[callee.type](len(self._items), call.id, callee))
             yield from self._items[-1].grow(call.arguments)
         if delta.finish is not None:
             if all(isinstance(item, Reasoning) for item in self._items):

@@ -1,13 +1,19 @@
 """The items of a response's output, and their stream events."""
 
+import json
+import re
 import uuid
 from collections.abc import Iterator
 from typing import ClassVar
 
-from maskwright.server.protocols.formatter import Json
+from maskwright.server.protocols.formatter import Json, as_object
+from maskwright.server.protocols.responses.tools import TOOL_SEARCH, Callee
 
 Event = tuple[str, Json]
 """A type without its `response.`, and the other fields."""
+
+# A value's whole characters. Half a surrogate pair waits for the other.
+_STRING_SO_FAR = re.compile(r'[^:]*:\s*"((?:[^"\\]++|\\[^u]|\\u(?![dD][89abAB])....|\\u....\\u....)*+)')
 
 
 class Item:
@@ -57,20 +63,67 @@ class Item:
 
 
 class Call(Item):
+    """A function's call. It grows by pieces of JSON arguments, as its subclasses do."""
+
     id_prefix = "fc"
 
-    def __init__(self, index: int, call_id: str, name: str) -> None:
+    def __init__(self, index: int, call_id: str, callee: Callee) -> None:
         super().__init__(index)
-        self._call_id, self._name = call_id, name
+        self._call_id, self._name = call_id, callee.name
+        self._head = {"call_id": call_id, "name": callee.name}
+        if callee.namespace is not None:
+            self._head["namespace"] = callee.namespace
 
     def _fields(self) -> Json:
-        return {"type": "function_call", "call_id": self._call_id, "name": self._name, "arguments": self._text}
+        return {"type": "function_call", **self._head, "arguments": self._text}
 
     def _delta(self, piece: str) -> Event:
         return self._event("function_call_arguments.delta", delta=piece)
 
     def _done(self) -> Iterator[Event]:
         yield self._event("function_call_arguments.done", name=self._name, arguments=self._text)
+
+
+class CustomCall(Call):
+    """Its text is the one string among the arguments, decoded as it arrives."""
+
+    id_prefix = "ctc"
+    _unread = ""
+
+    def grow(self, piece: str) -> Iterator[Event]:
+        self._unread += piece
+        if found := _STRING_SO_FAR.match(self._unread):
+            self._unread = ':"' + self._unread[found.end() :]
+            yield from super().grow(json.loads(f'"{found[1]}"'))
+
+    def _fields(self) -> Json:
+        return {"type": "custom_tool_call", **self._head, "input": self._text}
+
+    def _delta(self, piece: str) -> Event:
+        return self._event("custom_tool_call_input.delta", delta=piece)
+
+    def _done(self) -> Iterator[Event]:
+        yield self._event("custom_tool_call_input.done", input=self._text)
+
+
+class SearchCall(Call):
+    """A search for more tools, which the client runs. It has no events for its arguments."""
+
+    id_prefix = "tsc"
+
+    def grow(self, piece: str) -> Iterator[Event]:
+        self._pieces.append(piece)
+        return iter(())
+
+    def _fields(self) -> Json:
+        fields = {"call_id": self._call_id, "execution": "client", "arguments": as_object(self._text)}
+        return {"type": "tool_search_call", **fields}
+
+    def _done(self) -> Iterator[Event]:
+        return iter(())
+
+
+CALLS: dict[str, type[Call]] = {"function": Call, "custom": CustomCall, TOOL_SEARCH: SearchCall}
 
 
 class _WithPart(Item):
