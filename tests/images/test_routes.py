@@ -51,6 +51,10 @@ def test_every_way_in_gives_the_same_reply(client, folder, tmp_path):
     text = reply["choices"][0]["message"]["content"]
     assert text != other["choices"][0]["message"]["content"]
     assert respond(client, data_url(noise(0))).json()["output"][0]["content"][0]["text"] == text
+    source = {"type": "base64", "media_type": "image/png", "data": data_url(noise(0)).partition(",")[2]}
+    blocks = [{"type": "image", "source": source}, {"type": "text", "text": "name"}]
+    body = {"messages": [{"role": "user", "content": blocks}], **GREEDY}
+    assert client.post("/v1/messages", json=body).json()["content"][0]["text"] == text
     assert client.post("/tokenize", json={"messages": [message]}).json()["count"] == reply["usage"]["prompt_tokens"]
     with mw.LLM(folder) as llm:
         content = [{"type": "image", "image": noise(0)}, "name"]

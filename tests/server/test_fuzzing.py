@@ -19,6 +19,8 @@ SOUND_BODIES = {
     CHAT: [SHORT_CHAT, SHORT_CHAT | {"tools": [tool("f", record(a={"type": "string"}))], "stream": True}],
     TEXT: [{"prompt": "Say:", "max_tokens": 6}, {"prompt": ["a", "b"], "guided_choice": ["c", "d"], "stream": True}],
     "/v1/responses": [{"input": "Hi", "max_output_tokens": 6, "stream": stream} for stream in (False, True)],
+    "/v1/messages": [SHORT_CHAT, SHORT_CHAT | {"tools": [{"name": "f", "input_schema": {}}], "stream": True}],
+    "/v1/messages/count_tokens": [{"messages": HI}],
     "/v1/diagnose": [{"messages": HI, "temperature": 0}],
     "/tokenize": [{"prompt": "Hi"}, {"messages": HI}],
     "/detokenize": [{"tokens": [50]}],

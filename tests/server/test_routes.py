@@ -24,6 +24,8 @@ RESPONSES = "/v1/responses"
 GENERATING = {CHAT: {"messages": HI}, TEXT: {"prompt": "Say:"}, RESPONSES: {"input": "Hi"}}
 ROUTES = {
     **{route: (body | {"temperature": 0}, "Hello world") for route, body in GENERATING.items()},
+    "/v1/messages": ({"messages": HI, "max_tokens": 8, "temperature": 0}, "Hello world"),
+    "/v1/messages/count_tokens": ({"messages": HI}, '"input_tokens"'),
     "/v1/diagnose": ({"messages": HI, "temperature": 0}, '"verdict"'),
     "/tokenize": ({"prompt": "Hello"}, '"count":1,'),
     "/detokenize": ({"tokens": [1]}, "<|im_start|>"),

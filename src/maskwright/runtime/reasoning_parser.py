@@ -15,6 +15,7 @@ class ReasoningParser:
         self._state = ReasoningState(thinking, vocabulary)
         self._vocabulary = vocabulary
         self._closing = thinking.end_text.decode() if thinking else ""
+        self._tags = thinking.reserved if thinking else frozenset()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held: str | None = None  # what may turn out to be the end; None before any reasoning
 
@@ -22,7 +23,7 @@ class ReasoningParser:
         """Returns how many of the tokens come before the answer, and the new reasoning."""
         state, before, thought = self._state, self._state.length, []
         for token in token_ids:
-            if state.is_open and not state.is_closing(token):
+            if state.is_open and not (state.is_closing(token) or token in self._tags):
                 thought.append(token)
             if not state.take(token):
                 break

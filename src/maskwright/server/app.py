@@ -25,11 +25,13 @@ from maskwright.server.protocols.chat.body import ChatBody
 from maskwright.server.protocols.chat.formatter import ChatFormatter
 from maskwright.server.protocols.completions.body import CompletionBody
 from maskwright.server.protocols.completions.formatter import CompletionFormatter
+from maskwright.server.protocols.messages.body import CountTokensBody, MessagesBody
+from maskwright.server.protocols.messages.formatter import MessagesFormatter
 from maskwright.server.protocols.responses.body import ResponsesBody
 from maskwright.server.protocols.responses.formatter import ResponsesFormatter
 from maskwright.server.reading import StrictModel
-from maskwright.server.tokenizing import DetokenizeBody, TokenizeBody, detokenize, tokenize
-from maskwright.server.transport import CleanupMiddleware, JsonResponse, error_response, unless_hung_up
+from maskwright.server.tokenizing import DetokenizeBody, TokenizeBody, count_tokens, detokenize, tokenize
+from maskwright.server.transport import CleanupMiddleware, ErrorResponse, JsonResponse, unless_hung_up
 from maskwright.version import __version__
 
 _CLIENT_GONE = 499  # nginx's status for it; nobody is left to read the reply
@@ -39,6 +41,8 @@ _BODIES: dict[str, tuple[type[StrictModel], ...]] = {
     "/v1/chat/completions": (ChatBody,),
     "/v1/completions": (CompletionBody,),
     "/v1/responses": (ResponsesBody,),
+    "/v1/messages": (MessagesBody,),
+    "/v1/messages/count_tokens": (CountTokensBody,),
     "/v1/diagnose": (ChatBody, CompletionBody),
     "/tokenize": (TokenizeBody, ChatBody),
     "/detokenize": (DetokenizeBody,),
@@ -73,7 +77,7 @@ def create_app(
             response = None
         except Exception as error:  # a refusal; `Generation` counts the errors that come later
             metrics.errors.labels((refusal := ApiError.of(error)).code).inc()
-            return error_response(refusal)
+            return ErrorResponse(refusal)
         return response or Response(status_code=_CLIENT_GONE)
 
     def generate(request: Request, kind: type[B], new_formatter: NewFormatter[B]) -> Awaitable[Response]:
@@ -102,6 +106,14 @@ def create_app(
     async def response(request: Request) -> Response:
         return await generate(request, ResponsesBody, ResponsesFormatter)
 
+    @app.post("/v1/messages")
+    async def message(request: Request) -> Response:
+        return await generate(request, MessagesBody, MessagesFormatter)
+
+    @app.post("/v1/messages/count_tokens")
+    async def token_count(request: Request) -> Response:
+        return await respond(request, partial(count_tokens, handler))
+
     @app.post("/tokenize")
     async def to_tokens(request: Request) -> Response:
         return await respond(request, lambda raw: tokenize(handler, raw))
@@ -127,7 +139,7 @@ def create_app(
 
     @app.get("/health")
     async def health() -> Response:
-        return Response() if runtime.healthy else error_response(EngineStopped("the engine has stopped"))
+        return Response() if runtime.healthy else ErrorResponse(EngineStopped("the engine has stopped"))
 
     @app.get("/version")
     async def version() -> Response:
@@ -144,12 +156,11 @@ def create_app(
 
     @app.exception_handler(ApiError)
     async def refused(_: Request, error: ApiError) -> Response:
-        return error_response(error)
+        return ErrorResponse(error)
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
         message = f"{error.detail}: {request.method} {request.scope['path']}"
-        body = ApiError(message, code="unknown_route", status=error.status_code).body()
-        return JsonResponse(body, error.status_code, error.headers)
+        return ErrorResponse(ApiError(message, code="unknown_route", status=error.status_code), error.headers)
 
     return app

@@ -1,4 +1,4 @@
-"""Maps every exception to an HTTP status and OpenAI's error body."""
+"""Maps every exception to an HTTP status and the error body of OpenAI or Anthropic."""
 
 import logging
 import re
@@ -17,6 +17,12 @@ from maskwright.templates import PromptError
 logger = logging.getLogger(__name__)
 
 _MAX_MESSAGE_CHARS = 2000  # a message may quote the request, which may be megabytes
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
 
 
 class ApiError(Exception):
@@ -73,6 +79,11 @@ class ApiError(Exception):
         message, param = _shortened(str(self)), self.param and _shortened(self.param)
         kind = "invalid_request_error" if self.status < 500 else "server_error"
         return {"error": {"message": message, "type": kind, "param": param, "code": self.code}}
+
+    def anthropic_body(self) -> dict[str, Any]:
+        detail = self.body()["error"]
+        kind = _ANTHROPIC_TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "api_error")
+        return {"type": "error", "error": {**detail, "type": kind}}
 
     def event(self, sequence_number: int) -> dict[str, Any]:
         """For a stream of named events. The API defines a flat one, but the SDKs raise only on a nested one."""

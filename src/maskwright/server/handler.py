@@ -15,7 +15,7 @@ from maskwright.server.executors import BodyExecutors, run_in
 from maskwright.server.protocols.body import Body
 from maskwright.server.protocols.formatter import Formatter, Json
 from maskwright.server.reading import read_json, validate
-from maskwright.server.transport import CLEANUP, EventStream, JsonResponse, error_response
+from maskwright.server.transport import CLEANUP, ErrorResponse, EventStream, JsonResponse
 
 DEFAULT_SEED = "maskwright.default_seed"
 """A key of the ASGI scope, by which a caller in this process seeds a request that brings no seed."""
@@ -37,7 +37,7 @@ class GenerationHandler:
 
     async def answer(self, kind: type[B], new_formatter: NewFormatter[B], scope: Scope, raw: bytes) -> Response:
         """A refusal is raised, before the first byte of any stream. A later failure is part of the response."""
-        body, constraint_param, tasks, executor = await run_in(self.executors.of(raw), self._read, raw, kind)
+        body, constraint_param, tasks, executor = await run_in(self.executors.of(raw), self.read, raw, kind)
         if DEFAULT_SEED in scope:  # equal prompts of one request must differ, as they do with no seed
             seeded = enumerate(tasks, scope[DEFAULT_SEED])
             tasks = [replace(task, sampling={"seed": seed, **task.sampling}) for seed, task in seeded]
@@ -67,7 +67,8 @@ class GenerationHandler:
             message = f"the model {name!r} is not served here; this server has: {', '.join(self.served_names)}"
             raise ApiError(message, "model", "model_not_found", 404)
 
-    def _read(self, raw: bytes, kind: type[B]) -> tuple[B, str, list[Task], Executor | None]:
+    def read(self, raw: bytes, kind: type[B]) -> tuple[B, str, list[Task], Executor | None]:
+        """The body, the field that holds its constraint, its tasks, and the executor on which to render those."""
         body = validate(read_json(raw), kind)
         self.check_model(body.model)
         param, tasks = body.tasks(self.defaults)
@@ -80,7 +81,7 @@ async def _whole(generation: Generation, formatter: Formatter) -> Response:
     try:
         choices = [_unless_failed(choice) async for choice in generation]
     except Exception as error:
-        return error_response(error)
+        return ErrorResponse(error)
     finally:
         generation.close()  # now, since the client may be slow to take the response
     return JsonResponse(formatter.whole(sorted(choices, key=lambda choice: choice.index)))

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from maskwright.server.admission import Admission
 from maskwright.server.errors import ApiError
-from maskwright.server.transport import error_response
+from maskwright.server.transport import ErrorResponse
 
 _BODY_TIMEOUT_S = 60.0
 _BODIES_AT_ONCE = 32
@@ -37,7 +37,7 @@ class AdmissionMiddleware:
             await self._read(receive, body)
             await self._app(scope, _replaying(bytes(body), receive), send)
         except ApiError as refusal:
-            await error_response(refusal)(scope, receive, send)
+            await ErrorResponse(refusal)(scope, receive, send)
         except ClientDisconnect:
             pass
         finally:
@@ -46,9 +46,11 @@ class AdmissionMiddleware:
 
     def _check(self, headers: Headers) -> None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        given = _digest(token.strip().encode("latin-1") if scheme.lower() == "bearer" else b"")
-        if self._keys and not sum(hmac.compare_digest(given, key) for key in self._keys):
-            raise ApiError("send one of the server's keys as `Authorization: Bearer KEY`", None, "invalid_api_key", 401)
+        sent = (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        digests = [_digest(each.strip().encode("latin-1")) for each in sent]
+        if self._keys and not sum(hmac.compare_digest(given, key) for given in digests for key in self._keys):
+            message = "send one of the server's keys as `Authorization: Bearer KEY` or `x-api-key: KEY`"
+            raise ApiError(message, None, "invalid_api_key", 401)
         if (announced := headers.get("content-length", "")).isdecimal():
             self._check_size(int(announced))
         if self._open_requests > self._admission.max_open_requests:

@@ -1,4 +1,4 @@
-"""`/tokenize` and `/detokenize`, in vLLM's shapes."""
+"""`/tokenize` and `/detokenize`, in vLLM's shapes, and Anthropic's token count."""
 
 from concurrent.futures import Executor
 
@@ -10,6 +10,7 @@ from maskwright.server.executors import run_in
 from maskwright.server.handler import GenerationHandler
 from maskwright.server.protocols.chat.body import ChatBody
 from maskwright.server.protocols.completions.body import CompletionBody
+from maskwright.server.protocols.messages.body import CountTokensBody
 from maskwright.server.reading import Items, StrictModel, read_body, read_json, validate
 from maskwright.server.transport import JsonResponse
 
@@ -35,6 +36,11 @@ async def tokenize(handler: GenerationHandler, raw: bytes) -> JsonResponse:
     return await run_in(executor, _tokens_of, handler.runtime, task, body.return_token_strs)
 
 
+async def count_tokens(handler: GenerationHandler, raw: bytes) -> JsonResponse:
+    _, _, [task], executor = await run_in(handler.executors.of(raw), handler.read, raw, CountTokensBody)
+    return JsonResponse({"input_tokens": len(await run_in(executor, _prompt_of, handler.runtime, task))})
+
+
 def _read(handler: GenerationHandler, raw: bytes) -> tuple[TokenizeBody, Task, Executor | None]:
     data = read_json(raw)
     body = validate(data, TokenizeBody)
@@ -45,9 +51,13 @@ def _read(handler: GenerationHandler, raw: bytes) -> tuple[TokenizeBody, Task, E
     return body, task, handler.executors.of_tasks(raw, [task])
 
 
-def _tokens_of(runtime: Runtime, task: Task, with_names: bool) -> JsonResponse:
+def _prompt_of(runtime: Runtime, task: Task) -> list[int]:
     task = runtime.inputs.read_images(task, runtime.info)
-    tokens = runtime.inputs.prompt_ids(task, runtime.info.max_model_len, may_overflow=True)
+    return runtime.inputs.prompt_ids(task, runtime.info.max_model_len, may_overflow=True)
+
+
+def _tokens_of(runtime: Runtime, task: Task, with_names: bool) -> JsonResponse:
+    tokens = _prompt_of(runtime, task)
     names = runtime.inputs.tokenizer.convert_ids_to_tokens(tokens) if with_names else None
     limit = runtime.info.max_model_len
     return JsonResponse({"count": len(tokens), "max_model_len": limit, "tokens": tokens, "token_strs": names})

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Mapping
 from contextlib import AsyncExitStack, aclosing
 from typing import Any, TypeVar
 
@@ -26,9 +26,25 @@ class JsonResponse(JSONResponse):
         return _encode(content)
 
 
-def error_response(error: Exception) -> JsonResponse:
-    refusal = ApiError.of(error)
-    return JsonResponse(refusal.body(), refusal.status, refusal.headers)
+def speaks_anthropic(scope: Scope) -> bool:
+    return "/v1/messages" in scope["path"]
+
+
+class ErrorResponse(JsonResponse):
+    """An error in the shape that the route's clients expect."""
+
+    def __init__(self, error: Exception, headers: Mapping[str, str] | None = None) -> None:
+        self._refusal = refusal = ApiError.of(error)
+        self._headers_given = headers or refusal.headers
+        super().__init__(refusal.body(), refusal.status, self._headers_given)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if speaks_anthropic(scope):
+            await JsonResponse(self._refusal.anthropic_body(), self.status_code, self._headers_given)(
+                scope, receive, send
+            )
+        else:
+            await super().__call__(scope, receive, send)
 
 
 class CleanupMiddleware:

@@ -69,9 +69,7 @@ class Body(ConstraintFields):
             raise ApiError(f"the number of prompts times n must be at most {MAX_SEQUENCES}", "prompt")
         if sequences * len(self.logit_bias) > MAX_BIASES:
             raise ApiError(f"prompts times n times the size of logit_bias must be at most {MAX_BIASES:,}", "logit_bias")
-        budget = None if self.thinking_token_budget == -1 else self.thinking_token_budget
-        reasoning = Reasoning(self._reasoning_effort(), budget, self.include_reasoning)
-        settings = (self.guided_decoding_backend, self.cache_salt, self._tools(), reasoning)
+        settings = (self.guided_decoding_backend, self.cache_salt, self._tools(), self._reasoning())
         left_out = {name: str(fault) for name, fault in self.offer.left_out.items()}
         return param, [Task(prompt, constraint, sampling, options, *settings, left_out=left_out) for prompt in prompts]
 
@@ -87,6 +85,10 @@ class Body(ConstraintFields):
 
     def _reasoning_effort(self) -> Effort | None:
         raise NotImplementedError
+
+    def _reasoning(self) -> Reasoning:
+        budget = None if self.thinking_token_budget == -1 else self.thinking_token_budget
+        return Reasoning(self._reasoning_effort(), budget, self.include_reasoning)
 
     def _tools(self) -> Tools | None:
         return None

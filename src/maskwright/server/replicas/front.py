@@ -13,7 +13,7 @@ from maskwright.server.errors import ApiError
 from maskwright.server.replicas.link import Link
 from maskwright.server.replicas.metrics import gather_metrics
 from maskwright.server.replicas.routing import affinity_key, choose
-from maskwright.server.transport import EventStream, JsonResponse, unless_hung_up
+from maskwright.server.transport import ErrorResponse, EventStream, speaks_anthropic, unless_hung_up
 
 
 class Front:
@@ -67,12 +67,15 @@ class _Reply:
     async def fail(self, error: ApiError, scope: Scope, receive: Receive) -> None:
         """Sends an error response or event. A partial unstreamed body is left, and the server closes the connection."""
         if not self._is_started:
-            await JsonResponse(error.body(), error.status)(scope, receive, self._send)
+            await ErrorResponse(error)(scope, receive, self._send)
         elif self._is_stream and not self._is_complete:
-            await EventStream(self._error_event(error), self._has_named_events).stream_response(self._send_body)
+            await EventStream(self._error_event(error, scope), self._has_named_events).stream_response(self._send_body)
 
-    async def _error_event(self, error: ApiError) -> AsyncGenerator[dict[str, Any]]:
-        yield error.event(self._events) if self._has_named_events else error.body()
+    async def _error_event(self, error: ApiError, scope: Scope) -> AsyncGenerator[dict[str, Any]]:
+        if speaks_anthropic(scope):
+            yield error.anthropic_body()
+        else:
+            yield error.event(self._events) if self._has_named_events else error.body()
 
     async def _send_body(self, message: Message) -> None:
         if message["type"] == "http.response.body":

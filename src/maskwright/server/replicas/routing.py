@@ -14,6 +14,8 @@ _CONSTRAINTS = (
     "response_format.schema",
     "response_format.regex_schema",
     "text.format.schema",
+    "output_config.format.schema",
+    "response_format.format",
     *(f"structured_outputs.{kind}" for kind in ("json", "regex", "choice", "grammar", "structural_tag")),
     *(f"guided_{kind}" for kind in ("json", "regex", "choice", "grammar")),
     "json_schema",
@@ -24,7 +26,7 @@ _CONSTRAINTS = (
     "response_format.structures",
     "tools",
 )
-_PROMPTS = ("instructions", "messages", "input", "prompt")
+_PROMPTS = ("instructions", "system", "messages", "input", "prompt")
 
 
 def affinity_key(body: bytes) -> str | None:
@@ -66,5 +68,5 @@ def _first(data: Any, paths: tuple[str, ...]) -> Any:
 def _opening(prompt: Any) -> Any:
     """Returns a conversation's first message, which all its later turns share. Other prompts are returned as is."""
     if isinstance(prompt, list) and isinstance(prompt[0], dict):
-        return prompt[0].get("content")
+        return prompt[0].get("content", prompt[0].get("text"))
     return prompt
