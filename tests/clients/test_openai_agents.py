@@ -22,5 +22,5 @@ def test_an_agent_calls_its_tool_and_then_gives_its_output(server, model):
             agent = Agent(name="Clerk", model=model("first", client), tools=[track], output_type=Parcel)
             return (await Runner.run(agent, QUESTION)).final_output
 
-    server.says(call("track", code="P-123"), after={"answer my question in this JSON format": ANSWER})
+    server.says(call("track", code="P-123"), after={"reply with only a JSON object": ANSWER})
     assert (asyncio.run(run()), tracked) == (PARCEL, ["P-123"])

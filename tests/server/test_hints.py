@@ -41,11 +41,11 @@ def test_a_huge_schema_has_a_short_skeleton():
         {"guided_json": record(title=STRING)},
         {"guided_json": TITLE, "messages": user("The title is Its name.")},
         {"guided_json": TITLE, "guided_options": {"hint": False}},
-        {"guided_json": TITLE, "tools": [tool("f")], "tool_choice": "required"},
+        {"guided_json": TITLE, "tools": [tool("f")]},
         {"guided_json": record(title={"description": "z" * 400}), "messages": user("z " * 300)},
         {"guided_json": record(quote={"type": "string", "x-quote-from": ["Hi"]}, **TITLE["properties"])},
     ],
-    ids=["nothing to say", "said already", "turned off", "a call is required", "no room", "mostly quotes"],
+    ids=["nothing to say", "said already", "turned off", "tools", "no room", "mostly quotes"],
 )
 def test_there_is_none(server, body):
     assert "JSON format" not in shown(server, **{"messages": user("Hi"), **body})

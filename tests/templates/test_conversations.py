@@ -50,8 +50,8 @@ def test_a_model_that_knows_no_tools_is_asked_to_answer_from_the_last_result():
 
 @pytest.mark.parametrize("family", ["plain", "qwen"])
 def test_the_model_is_told_what_form_its_answer_must_have(family):
-    text = prompt(family, HISTORY, tools=Tools(TOOLS.offered, answer="in JSON."))
-    assert "give your answer in JSON." in text and "plain words" not in text
+    text = prompt(family, HISTORY, tools=Tools(TOOLS.offered, answer="JSON."))
+    assert "reply with only JSON." in text and "plain words" not in text
 
 
 def test_a_call_that_was_cut_may_be_sent_back():

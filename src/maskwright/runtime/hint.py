@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from maskwright.guided import Choice, Constraint, JsonSchema, Regex
 from maskwright.guided.composites import Tagged, Tags
+from maskwright.guided.outline import Outline
 from maskwright.guided.tag_tree import TagTree
 from maskwright.runtime.skeleton import Skeleton
 from maskwright.runtime.task import Task
@@ -45,11 +46,14 @@ def answer_form(task: Task) -> str:
     """What a reply that calls no tool must be. A model that is told otherwise finds only calls open to it."""
     constraint = task.constraint
     if isinstance(constraint, JsonSchema):
-        return "in JSON." if task.options.hint is False else f"in this JSON format:\n{Skeleton(constraint.schema).text}"
+        form = "a JSON object" if Outline(constraint.schema).type == "object" else "JSON"
+        return (
+            f"{form}." if task.options.hint is False else f"{form} in this format:\n{Skeleton(constraint.schema).text}"
+        )
     if isinstance(constraint, Regex):
-        return f"as text that matches this regular expression: {constraint.pattern}"
+        return f"text that matches this regular expression: {constraint.pattern}"
     if isinstance(constraint, Choice):
-        return f"as exactly one of these: {json.dumps(constraint.options, ensure_ascii=False)}"
+        return f"one of these: {json.dumps(constraint.options, ensure_ascii=False)}"
     return ""
 
 

@@ -84,7 +84,10 @@ class ChatTemplate:
         given: dict[str, Any] = {"documents": documents} if documents and self._has_documents else {}
         told = [fallbacks.describe_documents(documents)] if documents and not given else []
         definitions = self.control_tokens.escape([tool.definition() for tool in tools.offered] if tools else [])
-        answer = self.control_tokens.escape(tools.answer) if tools and not tools.must_call else ""
+        # A model that was not trained on tools is told only after a result, or it would skip the call.
+        answer = (
+            self.control_tokens.escape(tools.answer) if tools and turn.has_own_calls and not tools.must_call else ""
+        )
         told_last = [fallbacks.describe_answer(answer)] if answer else []
         described = [*told, *([fallbacks.describe_tools(definitions, tools, syntax)] if tools else []), *told_last]
         # Calls become content, so a format with a header of its own cannot be used for them.

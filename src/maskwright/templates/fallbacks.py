@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from maskwright.guided.calls.syntax import NAME, CallSyntax, to_json
+from maskwright.templates.image_parts import IMAGE_MARK
 from maskwright.templates.messages import Conversation
 from maskwright.templates.tools import Tools
 
+_MAX_REPEATED_CHARS = 500
 _HEAD, _CLOSING = f'<tool_call>\n{{"name": "{NAME}", "arguments": ', "}\n</tool_call>"
 CALL_SYNTAX = CallSyntax.inline(_HEAD, f"{_CLOSING}\n{_HEAD}", _CLOSING, "<tool_call>")
 """The Hermes format, the most common one in models' training data."""
@@ -21,7 +23,7 @@ def describe_tools(definitions: Sequence[Mapping[str, Any]], tools: Tools, synta
 
 
 def describe_answer(answer: str) -> str:
-    return f"When you need no more tools, give your answer {answer}"
+    return f"When you need no more tools, reply with only {answer}"
 
 
 def describe_documents(documents: Sequence[Mapping[str, str]]) -> str:
@@ -30,11 +32,19 @@ def describe_documents(documents: Sequence[Mapping[str, str]]) -> str:
 
 
 def ask_for_answer(conversation: Conversation, answer: str) -> Conversation:
-    """Asks for an answer after a final tool result. Without that, SmolLM2 135M and 360M repeat the call for ever."""
+    """Asks for an answer after a final tool result. Without that, SmolLM2 135M and 360M repeat the call for ever.
+
+    Where the answer is JSON, as a call is, the 360M model also needs to hear the question again.
+    """
     *earlier, last = conversation
     if last["role"] != "tool":
         return conversation
-    request = f"If that is enough, answer my question {answer or 'in plain words.'}"
+    request = "If that is enough, answer my question in plain words."
+    if answer:
+        question = next((message["content"] for message in reversed(earlier) if message["role"] == "user"), "")
+        is_short = 0 < len(question) <= _MAX_REPEATED_CHARS and IMAGE_MARK not in question
+        reminder = f"My question was: {question}\nIf you can answer it" if is_short else "If you can answer my question"
+        request = f"\n{reminder} now, reply with only {answer}"
     return [*earlier, {**last, "content": f"{last['content']}\n{request}"}]
 
 

@@ -66,7 +66,7 @@ class Tools:
     named: str | None = None
     parallel: bool = True
     answer: str = ""
-    """The form of a reply that calls no tool, if it is constrained. It follows the words "give your answer"."""
+    """The form of a reply that calls no tool, if it is constrained. It follows the words "reply with only"."""
 
     def __post_init__(self) -> None:
         if not 0 < len(self.offered) <= MAX_TOOLS:
