@@ -135,3 +135,8 @@ def test_an_ordinary_history_gets_in_whole_and_in_order(habit, family, messages,
 def test_a_template_that_lists_no_tools_keeps_its_call_format():
     template = family_tokenizer("glm").chat_template.replace("{% if tools %}", "{% if false %}")
     assert "like this:\n<tool_call>tool_name<key>parameter</key>" in prompt("glm", [HI], template, tools=TOOLS)
+
+
+def test_the_reasoning_before_a_call_goes_under_the_key_that_the_template_reads():
+    template = family_tokenizer("harmony").chat_template.replace("reasoning_content", "thinking")
+    assert "analysis<|message|>Hm" in prompt("harmony", [HI, CUT | {"reasoning": "Hm"}, HISTORY[2]], template)

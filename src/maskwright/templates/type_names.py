@@ -1,7 +1,7 @@
 """Reads the type names of Python and SQL, with which tools are often declared, as JSON Schema's."""
 
+import json
 import re
-from copy import deepcopy
 from itertools import islice
 from typing import Any
 
@@ -24,7 +24,7 @@ def with_standard_types(schema: Any) -> Any:
     """Leaves a name that it does not know for the compiler to report. `any` allows every type."""
     if all(_standard(node["type"]) == node["type"] != "any" for node in _typed(schema)):
         return schema
-    for node in _typed(schema := deepcopy(schema)):
+    for node in _typed(schema := json.loads(json.dumps(schema))):
         node["type"] = _standard(node["type"])
         if node["type"] == "any":
             del node["type"]

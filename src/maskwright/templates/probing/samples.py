@@ -11,6 +11,7 @@ from maskwright.templates.tools import Tool
 
 # These are plain enough to pass through any template's filters unchanged.
 MARK, TOOL, PURPOSE, KEY, VALUE = "Maskwright0reply", "maskwright0tool", "Maskwright0purpose", "a0key", "Some0value"
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
 CALL_ID = re.compile(r"mask\dcall")
 QUESTION = {"role": "user", "content": "Maskwright0question"}
 RESULT = {"role": "tool", "tool_call_id": "mask0call", "name": TOOL, "content": "Maskwright0result"}
@@ -26,11 +27,15 @@ class Spelling(NamedTuple):
     null_content: bool = False
     """Whether calls with no content have None for it."""
     empty_reasoning: bool = False
+    reasoning_key: str = ""
+    """Where the reasoning before a call must be, if the template does not read `reasoning_content`."""
 
     def apply(self, message: dict[str, Any]) -> dict[str, Any]:
         if message["role"] != "assistant" or not any(self):
             return message
         spelt: dict[str, Any] = {"reasoning_content": "", **message} if self.empty_reasoning else dict(message)
+        if self.reasoning_key and "reasoning_content" in message and not message["content"]:
+            spelt[self.reasoning_key] = message["reasoning_content"]  # gpt-oss refuses it beside content
         if "tool_calls" in message and self.null_content:
             spelt["content"] = message["content"] or None
         if "tool_calls" in message and self.arguments_as_text:
@@ -77,6 +82,9 @@ class Samples:
         self.options = {"tools": _TOOLS} if self.whole([QUESTION], tools=_TOOLS) else {}
         self.lists_tools = PURPOSE in self.whole([QUESTION], tools=_TOOLS)
         self.spelling = self._find_spelling()
+        shown = (key for key in REASONING_KEYS if MARK in self.reply(calling({KEY: VALUE}, **{key: MARK})))
+        if (key := next(shown, REASONING_KEYS[0])) != REASONING_KEYS[0]:
+            self.spelling = self.spelling._replace(reasoning_key=key)
         self.prompt = self.reply(add_generation_prompt=True)
         """From the question's end to where the model starts to write."""
 
@@ -114,7 +122,7 @@ class Samples:
         arguments = {KEY: VALUE}
         for as_text in (False, True):
             lengths = {}
-            for spelling in (Spelling(as_text, *others) for others in product((False, True), repeat=2)):
+            for spelling in (Spelling(as_text, null, empty) for null, empty in product((False, True), repeat=2)):
                 text = self.reply(spelling.apply(calling(arguments)))
                 if VALUE in text and repr(arguments) not in text and "None" not in text:
                     lengths[spelling] = text.find(TOOL)

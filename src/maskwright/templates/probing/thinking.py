@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from maskwright.templates.probing.samples import KEY, MARK, TOOL, VALUE, Samples, answer, calling
+from maskwright.templates.probing.samples import KEY, MARK, REASONING_KEYS, TOOL, VALUE, Samples, answer, calling
 
 _THOUGHT = "Maskwright0thought"
-_REASONING = dict.fromkeys(("reasoning_content", "reasoning", "thinking", "tool_plan"), _THOUGHT)
+_REASONING = dict.fromkeys(REASONING_KEYS, _THOUGHT)
 _COMMON = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<seed:think>", "</seed:think>"))
 """Many templates write no earlier reasoning, and so do not show their delimiters."""
 
