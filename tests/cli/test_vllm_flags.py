@@ -132,7 +132,7 @@ def test_a_config_file_yields_to_the_command_line(start, tmp_path):
         ("--structured-outputs-config.backend", "", "needs a value"),
         ("--structured-outputs-config [", "", "Invalid JSON"),
         ("""--guided-decoding-disable-any-whitespace --guided-options '{"whitespace": "any"}'""", "", "another flag"),
-        ("--reasoning-parser openai_gptoss", "", "is not supported"),
+        ("--reasoning-parser granite", "", "is not supported"),
         ("--enable-sleep-mode", "", "No such option"),
         ("--lora-modules sql", "", "takes NAME=PATH, not 'sql'"),
         ("--lora-modules a=x a=y", "", "a is already the name of another adapter"),

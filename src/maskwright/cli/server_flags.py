@@ -40,7 +40,6 @@ _NEEDLESS = {
     "max_lora_rank": "an adapter may have any rank",
     "fully_sharded_loras": "it only tunes vLLM's speed",
 }
-_UNTAGGED_REASONING = ("openai_gptoss", "granite")
 
 
 class _StructuredOutputs(BaseModel):
@@ -134,8 +133,10 @@ class ServerFlags(ModelFlags):
         if self.guided_decoding_disable_additional_properties or structured.disable_additional_properties:
             backend += f"{',' if ':' in backend else ':'}no-additional-properties"
         parser = _one("reasoning parsers", self.reasoning_parser, structured.reasoning_parser)
-        if parser in _UNTAGGED_REASONING:
-            raise CommandError(f"--reasoning-parser {parser} is not supported: only thinking between tags is read")
+        if parser == "granite":
+            raise CommandError(
+                f"--reasoning-parser {parser} is not supported: its delimiters are not in the chat template"
+            )
         return replace(self, guided_decoding_backend=backend, reasoning_parser=parser)
 
     def settings(self) -> dict[str, Any]:
