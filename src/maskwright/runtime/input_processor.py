@@ -84,7 +84,9 @@ class InputProcessor:
             cache_salt=task.cache_salt,
             adapter=task.adapter,
             prompt_logprobs=task.echo and task.sampling.get("logprobs") is not None,
-            end_of_turn=self._end_of_turn if isinstance(task.prompt, Chat) else None,
+            end_of_turn=self._end_of_turn
+            if isinstance(task.prompt, Chat) and self.renderer.turn.calls.footer
+            else None,
             **task.options.given("on_length", "force_tokens"),
         )
         engine.check(request)
