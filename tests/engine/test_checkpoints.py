@@ -75,7 +75,8 @@ def test_bitsandbytes_int8_keeps_its_own_layers(tokenizer, tmp_path):
 def test_an_adapter_on_a_quantized_model(tokenizer, tmp_path):
     FORMATS["nf4"][0](tiny_model(vocab_size=len(tokenizer), hidden_size=64), tmp_path)
     tokenizer.save_pretrained(tmp_path)
-    adapted = save_adapter(AutoModelForCausalLM.from_pretrained(tmp_path), tmp_path / "lora")
+    # With AVX-512 BF16, bitsandbytes' own kernel rounds to bfloat16 and refuses layers this small.
+    adapted = save_adapter(AutoModelForCausalLM.from_pretrained(tmp_path).dequantize(), tmp_path / "lora")
     with mw.LLM(tmp_path, device="cpu", lora_modules={"a": tmp_path / "lora"}) as llm:
         assert replies(llm, adapter="a") == greedy(adapted, tokenizer) != replies(llm)
 
