@@ -4,7 +4,6 @@ The lark library parses them, but with the syntax below and not with its own loa
 exponential time on some texts, reads imports from the disk and keeps no positions.
 """
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -29,10 +28,9 @@ from maskwright.guided.compiler.expressions import (
     repeat,
     rule,
 )
+from maskwright.guided.compiler.lark_json import lower_schemas, take_schemas
 from maskwright.guided.compiler.limits import MAX_LARK_CHARS, SCHEMA_WORK, Meter, check_size
 from maskwright.guided.compiler.scanner import COUNTS_OUT_OF_ORDER, QUANTIFIERS, Bounds
-from maskwright.guided.compiler.schema import lower_schema
-from maskwright.guided.constraints import JsonSchema
 from maskwright.guided.errors import ConstraintError, Narrowing
 
 _SYNTAX = r"""
@@ -77,7 +75,6 @@ _NEWLINE: /\n(?:\s|\/\/.*|#.*)*+/
 
 _LIBRARIES = ("common", "unicode")
 _ESCAPE = re.compile(r'\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|[\\"nftrxuU])')
-_JSON_OR_QUOTED = re.compile(r'//.*|#.*|"(?:[^"\\\n]|\\.)*+"|/(?:[^/\\]|\\[\s\S])++/|(%json)\s*')
 _NODE_WORK = 15
 _INSTANCE_WORK = 300
 
@@ -85,42 +82,12 @@ _INSTANCE_WORK = 300
 def read_lark(text: str, first_rule: int = 0, meter: Meter | None = None) -> tuple[list[Expr], list[Narrowing]]:
     """`meter` counts the work on the schemas of `%json`."""
     check_size("grammar", text, MAX_LARK_CHARS)
-    text, schemas = _take_schemas(text)
-    rules: list[Expr] = [""] if schemas else []  # the first rule is the start
-    starts, narrowings, meter = [], [], meter or Meter(SCHEMA_WORK)
-    for place, schema in schemas:
-        starts.append(rule(first_rule + len(rules)))
-        try:
-            more, narrowed = lower_schema(JsonSchema(schema, "bounded"), first_rule + len(rules), meter)
-        except ConstraintError as error:
-            raise ConstraintError(f"Lark: %json: {error}", place) from None
-        rules += more
-        narrowings += narrowed
-    if schemas:
-        rules[0] = rule(first_rule + len(rules))
-    return rules + _Converter(_Grammar(text), starts).rules(first_rule + len(rules)), narrowings
-
-
-def _take_schemas(text: str) -> tuple[str, list[tuple[str, Any]]]:
-    """Puts a number in place of the schema after each `%json`. Returns the schemas too, each with its place."""
-    kept, schemas, at = [], list[tuple[str, Any]](), 0
-    while found := _JSON_OR_QUOTED.search(text, at):
-        end = found.end()
-        if found[1]:
-            place = cfg.place(text, found.start())
-            try:
-                schema, end = json.JSONDecoder().raw_decode(text, end)
-            except ValueError as error:
-                raise ConstraintError(f"Lark: %json must be followed by JSON: {error}", place) from None
-            number = str(len(schemas))
-            # Blanks and line continuations keep the places of later errors.
-            blanks = re.sub(r"[^\n]", " ", text[found.end(1) : end]).replace(" ", "", len(number)).replace("\n", "\\\n")
-            kept.append(text[at : found.end(1)] + number + blanks)
-            schemas.append((place, schema))
-        else:
-            kept.append(text[at:end])
-        at = end
-    return "".join(kept) + text[at:], schemas
+    text, schemas = take_schemas(text)
+    if not schemas:
+        return _Converter(_Grammar(text), ()).rules(first_rule), []
+    starts, embedded, narrowings = lower_schemas(schemas, first_rule + 1, meter or Meter(SCHEMA_WORK))
+    own = first_rule + 1 + len(embedded)
+    return [rule(own), *embedded, *_Converter(_Grammar(text), starts).rules(own)], narrowings
 
 
 @cache
