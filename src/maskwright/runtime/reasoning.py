@@ -48,6 +48,8 @@ class ThinkingFormat:
         budget, thinking = task.reasoning.budget, self._format
         if budget is not None:
             check_integer("thinking_token_budget", budget, 0)
+        if not (self.can_think or self._header):
+            return None
         if not (isinstance(task.prompt, Chat) or task.constraint or budget is not None):
             return None  # a free text completion is the model's raw text, tags and all
         is_off = variables.get("enable_thinking") is False

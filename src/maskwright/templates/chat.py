@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import jinja2
@@ -89,7 +90,6 @@ class ChatTemplate:
             self.control_tokens.escape(tools.answer) if tools and turn.has_own_calls and not tools.must_call else ""
         )
         told_last = [fallbacks.describe_answer(answer)] if answer else []
-        described = [*told, *([fallbacks.describe_tools(definitions, tools, syntax)] if tools else []), *told_last]
         # Calls become content, so a format with a header of its own cannot be used for them.
         as_text = partial(
             fallbacks.spell_out_calls, syntax=fallbacks.CALL_SYNTAX if syntax.header or syntax.footer else syntax
@@ -97,13 +97,11 @@ class ChatTemplate:
         rewrites: list[Callable[[Conversation], Conversation]] = [as_text]
         if turn.has_own_calls:
             rewrites.insert(0, partial(history.fit_calls, syntax=syntax, shows_ids=self._shows_ids))
-        placings = [(described, given)]
+        ways = list(product(rewrites, (None, alternating, history.in_strict_order)))
         if tools and turn.has_own_calls and self._lists_tools:
-            placings.insert(0, ([*told, *told_last], {**given, "tools": definitions}))
-        for instructions, options in placings:
-            for rewrite in rewrites:
-                for order in (None, alternating, history.in_strict_order):
-                    yield _Arrangement(rewrite, order, instructions, options)
+            yield from (_Arrangement(*way, [*told, *told_last], {**given, "tools": definitions}) for way in ways)
+        described = [fallbacks.describe_tools(definitions, tools, syntax)] if tools else []
+        yield from (_Arrangement(*way, [*told, *described, *told_last], given) for way in ways)
 
     def _arranged(self, conversation: Conversation, arrangement: _Arrangement, options: Mapping[str, Any]) -> str:
         conversation = with_instructions(arrangement.rewrite(conversation), arrangement.instructions)

@@ -79,8 +79,9 @@ class Samples:
         self._token = re.compile(tokens)
         self._piece = re.compile(rf"{tokens}|</?[^<>\s]+>|\w+|.", re.DOTALL)
         self.spelling = Spelling()
-        self.options = {"tools": _TOOLS} if self.whole([QUESTION], tools=_TOOLS) else {}
-        self.lists_tools = PURPOSE in self.whole([QUESTION], tools=_TOOLS)
+        with_tools = self.whole([QUESTION], tools=_TOOLS)
+        self.options = {"tools": _TOOLS} if with_tools else {}
+        self.lists_tools = PURPOSE in with_tools
         self.spelling = self._find_spelling()
         shown = (key for key in REASONING_KEYS if MARK in self.reply(calling({KEY: VALUE}, **{key: MARK})))
         if (key := next(shown, REASONING_KEYS[0])) != REASONING_KEYS[0]:
