@@ -105,9 +105,11 @@ class InputProcessor:
         """A raw prompt as it was sent, or as its token ids decode."""
         assert isinstance(task.prompt, Text)
         content = task.prompt.content
-        return (
-            content if isinstance(content, str) else self.tokenizer.decode(content, clean_up_tokenization_spaces=False)
-        )
+        return content if isinstance(content, str) else self.decode(content)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """Their text, special tokens included."""
+        return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
 
     def sampling(self, task: Task) -> dict[str, Any]:
         return {**self.sampling_defaults, **task.sampling}

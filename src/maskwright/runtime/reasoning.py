@@ -9,6 +9,7 @@ from typing import Any
 from maskwright.engine.checks import check_integer
 from maskwright.engine.request import Thinking
 from maskwright.guided import Vocabulary
+from maskwright.guided.calls.syntax import any_of
 from maskwright.runtime.task import Chat, Reasoning, Task
 from maskwright.templates.turn import Turn
 
@@ -94,9 +95,9 @@ class ThinkingFormat:
 
     def _encode(self, text: str) -> tuple[int, ...]:
         """Empty if the model cannot write `text`."""
-        names = sorted((name for name in self._added if name.strip() and name in text), key=len, reverse=True)
+        names = [name for name in self._added if name.strip() and name in text]
         tokens: list[int] = []
-        for part in filter(None, re.split(f"({'|'.join(map(re.escape, names)) or '(?!)'})", text)):
+        for part in filter(None, re.split(f"({any_of(names)})", text)):
             if (more := [self._added[part]] if part in names else self._vocabulary.encode(part)) is None:
                 return ()
             tokens += more

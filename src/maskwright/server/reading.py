@@ -34,6 +34,15 @@ class StrictModel(BaseModel):
     _few_fields = model_validator(mode="before")(few_fields)
 
 
+class LenientModel(StrictModel):
+    """Part of a body in which unknown fields are ignored."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+Path = tuple[str | int, ...]
+"""Leads from the top of a body to a part of it."""
+
 W = TypeVar("W", bound=StrictModel)
 T = TypeVar("T")
 

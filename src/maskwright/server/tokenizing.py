@@ -2,8 +2,6 @@
 
 from concurrent.futures import Executor
 
-from pydantic import ConfigDict
-
 from maskwright.runtime import Runtime, Task
 from maskwright.server.errors import ApiError
 from maskwright.server.executors import run_in
@@ -11,13 +9,11 @@ from maskwright.server.handler import GenerationHandler
 from maskwright.server.protocols.chat.body import ChatBody
 from maskwright.server.protocols.completions.body import CompletionBody
 from maskwright.server.protocols.messages.body import CountTokensBody
-from maskwright.server.reading import Items, StrictModel, read_body, read_json, validate
+from maskwright.server.reading import Items, LenientModel, read_body, read_json, validate
 from maskwright.server.transport import JsonResponse
 
 
-class _Body(StrictModel):
-    model_config = ConfigDict(extra="ignore")
-
+class _Body(LenientModel):
     model: str | None = None
 
 
@@ -70,5 +66,5 @@ def detokenize(handler: GenerationHandler, raw: bytes) -> JsonResponse:
     for index, token in enumerate(body.tokens):
         if not 0 <= token < size:
             raise ApiError(f"tokens[{index}] must be a token id from 0 to {size - 1}", f"tokens[{index}]")
-    text = handler.runtime.inputs.tokenizer.decode(body.tokens, clean_up_tokenization_spaces=False)
+    text = handler.runtime.inputs.decode(body.tokens)
     return JsonResponse({"prompt": text})

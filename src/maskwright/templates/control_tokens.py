@@ -14,6 +14,8 @@ from typing import Any
 
 import tokenizers
 
+from maskwright.guided.calls.syntax import any_of
+
 _SECRET = str(secrets.randbelow(9 * 10**13) + 10**13)  # digits pass through `tojson`, `upper` and `trim` unchanged
 _ESCAPE = re.compile(rf"{_SECRET}(\d{{7}})")
 _MARKUP = re.compile(r"[<\[].*[>\]]|[|\uff5c].+[|\uff5c]")
@@ -29,8 +31,8 @@ class ControlTokens:
             for token, added in tokenizer.added_tokens_decoder.items()
             if len((name := added.content).strip()) > 1 and (added.special or (name in markup and _MARKUP.search(name)))
         }
-        self._whole = re.compile("|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))) or "(?!)")
-        self._start = re.compile(f"(?={_any_of(sorted(self._aliases)) or '(?!)'}).", re.DOTALL)
+        self._whole = re.compile(any_of(self._aliases))
+        self._start = re.compile(f"(?={_trie(sorted(self._aliases)) or '(?!)'}).", re.DOTALL)
 
     def escape(self, value: Any, but: Collection[str] = ()) -> Any:
         """Escapes each string in JSON-like data, keys included. The tokens in `but` stay control tokens."""
@@ -68,7 +70,7 @@ class ControlTokens:
         return tokenizers.Tokenizer.from_str(json.dumps(config))
 
 
-def _any_of(names: Iterable[str]) -> str:
+def _trie(names: Iterable[str]) -> str:
     """A regex for the sorted `names`, shaped as a trie, since there may be thousands.
 
     It also matches the start of one at the end of a text, which the template may join to the rest.
@@ -76,5 +78,5 @@ def _any_of(names: Iterable[str]) -> str:
     branches = []
     for first, group in groupby(names, lambda name: name[0]):
         rests = [name[1:] for name in group]
-        branches.append(re.escape(first) + (rf"(?:{_any_of(rests)}|\s*\Z)" if rests[0] else ""))
+        branches.append(re.escape(first) + (rf"(?:{_trie(rests)}|\s*\Z)" if rests[0] else ""))
     return "|".join(branches)

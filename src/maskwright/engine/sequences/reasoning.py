@@ -10,8 +10,6 @@ from maskwright.guided import Vocabulary
 ANSWER_SHARE = 4096
 """Tokens reserved for the answer: half the budget up to this cap, or more if the constraint needs more."""
 
-_NONE: frozenset[int] = frozenset()
-
 
 class ReasoningState:
     """A state machine over the tokens before the answer: opening, free text, closing, newlines, header."""

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from regex import escape
 
 from maskwright.guided.calls.stream import Parsing, TextStream
-from maskwright.guided.calls.syntax import PYTHON_LITERALS, Pairs, to_json
+from maskwright.guided.calls.syntax import PYTHON_LITERALS, Pairs, any_of, to_json
 from maskwright.guided.calls.value_types import ValueTypes, json_patterns
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class ArgumentParser(Generic[T]):
             yield self._emit("{}")
             return
         yield from stream.expect(pairs.opening)
-        infixes = "|".join(map(escape, sorted(set(pairs.infixes.values()), key=len, reverse=True)))
+        infixes = any_of(set(pairs.infixes.values()))
         while True:
             key = yield from stream.take_until(escape(pairs.key_end))
             while not (infix := (yield from stream.peek(infixes))):

@@ -115,5 +115,10 @@ class CallSyntax(NamedTuple):
         return "".join(written) + self.closings[0]
 
 
+def any_of(texts: Iterable[str]) -> str:
+    """A regex that matches the longest of `texts` that it can. With no texts it matches nothing."""
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+
+
 def to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)

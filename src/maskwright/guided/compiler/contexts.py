@@ -9,9 +9,9 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from maskwright.guided.compiler import cfg
-from maskwright.guided.compiler.expressions import ANY_CHAR, Expr, all_of, alt, cat, lexeme, negate, repeat
+from maskwright.guided.compiler.expressions import ANY_CHAR, Expr, all_of, alt, cat, lexeme, repeat
 from maskwright.guided.compiler.limits import Meter
-from maskwright.guided.compiler.lookahead import Demand, allows_end, both, is_empty, outcomes
+from maskwright.guided.compiler.lookahead import Demand, allows_end, both, is_empty, minterms, outcomes
 from maskwright.guided.errors import ConstraintError
 
 _RULE_WORK = 20
@@ -125,10 +125,8 @@ class _Splitter:
         if not self._classes:
             return [(before.preceded, repeat(ANY_CHAR))]
         endings: list[tuple[frozenset[Expr], Expr]] = [(before.preceded, "")]
-        for picks in product((True, False), repeat=len(self._classes)):
+        for inside, last in minterms(self._classes):
             self._meter.spend(_RULE_WORK)
-            inside = frozenset(each for each, is_in in zip(self._classes, picks, strict=True) if is_in)
-            last = all_of(ANY_CHAR, *(each if each in inside else negate(each) for each in self._classes))
             endings.append((inside, cat(repeat(ANY_CHAR), last)))
         return endings
 

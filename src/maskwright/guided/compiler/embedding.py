@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from maskwright.guided.calls.syntax import to_json
+from maskwright.guided.compiler.charsets import JSON_UNESCAPED
 from maskwright.guided.compiler.expressions import ANY_CHAR, Expr, all_of, alt, chars, negate, repeat, without
 from maskwright.guided.errors import ConstraintError
 
 _ESCAPED = [*range(0x20), ord('"'), ord("\\")]
-_VERBATIM = [(0x20, 0x21), (0x23, 0x5B), (0x5D, 0x10FFFF)]
 
 
 def in_json_string(rules: Sequence[Expr]) -> list[Expr]:
@@ -52,7 +52,7 @@ class _Escaper(_Rewriter):
             escapes = (
                 to_json(chr(code))[1:-1] for code in _ESCAPED if any(low <= code <= high for low, high in ranges)
             )
-            kept = [(max(a, c), min(b, d)) for a, b in ranges for c, d in _VERBATIM if max(a, c) <= min(b, d)]
+            kept = [(max(a, c), min(b, d)) for a, b in ranges for c, d in JSON_UNESCAPED if max(a, c) <= min(b, d)]
             return alt(*([chars(kept)] if kept else []), *escapes)
         if expression[0] == "not":  # a complement must hold only whole escapes
             return all_of(repeat(self.rewrite(ANY_CHAR)), negate(self.rewrite(expression[1])))

@@ -1,7 +1,7 @@
 """What a look-ahead still demands of the rest of the text: a small regex, advanced by Brzozowski derivatives."""
 
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Iterator, Sequence
+from itertools import compress, product
 from typing import Any
 
 from maskwright.guided.compiler.expressions import ANY_CHAR, ANY_TEXT, Expr, all_of, alt, cat, chars, negate, repeat
@@ -69,6 +69,13 @@ def outcomes(demand: Demand, meter: Meter, earlier: tuple[Demand, ...] = ()) -> 
     return {left: alt(*texts) for left, texts in found.items()}
 
 
+def minterms(classes: Sequence[Expr]) -> Iterator[tuple[frozenset[Expr], Expr]]:
+    """For each subset of `classes`, the characters that are in just those."""
+    for picks in product((True, False), repeat=len(classes)):
+        inside = frozenset(compress(classes, picks))
+        yield inside, all_of(ANY_CHAR, *(each if each in inside else negate(each) for each in classes))
+
+
 def is_empty(text: Expr, meter: Meter) -> bool:
     meter.spend(_STEP_WORK)
     return Language(text, LANGUAGE_WORK).is_empty()
@@ -76,10 +83,7 @@ def is_empty(text: Expr, meter: Meter) -> bool:
 
 def _steps(demand: Demand, meter: Meter) -> Iterator[tuple[Expr, Demand]]:
     """Partitions the characters by what they leave of `demand`."""
-    classes = list(dict.fromkeys(_next_classes(demand)))
-    for picks in product((True, False), repeat=len(classes)):
-        inside = dict(zip(classes, picks, strict=True))
-        char = all_of(ANY_CHAR, *(each if is_in else negate(each) for each, is_in in inside.items()))
+    for inside, char in minterms(list(dict.fromkeys(_next_classes(demand)))):
         if not is_empty(char, meter):
             yield char, _after(demand, inside)
 
@@ -92,11 +96,11 @@ def _next_classes(demand: Demand) -> list[Expr]:
     return [each for inner in ([demand[1]] if demand[0] == "not" else demand[1]) for each in _next_classes(inner)]
 
 
-def _after(demand: Demand, inside: dict[Expr, bool]) -> Demand:
+def _after(demand: Demand, inside: frozenset[Expr]) -> Demand:
     if isinstance(demand, bool):
         return demand
     if demand[0] == "next":
-        return inside[demand[1]] and demand_of(*demand[2])
+        return demand[1] in inside and demand_of(*demand[2])
     if demand[0] == "not":
         return _not(_after(demand[1], inside))
     return demand[0] != "end" and _join(demand[0], *(_after(inner, inside) for inner in demand[1]))

@@ -11,12 +11,11 @@ from maskwright.guided.pointers import pointer
 from maskwright.guided.tag_tree import AnyText, Either, Format, Part, Repeated, Series, TagTree, Triggered
 from maskwright.runtime import GuidedOptions
 from maskwright.server.errors import ApiError
-from maskwright.server.reading import Items, StrictModel, place_of, validate
+from maskwright.server.reading import Items, Path, StrictModel, place_of, validate
 
 MAX_FORMATS = 8 * MAX_TAGS
 MAX_DEPTH = 32
 
-Path = tuple[str | int, ...]
 _REQUIRED = {
     "const_string": ["value"],
     "json_schema": ["json_schema"],

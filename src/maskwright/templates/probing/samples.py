@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import product, takewhile
 from typing import Any, NamedTuple
 
-from maskwright.guided.calls.syntax import to_json
+from maskwright.guided.calls.syntax import any_of, to_json
 from maskwright.templates.messages import Conversation
 from maskwright.templates.tools import Tool
 
@@ -75,7 +75,7 @@ class Samples:
         }
         self.special = {added.content for added in tokenizer.added_tokens_decoder.values() if added.special}
         self.rendered: list[str] = []
-        tokens = "|".join(map(re.escape, sorted(self.added, key=len, reverse=True))) or "(?!)"
+        tokens = any_of(self.added)
         self._token = re.compile(tokens)
         self._piece = re.compile(rf"{tokens}|</?[^<>\s]+>|\w+|.", re.DOTALL)
         self.spelling = Spelling()

@@ -7,6 +7,7 @@ nesting.
 from typing import TYPE_CHECKING
 
 from maskwright.guided.compiler import numbers
+from maskwright.guided.compiler.charsets import JSON_UNESCAPED
 from maskwright.guided.compiler.expressions import NOTHING, Expr, all_of, alt, cat, chars, optional, repeat
 from maskwright.guided.compiler.schema.cases import Arrays, Case, Literals, Numbers, Objects, Term
 from maskwright.guided.compiler.schema.objects import declared_keys
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 _MAX_DEPTH = 2
 _MAX_PARTS = 16  # declared keys, or `prefixItems`
-_UNESCAPED = chars([(0x20, 0x21), (0x23, 0x5B), (0x5D, 0x10FFFF)])
+_UNESCAPED = chars(JSON_UNESCAPED)
 
 Path = tuple[str | None, ...]  # keys, and None for any index
 

@@ -2,13 +2,13 @@
 
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from maskwright.runtime import Tool, Tools
 from maskwright.server.errors import ApiError
 from maskwright.server.protocols.formatter import Json
 from maskwright.server.protocols.tool_choice import Offer
-from maskwright.server.reading import Items, StrictModel, validate
+from maskwright.server.reading import Items, LenientModel, StrictModel, validate
 from maskwright.templates.tools import MAX_TOOLS
 
 
@@ -21,9 +21,7 @@ class _Function(StrictModel):
     strict: bool | None = None
 
 
-class _Tool(StrictModel):
-    model_config = ConfigDict(extra="ignore")  # such as cache_control
-
+class _Tool(LenientModel):  # clients add fields such as cache_control
     type: Literal["function"] = "function"
     function: _Function
 

@@ -3,18 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from maskwright.runtime.task import Effort
 from maskwright.server.errors import ApiError
 from maskwright.server.protocols.body import Body
 from maskwright.server.protocols.constraint_fields import ResponseFormat, Spelling
-from maskwright.server.reading import StrictModel
+from maskwright.server.reading import LenientModel
 
 
-class StreamOptions(StrictModel):
-    model_config = ConfigDict(extra="ignore")
-
+class StreamOptions(LenientModel):
     include_usage: bool | None = None
     continuous_usage_stats: bool | None = None
 

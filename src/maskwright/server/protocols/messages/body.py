@@ -15,7 +15,7 @@ from maskwright.server.protocols.formatter import Json
 from maskwright.server.protocols.messages.conversation import messages_of
 from maskwright.server.protocols.tool_choice import refuse_hosted
 from maskwright.server.protocols.unsupported import refuse_unsupported
-from maskwright.server.reading import Items, StrictModel, validate
+from maskwright.server.reading import Items, LenientModel, StrictModel, validate
 from maskwright.templates.messages import MAX_MESSAGES, Message
 from maskwright.templates.tools import MAX_TOOLS
 
@@ -27,21 +27,17 @@ _REFUSED = {
 }
 
 
-class _Lenient(StrictModel):
-    model_config = ConfigDict(extra="ignore")
-
-
 class OutputFormat(StrictModel):
     type: Literal["json_schema"]
     schema_: Json = Field(alias="schema")
 
 
-class OutputConfig(_Lenient):
+class OutputConfig(LenientModel):
     format: OutputFormat | None = None
     effort: Effort | None = None
 
 
-class ThinkingConfig(_Lenient):
+class ThinkingConfig(LenientModel):
     type: Literal["enabled", "adaptive", "between_tools", "disabled"]
     budget_tokens: int | None = Field(None, ge=0)
     display: str | None = None
@@ -53,7 +49,7 @@ class ToolChoice(StrictModel):
     disable_parallel_tool_use: bool | None = None
 
 
-class _Tool(_Lenient):
+class _Tool(LenientModel):
     name: str
     description: str | None = None
     input_schema: Json
@@ -73,6 +69,10 @@ class CountTokensBody(Body, TemplateFields):
     output_format: OutputFormat | None = None
     """The beta's name for `output_config.format`."""
 
+    @property
+    def _thinks(self) -> bool:
+        return self.thinking is not None and self.thinking.type != "disabled"
+
     def _refuse_unsupported(self) -> None:
         unknown = self.model_extra or {}
         for name in filter(unknown.get, _REFUSED):
@@ -81,8 +81,7 @@ class CountTokensBody(Body, TemplateFields):
 
     def chat(self, messages: Sequence[Message]) -> Chat:
         chat = super().chat(messages)
-        thinks = self.thinking is not None and self.thinking.type != "disabled"
-        return replace(chat, variables={"enable_thinking": True, **(chat.variables or {})}) if thinks else chat
+        return replace(chat, variables={"enable_thinking": True, **(chat.variables or {})}) if self._thinks else chat
 
     def _prompts(self) -> list[Chat]:
         """A last message of the assistant's is a prefill, which the reply continues."""
@@ -100,12 +99,12 @@ class CountTokensBody(Body, TemplateFields):
     def _reasoning_effort(self) -> Effort | None:
         """As at Anthropic, a model thinks only when asked to."""
         asks_template = bool(self.chat_template_kwargs) or self.thinking_token_budget is not None
-        is_on = self.thinking.type != "disabled" if self.thinking else asks_template
+        is_on = self._thinks if self.thinking else asks_template
         return self.output_config.effort if is_on else "none"
 
     def _reasoning(self) -> Reasoning:
         reasoning, thinking = super()._reasoning(), self.thinking
-        if thinking is None or thinking.type == "disabled":
+        if thinking is None or not self._thinks:
             return reasoning
         budget = reasoning.budget if thinking.budget_tokens is None else thinking.budget_tokens
         return Reasoning(reasoning.effort, budget, reasoning.include and thinking.display != "omitted")

@@ -3,34 +3,26 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from pydantic import ConfigDict
-
 from maskwright.server.errors import ApiError
 from maskwright.server.protocols.formatter import Json
-from maskwright.server.reading import StrictModel, place_of, validate
+from maskwright.server.reading import LenientModel, Path, place_of, validate
 from maskwright.templates.image_parts import ImagePart
 
-Path = tuple[str | int, ...]
 
-
-class _Block(StrictModel):
-    model_config = ConfigDict(extra="ignore")  # such as cache_control, citations and signature
-
-
-class _Message(_Block):
+class _Message(LenientModel):
     role: Literal["user", "assistant", "system"]
     content: Any
 
 
-class _Text(_Block):
+class _Text(LenientModel):
     text: str
 
 
-class _Thinking(_Block):
+class _Thinking(LenientModel):
     thinking: str
 
 
-class _Source(_Block):
+class _Source(LenientModel):
     type: str
     media_type: str = ""
     data: str = ""
@@ -38,25 +30,25 @@ class _Source(_Block):
     content: Any = ""
 
 
-class _Attachment(_Block):
+class _Attachment(LenientModel):
     source: _Source
     title: str | None = None
     context: str | None = None
 
 
-class _SearchResult(_Block):
+class _SearchResult(LenientModel):
     source: str
     title: str
     content: Any
 
 
-class _ToolUse(_Block):
+class _ToolUse(LenientModel):
     id: str
     name: str
     input: Json
 
 
-class _ToolResult(_Block):
+class _ToolResult(LenientModel):
     tool_use_id: str
     content: Any = ""
     is_error: bool = False

@@ -16,7 +16,7 @@ from maskwright.server.protocols.formatter import Json
 from maskwright.server.protocols.responses.conversation import loaded_tools, messages_of
 from maskwright.server.protocols.responses.tools import ResponsesOffer
 from maskwright.server.protocols.unsupported import refuse_unsupported
-from maskwright.server.reading import Entries, Items, StrictModel
+from maskwright.server.reading import Entries, Items, LenientModel, StrictModel
 from maskwright.templates.tools import MAX_TOOLS
 
 _STATELESS = "this server stores nothing, so send the whole conversation as input"
@@ -71,10 +71,8 @@ class TextOptions(StrictModel):
     verbosity: Literal["low", "medium", "high"] | None = None
 
 
-class ReasoningOptions(StrictModel):
+class ReasoningOptions(LenientModel):
     """The reasoning is returned whole, so a wish for a summary changes nothing."""
-
-    model_config = ConfigDict(extra="ignore")
 
     effort: Effort | None = None
 

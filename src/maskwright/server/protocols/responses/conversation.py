@@ -3,24 +3,20 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from pydantic import ConfigDict
-
 from maskwright.guided.calls.syntax import to_json
 from maskwright.guided.composites import TEXT_KEY
 from maskwright.server.errors import ApiError
 from maskwright.server.protocols.formatter import Json
 from maskwright.server.protocols.responses.tools import ResponsesOffer, flat_name
-from maskwright.server.reading import Items, StrictModel, validate
+from maskwright.server.reading import Items, LenientModel, Path, validate
 from maskwright.templates.image_parts import ImagePart
 from maskwright.templates.messages import MAX_MESSAGES
 
 _TEXT_PARTS = ("input_text", "output_text", "text", "refusal", "reasoning_text", "summary_text")
 
 
-class _Item(StrictModel):
+class _Item(LenientModel):
     """Clients send our own output back, with its ids and statuses and with fields that their SDK added."""
-
-    model_config = ConfigDict(extra="ignore")
 
 
 class _Message(_Item):
@@ -57,7 +53,7 @@ class _SearchOutput(_Item):
     tools: Items[Json]
 
 
-def loaded_tools(items: object) -> Iterator[tuple[tuple[str | int, ...], list[Json]]]:
+def loaded_tools(items: object) -> Iterator[tuple[Path, list[Json]]]:
     """The tools that each earlier tool search found, with their path."""
     for index, item in enumerate(items if isinstance(items, list) else ()):
         if isinstance(item, dict) and item.get("type") == "tool_search_output":

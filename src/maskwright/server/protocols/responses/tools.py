@@ -3,24 +3,20 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from maskwright.guided import Grammar, Regex
 from maskwright.runtime import Tool, Tools
 from maskwright.server.errors import ApiError
 from maskwright.server.protocols.formatter import Json
 from maskwright.server.protocols.tool_choice import Offer, refuse_hosted
-from maskwright.server.reading import Items, StrictModel, place_of, validate
+from maskwright.server.reading import Items, LenientModel, Path, StrictModel, place_of, validate
 from maskwright.templates.tools import MAX_TOOLS
 
 TOOL_SEARCH = "tool_search"
 
-Path = tuple[str | int, ...]
 
-
-class _Named(StrictModel):
-    model_config = ConfigDict(extra="ignore")
-
+class _Named(LenientModel):
     name: str
     description: str | None = None
 
