@@ -7,6 +7,7 @@
 
 #include "lexer.hpp"
 #include "token_sets.hpp"
+#include "unions.hpp"
 
 namespace mw {
 
