@@ -16,6 +16,30 @@ enum class Encoding : uint8_t {
 
 inline bool has_escapes(Encoding encoding) { return encoding == Encoding::JSON || encoding == Encoding::SPARING; }
 
+// Bytes that most regexes treat alike. Class 0 stands for any byte that is in none of the others.
+constexpr Range BYTE_CLASSES[] = {{0, 0},       {'0', '9'},   {'A', 'Z'},   {'a', 'z'},
+                                  {0x80, 0xBF}, {0xC4, 0xDF}, {0xE4, 0xEC}, {0xF1, 0xF3}};
+
+inline uint8_t class_of(uint8_t byte) {
+    static constexpr auto classes = [] {
+        std::array<uint8_t, 256> table{};
+        for (uint8_t index = 1; index < std::size(BYTE_CLASSES); ++index)
+            for (Id each = BYTE_CLASSES[index].first; each <= BYTE_CLASSES[index].last; ++each) table[each] = index;
+        return table;
+    }();
+    return classes[byte];
+}
+
+inline const Chars& bytes_of(uint8_t byte_class) {
+    static constexpr auto sets = [] {
+        std::array<Chars, std::size(BYTE_CLASSES)> table{};
+        for (size_t index = 0; index < table.size(); ++index)
+            for (Id byte = BYTE_CLASSES[index].first; byte <= BYTE_CLASSES[index].last; ++byte) table[index].add(byte);
+        return table;
+    }();
+    return sets[byte_class];
+}
+
 // The decoder's state within a lexeme. In mid-character, `value` is the lowest code point still possible.
 struct Decoder {
     enum Phase : uint8_t { OPENING, BETWEEN, CLOSED, UTF8, ESCAPE, HEX, PAIR, BROKEN };
@@ -40,6 +64,13 @@ struct Decoder {
             case PAIR: return pair(byte);
             default: return fail();
         }
+    }
+
+    // A superset of the bytes that continue the partial character.
+    Chars next_bytes() const {
+        static constexpr Chars ESCAPES = Chars::of("\"\\/bfnrtu"), HEX_DIGITS = Chars::of("0123456789abcdefABCDEF");
+        if (phase == UTF8) return {{}, true};
+        return phase == ESCAPE ? ESCAPES : phase == HEX ? HEX_DIGITS : ESCAPES | HEX_DIGITS;
     }
 
     // The smallest range that covers all code points which the partial character can become.

@@ -22,6 +22,14 @@ class Explorer {
         return as_records<Edge>(edge_lists_[edges_.get(r, 0, [&] { return edge_lists_.intern(as_words(split(r))); })]);
     }
 
+    // The widest range around `c` whose characters all have one derivative.
+    Range alike(Id r, Id c) {
+        const auto all = edges(r);
+        const auto edge = std::ranges::lower_bound(all, c, {}, &Edge::last);
+        if (edge != all.end() && edge->first <= c) return {edge->first, edge->last};
+        return {edge == all.begin() ? 0 : edge[-1].last + 1, edge == all.end() ? LAST_CHAR : edge->first - 1};
+    }
+
     // The length of the shortest match that has at least `min` characters, or NONE.
     Id distance(Id r, Id min) { return search(r, min, true); }
 

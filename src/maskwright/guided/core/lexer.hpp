@@ -62,6 +62,17 @@ class Lexer {
         return info.first.has(byte) ? slow_step(state, byte) : DEAD;
     }
 
+    // Whether all bytes of a class lead from `state` to one state. May give false negatives.
+    bool is_uniform(Id state, uint8_t byte_class) {
+        const Range bytes = BYTE_CLASSES[byte_class];
+        const uint8_t bit = uint8_t(1 << byte_class);
+        if (!(info_[state].classes_tested & bit)) {
+            if (alike(state, bytes.first).last >= bytes.last) info_[state].uniform_classes |= bit;
+            info_[state].classes_tested |= bit;
+        }
+        return info_[state].uniform_classes & bit;
+    }
+
     // The state that matches the same texts except `words`.
     Id without(Id start, Id words) {
         Lexeme lexeme = (*this)[start];
@@ -137,7 +148,7 @@ class Lexer {
     struct State {
         Chars first, harmless;
         Id table = NONE, loops = NONE;
-        uint8_t misses = 0;
+        uint8_t misses = 0, classes_tested = 0, uniform_classes = 0;
         bool accepts;
         Lexeme lexeme;
     };
@@ -147,7 +158,7 @@ class Lexer {
     };
 
     // A 256-entry transition table costs 1 KB, so only frequently visited states get one.
-    static constexpr uint8_t MISSES_BEFORE_TABLE = 24;
+    static constexpr uint8_t MISSES_BEFORE_TABLE = 4;
 
     static constexpr Id LONGEST_ENDING = 100'000;
 
@@ -162,7 +173,7 @@ class Lexer {
         const Regexes::Facts& facts = regexes.facts(lexeme.regex);
         const bool matched = facts.nullable && !lexeme.min, quoted = lexeme.encoding != Encoding::TEXT;
         Chars first;
-        if (decoder.inside_char()) first = decoder.phase == Decoder::UTF8 ? Chars{{}, true} : Chars::all();
+        if (decoder.inside_char()) first = decoder.next_bytes();
         if (decoder.phase == Decoder::BETWEEN && lexeme.max) first = facts.first;
         if (decoder.phase == Decoder::BETWEEN && first.any() && has_escapes(lexeme.encoding)) first.add('\\');
         if (decoder.phase == Decoder::OPENING || (decoder.phase == Decoder::BETWEEN && quoted && matched))
@@ -176,15 +187,18 @@ class Lexer {
     }
 
     Id slow_step(Id state, uint8_t byte) {
-        if (info_[state].table == NONE && ++info_[state].misses < MISSES_BEFORE_TABLE)
+        if (info_[state].table == NONE &&
+            (info_[state].first.count() < MISSES_BEFORE_TABLE || ++info_[state].misses < MISSES_BEFORE_TABLE))
             return steps_.get(state, byte, [&] { return compute_step(state, byte); });
         if (info_[state].table == NONE) {
             info_[state].table = Id(tables_.size());
             tables_.resize(tables_.size() + 256, NONE);
             ledger_.hold(256 * sizeof(Id));
         }
-        const Id next = compute_step(state, byte);
-        return tables_[info_[state].table + byte] = next;
+        const Range bytes = alike(state, byte);
+        const Id next = compute_step(state, uint8_t(bytes.first));  // the derivative that the explorer has memoised
+        std::fill_n(&tables_[info_[state].table + bytes.first], bytes.last - bytes.first + 1, next);
+        return next;
     }
 
     Id compute_step(Id from, uint8_t byte) {
@@ -199,6 +213,33 @@ class Lexer {
             next.regex = Regexes::EPSILON, next.max = UNBOUNDED;
         }
         return state(next);
+    }
+
+    // A range of bytes around `byte` that all lead from `state` to one state.
+    Range alike(Id state, Id byte) {
+        const Lexeme lexeme = (*this)[state];
+        const Decoder::Phase phase = lexeme.decoder.phase;
+        if (phase != Decoder::BETWEEN && phase != Decoder::UTF8) return {byte, byte};
+        if (byte < 0x80) {
+            const Range own = lexeme.encoding == Encoding::TEXT ? Range{0, 0x7F} : unescaped_run(byte);
+            const Range chars = explorer_.alike(lexeme.regex, byte);
+            return {std::max(own.first, chars.first), std::min(own.last, chars.last)};
+        }
+        auto chars_after = [&](Id next) {
+            Decoder decoder = lexeme.decoder;
+            const Id c = decoder.feed(lexeme.encoding, uint8_t(next));
+            return c != NONE ? Range{c, c} : decoder.phase == Decoder::UTF8 ? decoder.block() : Range{NONE, NONE};
+        };
+        const Range bytes = BYTE_CLASSES[class_of(uint8_t(byte))];
+        const Range chars{chars_after(bytes.first).first, chars_after(bytes.last).last};
+        const bool is_valid = class_of(uint8_t(byte)) && chars.first != NONE && chars.last != NONE;
+        return is_valid && explorer_.alike(lexeme.regex, chars.first).last >= chars.last ? bytes : Range{byte, byte};
+    }
+
+    // The ASCII bytes around `byte` that a JSON string takes as they are, or just `byte`.
+    static Range unescaped_run(Id byte) {
+        if (!UNESCAPED.has(byte)) return {byte, byte};
+        return byte < '"' ? Range{' ', '"' - 1} : byte < '\\' ? Range{'"' + 1, '\\' - 1} : Range{'\\' + 1, 0x7F};
     }
 
     Id inside_char(Lexeme lexeme) {

@@ -38,6 +38,7 @@ class Masker {
         if (guessed && captures) return doubtful_.push_back(node);
         const Summary summary = summaries_.get(thread.state, node);
         for (Part part : summaries_.sets.parts(summary.inside)) parts_.push_back(part);
+        parts_.push_back({summary.closing});
         if (summary.rest == NONE) return;
 
         Chart::Match match{thread.row, thread.group};

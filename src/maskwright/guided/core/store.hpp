@@ -58,6 +58,8 @@ class Store {
   public:
     Store(Vocabulary tokens, size_t max_bytes, int64_t max_work)
         : vocabulary(std::move(tokens)), trie(vocabulary), max_bytes_(max_bytes), max_work_(max_work) {
+        Shapes::add_to(trie);
+        trie.add_checkpoints();
         find_spellable();
         clear();
     }

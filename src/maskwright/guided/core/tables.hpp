@@ -9,6 +9,7 @@
 #include <memory>
 #include <span>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -220,13 +221,25 @@ struct Chars {
     bool beyond = false;
 
     static Chars all() { return {{~0ull, ~0ull}, true}; }
+    static constexpr Chars of(std::string_view bytes) {
+        Chars chars;
+        for (uint8_t byte : bytes) chars.add(byte);
+        return chars;
+    }
 
     bool has(Id c) const { return c < 128 ? ascii[c >> 6] >> (c & 63) & 1 : beyond; }
     bool any() const { return (ascii[0] | ascii[1]) || beyond; }
+    int count() const { return std::popcount(ascii[0]) + std::popcount(ascii[1]) + (beyond ? 128 : 0); }
+    template <class Visit>
+    void each_ascii(Visit visit) const {
+        for (Id half = 0; half < 2; ++half)
+            for (uint64_t bits = ascii[half]; bits; bits &= bits - 1)
+                visit(uint8_t(64 * half + std::countr_zero(bits)));
+    }
     bool within(const Chars& other) const {
         return !((ascii[0] & ~other.ascii[0]) | (ascii[1] & ~other.ascii[1])) && beyond <= other.beyond;
     }
-    void add(Id c) {
+    constexpr void add(Id c) {
         if (c < 128) ascii[c >> 6] |= 1ull << (c & 63);
         else beyond = true;
     }

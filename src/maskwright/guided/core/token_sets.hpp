@@ -8,11 +8,6 @@
 
 namespace mw {
 
-// A half-open range of indices into the trie's `order`.
-struct Span {
-    Id begin, end;
-};
-
 inline void add_span(std::vector<Span>& spans, Id begin, Id end) {
     if (!spans.empty() && spans.back().end == begin) spans.back().end = end;
     else if (begin < end) spans.push_back({begin, end});
@@ -45,7 +40,7 @@ class TokenSets {
         if (count > 16 + trie_.mask_words / 8) {  // above this size, OR-ing a bitmask beats setting single bits
             ledger_.hold(trie_.mask_words * sizeof(Id));
             auto row = std::make_unique<Id[]>(trie_.mask_words);
-            scatter({id}, row.get());
+            for (Span span : spans) trie_.add_tokens(span, row.get());
             rows_[id] = std::move(row);
         }
         return id;

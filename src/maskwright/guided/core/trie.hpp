@@ -12,6 +12,11 @@ struct Vocabulary {
     std::vector<Id> stop_ids;
 };
 
+// A half-open range of indices into the trie's `order`.
+struct Span {
+    Id begin, end;
+};
+
 inline void set_bit(Id* row, Id token) { row[token >> 5] |= Id{1} << (token & 31); }
 
 class Trie {
@@ -23,15 +28,19 @@ class Trie {
     struct Node {
         Id children = NONE;  // the first child; siblings are consecutive
         uint16_t child_count = 0;
-        uint16_t chars = 0;   // characters started on the path from the root
-        bool regular = true;  // its subtree is one span of `order`, and all its tokens are valid UTF-8 prefixes
+        uint16_t chars = 0;      // characters started on the path from the root
+        bool regular = true;     // its subtree is one span of `order`, and all its tokens are valid UTF-8
+        uint8_t byte_class = 0;  // in a shape trie, the class of its edge, if the edges that it merges differ
         Id begin = 0, own_end = 0, end = 0;
-        Chars below;  // the bytes in its subtree
+        Id shape = NONE;    // the root of its subtree's shape trie, if it has one
+        Id members = NONE;  // in a shape trie, an index into `members`
+        Chars below;        // the bytes in its subtree
     };
 
     std::vector<Node> nodes;
     std::vector<uint8_t> labels;  // the byte that leads to each node
     std::vector<Id> order;        // stop tokens, which are in no node, then the others sorted by bytes
+    std::vector<Id> members;      // for each node of a shape trie, a count and the nodes that it merges
     std::vector<uint16_t> chars;  // by token, the number of characters that it starts
     const Id stop_count;
     const size_t mask_words;
@@ -58,6 +67,35 @@ class Trie {
     // The bitmask of tokens that start at most `count` characters. Requires count < longest.
     const Id* up_to(Id count) const { return &by_length_[count * mask_words]; }
 
+    // Call once `order` has all its long spans.
+    void add_checkpoints() {
+        checkpoints_.assign((order.size() / stride() + 1) * mask_words, 0);
+        for (size_t index = 1; index <= order.size() / stride(); ++index) {
+            Id* row = &checkpoints_[index * mask_words];
+            std::copy_n(row - mask_words, mask_words, row);
+            for (size_t at = (index - 1) * stride(); at < index * stride(); ++at)
+                row[order[at] >> 5] ^= Id{1} << (order[at] & 31);
+        }
+    }
+
+    // Sets the bits of the span's tokens. Those between two checkpoints are the XOR of the checkpoints' bitmasks.
+    void add_tokens(Span span, Id* __restrict row) const {
+        const size_t low = (span.begin + stride() - 1) / stride(), high = span.end / stride();
+        if (low < high && high * mask_words < checkpoints_.size()) {
+            const Id *from = &checkpoints_[low * mask_words], *to = &checkpoints_[high * mask_words];
+            for (size_t i = 0, words = mask_words; i < words; ++i) row[i] |= from[i] ^ to[i];
+            add_tokens({span.begin, Id(low * stride())}, row);
+            span.begin = Id(high * stride());
+        }
+        for (Id token : Words(order).subspan(span.begin, span.end - span.begin)) set_bit(row, token);
+    }
+
+    // The nodes of the token trie that `node` stands for.
+    Words members_of(const Id& node) const {
+        const Id at = nodes[node].members;
+        return at == NONE ? Words(&node, 1) : Words(&members[at + 1], members[at]);
+    }
+
     Id child(Id node, uint8_t byte) const {
         if (!nodes[node].child_count) return NONE;
         const void* found = std::memchr(&labels[nodes[node].children], byte, nodes[node].child_count);
@@ -83,6 +121,8 @@ class Trie {
     }
 
   private:
+    size_t stride() const { return std::bit_ceil(mask_words) / 4 + 16; }
+
     static uint16_t count_chars(std::string_view bytes) {
         return uint16_t(std::ranges::count_if(bytes, [](char byte) { return (byte & 0xC0) != 0x80; }));
     }
@@ -90,8 +130,7 @@ class Trie {
     static bool well_formed(const std::string& token) {
         Decoder decoder;
         for (uint8_t byte : token) decoder.feed(Encoding::TEXT, byte);
-        const bool surrogate = decoder.value >= SURROGATES.first && decoder.value <= SURROGATES.last;
-        return decoder.phase != Decoder::BROKEN && !surrogate;
+        return decoder.phase == Decoder::BETWEEN;
     }
 
     void build(const std::vector<std::string>& tokens, Id id, Id begin, Id end, size_t depth) {
@@ -117,6 +156,7 @@ class Trie {
     }
 
     std::vector<Id> by_length_;
+    std::vector<Id> checkpoints_;  // bitmask `i` is the XOR of the first `i * stride()` tokens of `order`
 };
 
 }  // namespace mw

@@ -22,11 +22,12 @@ class Unions {
         return merged_[key];
     }
 
-    // Returns the node, after building its children if needed.
-    Trie::Node expanded(Id node) {
-        if (trie_.nodes[node].children == NONE) expand(node);
-        return trie_.nodes[node];
+    // Builds the node's children if needed.
+    void expand(Id node) {
+        if (trie_.nodes[node].children == NONE) add_children(node);
     }
+
+    Trie::Node expanded(Id node) { return expand(node), trie_.nodes[node]; }
 
   private:
     // Until it is expanded, a merged node stores the interned id of its members in `end`.
@@ -42,7 +43,7 @@ class Unions {
         return Id(trie_.nodes.size() - 1);
     }
 
-    void expand(Id id) {
+    void add_children(Id id) {
         std::vector<std::pair<uint8_t, Id>> all;
         for (Id member : members_[trie_.nodes[id].end]) {
             const Trie::Node node = expanded(member);
