@@ -1,13 +1,13 @@
 // Brzozowski derivatives of regular expressions.
 #pragma once
 
-#include "terms.hpp"
+#include "subsumption.hpp"
 
 namespace mw {
 
 class Regexes : public Terms {
   public:
-    explicit Regexes(Ledger& ledger) : Terms(ledger), derivatives_(ledger) {}
+    explicit Regexes(Ledger& ledger) : Terms(ledger), subsumption_(ledger, *this), derivatives_(ledger) {}
 
     // The derivative of `r` by `c`.
     Id derive(Id r, Id c) {
@@ -17,7 +17,7 @@ class Regexes : public Terms {
         if (kind(r) == CAT && kind(p[0]) == SET) return contains(p[0], c) ? p[1] : NOTHING;
         if (r == EVERYTHING) return r;
         ledger_.spend(4);
-        return derivatives_.get(r, c, [&] { return compute_derivative(r, c); });
+        return derivatives_.get(r, c, [&] { return subsumption_.reduced(compute_derivative(r, c)); });
     }
 
     // Adds `word` to `words`, a set built by this function. The regex is shaped as a trie, so insertion is cheap.
@@ -124,6 +124,7 @@ class Regexes : public Terms {
         });
     }
 
+    Subsumption subsumption_;
     Memo<> derivatives_;
     Id stamp_ = 0;
     std::vector<Id> open_;  // scratch

@@ -29,6 +29,7 @@ class Terms {
         bool hard = false;          // may match nothing although it is not NOTHING
         bool looks = false;         // contains a look-ahead
         bool endless = false;       // provably matches infinitely many texts
+        bool counts = false;        // contains a repeat with a bound above 1
         Id stamp = 0;
     };
 
@@ -145,8 +146,16 @@ class Terms {
 
     Id make(Words words) {
         const Id r = nodes_.intern(words);
-        if (r == facts_.size()) facts_.push_back(find_facts(r));
+        if (r == facts_.size()) facts_.push_back(find_facts(r)), facts_[r].counts = has_counts(r);
         return r;
+    }
+
+    bool has_counts(Id r) const {
+        const Words p = parts(r);
+        if (kind(r) == REPEAT) return p[1] > 1 || (p[2] > 1 && p[2] != UNBOUNDED) || facts_[p[0]].counts;
+        const bool has_operands =
+            kind(r) == CAT || kind(r) == ALT || kind(r) == AND || kind(r) == NOT || kind(r) == LOOK;
+        return has_operands && std::ranges::any_of(p, [&](Id part) { return facts_[part].counts; });
     }
 
     Id join(Kind joint, Words operands, Id neutral, Id absorbing) {
