@@ -26,7 +26,7 @@ class Lexer {
 
     explicit Lexer(Ledger& ledger)
         : regexes(ledger), ledger_(ledger), explorer_(ledger, regexes), states_(ledger, sizeof(State)), steps_(ledger),
-          needs_(ledger), endings_(ledger) {
+          needs_(ledger), twins_(ledger), endings_(ledger) {
         intern({Regexes::NOTHING});
     }
 
@@ -44,11 +44,7 @@ class Lexer {
     Id state(Lexeme lexeme) {
         if (lexeme.decoder.phase == Decoder::BROKEN) return DEAD;
         if (lexeme.decoder.inside_char()) return inside_char(lexeme);
-        if (regexes.is_run(lexeme.regex)) {  // move the counts to min and max, so runs of one set share summaries
-            const Words run = regexes.parts(lexeme.regex);
-            lexeme.min = std::max(lexeme.min, run[1]), lexeme.max = std::min(lexeme.max, run[2]);
-            lexeme.regex = regexes.repeat(run[0], 0, UNBOUNDED);
-        }
+        lexeme.regex = hoist_counts(lexeme.regex, lexeme);
         if (!explorer_.can_end(lexeme.regex, lexeme.min, lexeme.max)) return DEAD;
         const Regexes::Facts& facts = regexes.facts(lexeme.regex);
         if (lexeme.min <= facts.min_length) lexeme.min = 0;
@@ -78,6 +74,17 @@ class Lexer {
         Lexeme lexeme = (*this)[start];
         lexeme.regex = regexes.both(lexeme.regex, regexes.negate(words));
         return words == Regexes::NOTHING ? start : state(lexeme);
+    }
+
+    // A state that behaves like `start` for up to `horizon` characters, and that other counts share.
+    Id near_sighted(Id start, Id horizon, bool keeps_minimums = false) {
+        if (!info_[start].has_twins) return start;
+        horizon = std::bit_ceil(horizon);
+        return twins_.get(start, horizon << 1 | keeps_minimums, [&] {
+            Lexeme twin = (*this)[start];
+            twin.regex = regexes.near_sighted(twin.regex, horizon, keeps_minimums);
+            return twin.regex == (*this)[start].regex ? start : state(twin);
+        });
     }
 
     // Decodes `bytes` to code points, starting in `start`.
@@ -149,7 +156,7 @@ class Lexer {
         Chars first, harmless;
         Id table = NONE, loops = NONE;
         uint8_t misses = 0, classes_tested = 0, uniform_classes = 0;
-        bool accepts;
+        bool accepts, has_twins;
         Lexeme lexeme;
     };
 
@@ -163,6 +170,24 @@ class Lexer {
     static constexpr Id LONGEST_ENDING = 100'000;
 
     static constexpr Chars UNESCAPED{{~0ull << 0x20 & ~(1ull << '"'), ~(1ull << ('\\' - 64))}, true};
+
+    // Moves the counts of runs that span the whole text to the lexeme's bounds, so that states which differ only in
+    // those share a walk. In `(?!.*--).{1,500}`, the look-ahead makes an intersection with such a run.
+    Id hoist_counts(Id r, Lexeme& lexeme) {
+        const Words p = regexes.parts(r);
+        if (regexes.is_run(r)) {
+            lexeme.min = std::max(lexeme.min, p[1]), lexeme.max = std::min(lexeme.max, p[2]);
+            return p[1] || p[2] != UNBOUNDED ? regexes.repeat(p[0], 0, UNBOUNDED) : r;
+        }
+        if (!regexes.facts(r).counts || !regexes.facts(r).hard) return r;
+        const Ledger::Level level(ledger_);
+        if (regexes.kind(r) == Regexes::CAT && regexes.kind(p[0]) == Regexes::LOOK)
+            return regexes.both(hoist_counts(regexes.parts(p[0])[0], lexeme), hoist_counts(p[1], lexeme));
+        if (regexes.kind(r) != Regexes::AND) return r;
+        std::vector<Id> terms;
+        for (Id term : p) terms.push_back(hoist_counts(term, lexeme));
+        return regexes.all_of(terms);
+    }
 
     Id intern(const Lexeme& lexeme) {
         const Decoder& decoder = lexeme.decoder;
@@ -182,7 +207,10 @@ class Lexer {
         Chars harmless;
         if (decoder.phase == Decoder::BETWEEN && lexeme.max == UNBOUNDED && (quoted || lexeme.is_last))
             harmless = regexes.opening_loop(lexeme.regex) & (quoted ? UNESCAPED : Chars::all());
-        info_.push_back({.first = first, .harmless = harmless, .accepts = accepts, .lexeme = lexeme});
+        const bool has_twins =
+            facts.counts && !facts.hard && decoder.phase == Decoder::BETWEEN && !lexeme.min && lexeme.max == UNBOUNDED;
+        info_.push_back(
+            {.first = first, .harmless = harmless, .accepts = accepts, .has_twins = has_twins, .lexeme = lexeme});
         return state;
     }
 
@@ -308,7 +336,7 @@ class Lexer {
     std::vector<State> info_;
     std::vector<Id> tables_;
     std::vector<Chars> loop_sets_;
-    Memo<> steps_, needs_;
+    Memo<> steps_, needs_, twins_;
     Memo<Ending> endings_;
 };
 

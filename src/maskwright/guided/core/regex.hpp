@@ -7,7 +7,8 @@ namespace mw {
 
 class Regexes : public Terms {
   public:
-    explicit Regexes(Ledger& ledger) : Terms(ledger), subsumption_(ledger, *this), derivatives_(ledger) {}
+    explicit Regexes(Ledger& ledger)
+        : Terms(ledger), subsumption_(ledger, *this), derivatives_(ledger), twins_(ledger) {}
 
     // The derivative of `r` by `c`.
     Id derive(Id r, Id c) {
@@ -61,6 +62,25 @@ class Regexes : public Terms {
                 case EMPTY: break;
             }
         }
+    }
+
+    // A regex that behaves like `r` on all inputs of up to `horizon` characters, without the counts that those cannot
+    // reach. Requires that `r` is not `hard`. With `keeps_minimums`, the distance to a match stays the same too.
+    Id near_sighted(Id r, Id horizon, bool keeps_minimums) {
+        if (!facts_[r].counts || facts_[r].max_length <= horizon) return r;
+        const Ledger::Level level(ledger_);
+        return twins_.get(r, horizon << 1 | keeps_minimums, [&] {
+            const Words p = parts(r);
+            auto twin = [&](Id part) { return near_sighted(part, horizon, keeps_minimums); };
+            ledger_.spend(4 * p.size());
+            if (kind(r) == REPEAT)
+                return repeat(twin(p[0]), keeps_minimums ? p[1] : std::min(p[1], horizon + 1),
+                              p[2] > horizon ? UNBOUNDED : p[2]);
+            if (kind(r) == CAT) return cat(twin(p[0]), twin(p[1]));
+            std::vector<Id> options;
+            for (Id part : p) options.push_back(twin(part));
+            return subsumption_.reduced(alt(options));
+        });
     }
 
   private:
@@ -125,7 +145,7 @@ class Regexes : public Terms {
     }
 
     Subsumption subsumption_;
-    Memo<> derivatives_;
+    Memo<> derivatives_, twins_;
     Id stamp_ = 0;
     std::vector<Id> open_;  // scratch
 };

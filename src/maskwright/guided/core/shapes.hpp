@@ -47,7 +47,7 @@ class Shapes {
         std::vector<std::pair<uint8_t, Id>> edges;  // (the first byte of its class, child)
         for (Id member : members) {
             const Trie::Node& own = nodes[member];
-            node.below = node.below | own.below, node.regular &= own.regular;
+            node.merge_subtree(own), node.regular &= own.regular;
             if (labels[member] != labels[members[0]]) node.byte_class = class_of(labels[member]);
             for (Id at = own.begin; has_tokens && at < own.own_end; ++at) order.push_back(Id(order[at]));
             for (Id child = own.children; child < own.children + own.child_count; ++child) {

@@ -57,12 +57,8 @@ class Summaries {
         if (const auto found = by_exclusion(state, node)) return *found;
         if (lexeme.max != UNBOUNDED || (lexeme.min && lexer_.regexes.is_run(lexeme.regex)))
             return by_length(lexeme, node);
-        if (!lexeme.min && !lexer_.regexes.facts(lexeme.regex).hard) {
-            Lexeme twin = lexeme;
-            twin.regex = lexer_.regexes.near_sighted(lexeme.regex, trie_.longest + 1);
-            if (twin.regex != lexeme.regex) return get(lexer_.state(twin), node);
-        }
-        return by_walking(state, node);
+        const Id twin = lexer_.near_sighted(state, trie_.nodes[node].height);
+        return twin == state ? by_walking(state, node) : get(twin, node);
     }
 
     template <class Visit>
@@ -110,8 +106,11 @@ class Summaries {
     // the children of `start` are cached.
     Found explore(Id state, Id start, bool shares_branches) {
         Found found;
-        auto visit = [&](Id id, Id, Id next, Id is_first) {
+        auto visit = [&](Id id, Id, Id& next, Id is_first) {
             const Trie::Node node = trie_.nodes[id];
+            const bool is_large = node.end >= node.begin + MIN_BRANCH_TOKENS;
+            const Id exact = next;
+            if (is_large) next = lexer_.near_sighted(next, node.height);
             if (is_end(id, next))
                 for (Id member : trie_.members_of(id)) found.ends.push_back(member);
             if (is_closed(next)) return NONE;
@@ -119,7 +118,7 @@ class Summaries {
                 can_skip(id, next) && (lexer_.survives(next, node.below) || lexer_.loops_on(next, node.below));
             add_span(found.spans, node.begin, whole ? node.end : node.own_end);
             if (whole) return NONE;
-            if (!is_first || node.end < node.begin + MIN_BRANCH_TOKENS || !lexer_.first(next).beyond) return Id{false};
+            if (!is_large || !(is_first ? lexer_.first(next).count() > 16 : next != exact)) return Id{false};
             return add_branch(next, id, found), NONE;
         };
         walk(state, start, shares_branches, visit);
@@ -205,8 +204,9 @@ class Summaries {
     Id take_measure(Id state, Id start) {
         Measure measure;
         std::map<int64_t, std::vector<Span>> by_extra;
-        auto visit = [&](Id id, Id from, Id next, Id chars) {
+        auto visit = [&](Id id, Id from, Id& next, Id chars) {
             const Trie::Node& node = trie_.nodes[id];
+            if (node.end >= node.begin + MIN_BRANCH_TOKENS) next = lexer_.near_sighted(next, node.height, true);
             chars += lexer_.begins_char(from, trie_.labels[id]);
             if (is_end(id, next))
                 for (Id member : trie_.members_of(id)) measure.ends.emplace_back(member, chars);

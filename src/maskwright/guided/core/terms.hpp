@@ -126,19 +126,6 @@ class Terms {
         return widest;
     }
 
-    // Caps the leading repeat counts of `r` at `horizon`. Unless `r` is `hard`, the result behaves the same on all
-    // inputs shorter than `horizon`.
-    Id near_sighted(Id r, Id horizon, int depth = 4) {
-        if (facts_[r].max_length <= horizon || !depth) return r;
-        const Words p = parts(r);
-        if (kind(r) == CAT) {
-            const Id head = near_sighted(p[0], horizon, depth - 1);
-            return head == p[0] ? r : cat(head, p[1]);
-        }
-        if (kind(r) != REPEAT || p[2] <= horizon || (p[2] == UNBOUNDED && p[1] <= horizon)) return r;
-        return repeat(p[0], std::min(p[1], horizon), UNBOUNDED);
-    }
-
   protected:
     static Id capped(uint64_t length) { return Id(std::min<uint64_t>(length, UNBOUNDED - 1)); }
 

@@ -31,10 +31,13 @@ class Trie {
         uint16_t chars = 0;      // characters started on the path from the root
         bool regular = true;     // its subtree is one span of `order`, and all its tokens are valid UTF-8
         uint8_t byte_class = 0;  // in a shape trie, the class of its edge, if the edges that it merges differ
+        uint16_t height = 0;     // the most characters that a token starts below it
         Id begin = 0, own_end = 0, end = 0;
         Id shape = NONE;    // the root of its subtree's shape trie, if it has one
         Id members = NONE;  // in a shape trie, an index into `members`
         Chars below;        // the bytes in its subtree
+
+        void merge_subtree(const Node& other) { below = below | other.below, height = std::max(height, other.height); }
     };
 
     std::vector<Node> nodes;
@@ -150,6 +153,8 @@ class Trie {
             build(tokens, node.children + i, starts[i], starts[i + 1], depth + 1);
             node.below = node.below | nodes[node.children + i].below;
             node.below.add(labels[node.children + i]);
+            node.height = std::max<uint16_t>(
+                node.height, nodes[node.children + i].height + nodes[node.children + i].chars - node.chars);
             node.regular &= nodes[node.children + i].regular;
         }
         nodes[id] = node;

@@ -33,7 +33,7 @@ class Unions {
     // Until it is expanded, a merged node stores the interned id of its members in `end`.
     Trie::Node unexpanded(Id key) {
         Trie::Node node{.regular = false, .end = key, .below = {}};
-        for (Id member : members_[key]) node.below = node.below | trie_.nodes[member].below;
+        for (Id member : members_[key]) node.merge_subtree(trie_.nodes[member]);
         return node;
     }
 

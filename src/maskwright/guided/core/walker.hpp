@@ -7,7 +7,7 @@
 namespace mw {
 
 // Depth-first. Calls `visit(child, state, next, carried)` for each edge that the DFA allows. `visit` returns the value
-// to carry into the subtree of `child`, or NONE to skip that subtree.
+// to carry into the subtree of `child`, or NONE to skip that subtree. It may replace `next` by an equivalent state.
 //
 // With `by_shape`, `child` may be a node of a shape trie. All the paths that it merges then pass through the same
 // states.
@@ -56,7 +56,7 @@ struct Walker {
     }
 
     void follow(Id state, Id child, Id carried) {
-        const Id next = dfa.step(state, trie.labels[child]);
+        Id next = dfa.step(state, trie.labels[child]);
         if (next == Dfa::DEAD) return;
         const Id below = visit(child, state, next, carried);
         if (below != NONE && trie.nodes[child].below.any()) walk(next, child, below);
