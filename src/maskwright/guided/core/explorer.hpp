@@ -15,7 +15,8 @@ class Explorer {
     };
 
     Explorer(Ledger& ledger, Regexes& regexes)
-        : ledger_(ledger), regexes_(regexes), edge_lists_(ledger), edges_(ledger), exact_(ledger), rough_(ledger) {}
+        : ledger_(ledger), regexes_(regexes), edge_lists_(ledger), edges_(ledger), exact_(ledger), rough_(ledger),
+          farthest_(ledger) {}
 
     // The transitions of `r`, in ascending character ranges, without those to NOTHING.
     std::span<const Edge> edges(Id r) {
@@ -38,7 +39,38 @@ class Explorer {
         return regexes_.facts(r).endless || search(r, min, false) != NONE;
     }
 
+    // An upper bound on `distance` after any input, or UNBOUNDED if the regex's structure gives none.
+    Id farthest(Id r, Id min) {
+        const Id longest = regexes_.facts(r).max_length;
+        if (!min || regexes_.has_every_length(r)) return std::max(farthest(r), min);
+        return regexes_.is_cofinite(r) ? std::max(min, MAX_FRESH_WORD) : longest;
+    }
+
   private:
+    // There are more texts of this length than a set of words can hold.
+    static constexpr Id MAX_FRESH_WORD = 2;
+
+    Id farthest(Id r) {
+        const Regexes::Facts facts = regexes_.facts(r);
+        const Words p = regexes_.parts(r);
+        auto is_cofinite = [&](Id term) { return regexes_.is_cofinite(term); };
+        if (is_cofinite(r) || (regexes_.kind(r) == Regexes::AND && std::ranges::all_of(p, is_cofinite)))
+            return MAX_FRESH_WORD;
+        if (facts.hard || facts.max_length <= 1) return facts.max_length;
+        const Ledger::Level level(ledger_);
+        return farthest_.get(r, 0, [&] {
+            uint64_t most = 1;
+            if (regexes_.kind(r) == Regexes::CAT)
+                most = std::max<uint64_t>(uint64_t(farthest(p[0])) + regexes_.facts(p[1]).min_length, farthest(p[1]));
+            if (regexes_.kind(r) == Regexes::REPEAT)
+                most = farthest(p[0]) + uint64_t(p[1] - (p[1] > 0)) * regexes_.facts(p[0]).min_length;
+            if (regexes_.kind(r) == Regexes::ALT)
+                for (Id option : p) most = std::max<uint64_t>(most, farthest(option));
+            ledger_.spend(2 * p.size());
+            return Id(std::min<uint64_t>(most, UNBOUNDED));
+        });
+    }
+
     // Partitions the alphabet into classes by the first sets of `r`, and derives once per class.
     std::vector<Edge> split(Id r) {
         std::vector<Id> sets, cuts{0, SURROGATES.first, SURROGATES.last + 1, LAST_CHAR + 1};
@@ -135,7 +167,7 @@ class Explorer {
     Ledger& ledger_;
     Regexes& regexes_;
     Interner edge_lists_;
-    Memo<> edges_, exact_, rough_;
+    Memo<> edges_, exact_, rough_, farthest_;
 };
 
 }  // namespace mw

@@ -15,7 +15,7 @@ struct Lexeme {
     Id regex;
     Id min = 0, max = UNBOUNDED;  // characters remaining, including a partial one
     Encoding encoding = Encoding::TEXT;
-    bool is_last = false;  // nothing follows this lexeme, so no token can cross its end
+    Id follow = 0;  // an interned set of the bytes that may follow the lexeme; 0 is any byte
     Decoder decoder = {};
 };
 
@@ -26,8 +26,9 @@ class Lexer {
 
     explicit Lexer(Ledger& ledger)
         : regexes(ledger), ledger_(ledger), explorer_(ledger, regexes), states_(ledger, sizeof(State)), steps_(ledger),
-          needs_(ledger), twins_(ledger), endings_(ledger) {
-        intern({Regexes::NOTHING});
+          needs_(ledger), twins_(ledger), endings_(ledger), follows_(ledger) {
+        intern(Chars::all());
+        intern(Lexeme{Regexes::NOTHING});
     }
 
     Regexes regexes;
@@ -69,6 +70,55 @@ class Lexer {
         return info_[state].uniform_classes & bit;
     }
 
+    // Whether the lexeme has no closing quote, and takes enough bytes for thousands of tokens to cross its end.
+    bool ends_freely(Id state) const {
+        return (*this)[state].encoding == Encoding::TEXT && regexes.facts((*this)[state].regex).wide;
+    }
+
+    // The same state, for a lexeme that only `bytes` can follow.
+    Id followed_by(Id start, const Chars& bytes) {
+        Lexeme lexeme = (*this)[start];
+        lexeme.follow = intern(bytes);
+        return intern(lexeme);
+    }
+
+    Chars follow(const Lexeme& lexeme) const {
+        const Words words = follows_[lexeme.follow];
+        Chars bytes{{}, bool(words[4])};
+        std::memcpy(bytes.ascii, words.data(), sizeof(bytes.ascii));
+        return bytes;
+    }
+
+    // The state after any non-ASCII character, or NONE if they differ.
+    Id after_non_ascii(Id start) {
+        Lexeme next = (*this)[start];
+        if (!first(start).beyond) return DEAD;
+        const Id low = sole_target(next.regex, {0x80, SURROGATES.first - 1});
+        if (next.decoder.phase != Decoder::BETWEEN || low == NONE ||
+            low != sole_target(next.regex, {SURROGATES.last + 1, LAST_CHAR}))
+            return NONE;
+        next.regex = low, next.min -= next.min > 0, next.max -= next.max != UNBOUNDED;
+        return state(next);
+    }
+
+    // Up to `count` of the state's texts, as a regex, and how many those are. They are the ones that `ending` would
+    // give in turn, were each excluded after its use.
+    std::pair<Id, Id> shortest_texts(Id start, Id count) {
+        Id texts = Regexes::NOTHING, found = 0;
+        for (Id left; found < count && (left = without(start, texts)) != DEAD; ++found)
+            texts = regexes.with_word(texts, decode(left, ending(left)));
+        return {texts, found};
+    }
+
+    // Drops the maximum length if no input of `horizon` characters, and no ending after it, can reach that.
+    Id without_distant_max(Id start, Id horizon) {
+        Lexeme lexeme = (*this)[start];
+        if (lexeme.max == UNBOUNDED || lexeme.decoder.inside_char()) return start;
+        if (lexeme.max <= uint64_t(horizon) + explorer_.farthest(lexeme.regex, lexeme.min)) return start;
+        lexeme.max = UNBOUNDED;
+        return state(lexeme);
+    }
+
     // The state that matches the same texts except `words`.
     Id without(Id start, Id words) {
         Lexeme lexeme = (*this)[start];
@@ -106,10 +156,7 @@ class Lexer {
             Chars found;
             for (Id byte = 0; byte < 128; ++byte)
                 if (step(state, uint8_t(byte)) == state) found.add(byte);
-            const Lexeme lexeme = (*this)[state];
-            found.beyond = lexeme.decoder.phase == Decoder::BETWEEN && !lexeme.min && lexeme.max == UNBOUNDED &&
-                           sole_target(lexeme.regex, {0x80, SURROGATES.first - 1}) == lexeme.regex &&
-                           sole_target(lexeme.regex, {SURROGATES.last + 1, LAST_CHAR}) == lexeme.regex;
+            found.beyond = after_non_ascii(state) == state;
             info_[state].loops = Id(loop_sets_.size());
             loop_sets_.push_back(found);
         }
@@ -189,10 +236,16 @@ class Lexer {
         return regexes.all_of(terms);
     }
 
+    Id intern(const Chars& bytes) {
+        const auto halves = std::bit_cast<std::array<Id, 4>>(bytes.ascii);
+        return follows_.intern(words_of({halves[0], halves[1], halves[2], halves[3], bytes.beyond}));
+    }
+
     Id intern(const Lexeme& lexeme) {
         const Decoder& decoder = lexeme.decoder;
-        const Id flags = Id(lexeme.encoding) | lexeme.is_last << 8 | decoder.phase << 16 | decoder.left << 24;
-        const Id state = states_.intern(words_of({lexeme.regex, lexeme.min, lexeme.max, decoder.value, flags}));
+        const Id flags = Id(lexeme.encoding) | decoder.phase << 16 | decoder.left << 24;
+        const Id state =
+            states_.intern(words_of({lexeme.regex, lexeme.min, lexeme.max, decoder.value, flags, lexeme.follow}));
         if (state < info_.size()) return state;
 
         const Regexes::Facts& facts = regexes.facts(lexeme.regex);
@@ -205,8 +258,8 @@ class Lexer {
             first.add('"');
         const bool accepts = decoder.phase == (quoted ? Decoder::CLOSED : Decoder::BETWEEN) && matched;
         Chars harmless;
-        if (decoder.phase == Decoder::BETWEEN && lexeme.max == UNBOUNDED && (quoted || lexeme.is_last))
-            harmless = regexes.opening_loop(lexeme.regex) & (quoted ? UNESCAPED : Chars::all());
+        if (decoder.phase == Decoder::BETWEEN && lexeme.max == UNBOUNDED)
+            harmless = regexes.opening_loop(lexeme.regex) & (quoted ? UNESCAPED : ~follow(lexeme));
         const bool has_twins =
             facts.counts && !facts.hard && decoder.phase == Decoder::BETWEEN && !lexeme.min && lexeme.max == UNBOUNDED;
         info_.push_back(
@@ -338,6 +391,7 @@ class Lexer {
     std::vector<Chars> loop_sets_;
     Memo<> steps_, needs_, twins_;
     Memo<Ending> endings_;
+    Interner follows_;
 };
 
 }  // namespace mw

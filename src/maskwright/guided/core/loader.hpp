@@ -31,7 +31,7 @@ class Loader {
         if (!rule_count_) throw nb::value_error("a grammar needs a rule");
         for (nb::handle rule : list) {
             if (tag(rule) == "members") grammar_.rules.push_back({.members = members(rule)});
-            else grammar_.rules.push_back({body(rule, rule_count_ == 1 && (tag(rule) == "lexeme"))});
+            else grammar_.rules.push_back({body(rule)});
         }
         Pruner(ledger_, grammar_).run();
     }
@@ -119,7 +119,7 @@ class Loader {
         return r;
     }
 
-    Id body(nb::handle expression, bool is_last = false) {
+    Id body(nb::handle expression) {
         Regexes& bodies = grammar_.bodies;
         return once(expression, BODY, [&] {
             if (const Id r = compose(bodies, expression, [&](nb::handle part) { return body(part); }); r != NONE)
@@ -129,7 +129,6 @@ class Loader {
                 return bodies.single(rule_symbol(count(at(expression, 1))));
             }
             Lexeme read = lexeme(expression);
-            read.is_last = is_last;
             Id state = lexer_.state(read);
             const bool optional = lexer_.accepts(state);
             if (optional) read.min = 1, state = lexer_.state(read);
@@ -243,11 +242,7 @@ class Loader {
     // Counts the distinct texts of a lexeme, up to `enough`.
     Id supply(Id start, Id enough) {
         enough = std::max<Id>(enough, 1);
-        if (lexer_.is_endless(start)) return enough;
-        Id found = 0, used = Regexes::NOTHING;
-        for (Id left = start; left != Lexer::DEAD && ++found < enough; left = lexer_.without(start, used))
-            used = lexer_.regexes.with_word(used, lexer_.decode(left, lexer_.ending(left)));
-        return found;
+        return lexer_.is_endless(start) ? enough : lexer_.shortest_texts(start, enough).second;
     }
 
     Ledger& ledger_;

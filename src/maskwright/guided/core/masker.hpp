@@ -2,56 +2,86 @@
 // it recurses into the lexemes that may follow, over the trie of those tokens' suffixes.
 #pragma once
 
-#include "parser.hpp"
+#include "successors.hpp"
 #include "summaries.hpp"
 
 namespace mw {
 
 class Masker {
   public:
-    Masker(Ledger& ledger, const Vocabulary& vocabulary, Trie& trie, Lexer& lexer, Summaries& summaries, Parser& parser)
-        : ledger_(ledger), vocabulary_(vocabulary), trie_(trie), lexer_(lexer), summaries_(summaries), parser_(parser) {
+    Masker(Ledger& ledger, Trie& trie, Lexer& lexer, Summaries& summaries, Parser& parser, Successors& successors)
+        : ledger_(ledger), trie_(trie), lexer_(lexer), summaries_(summaries), parser_(parser), successors_(successors) {
     }
 
     Id mask(Id state) {
         if (state >= masks_.size()) masks_.resize(state + state / 2 + 16, NONE);
         if (masks_[state] != NONE) return masks_[state];
-        parts_.clear(), doubtful_.clear(), visited_.clear();
-        parser_.each_thread(state, [&](Thread thread) { collect(thread, Trie::ROOT, false); });
-        if (!doubtful_.empty()) try_doubtful(state);
+        parts_.clear();
+        const bool is_summarised = each_summary(state, [&](Thread, const Summary& summary) {
+            for (Part part : summaries_.sets.parts(summary.inside)) parts_.push_back(part);
+            parts_.push_back({summary.closing});
+        });
+        std::vector<Span> spans;
+        auto allow = [&](Span span, Id) { add_span(spans, span.begin, span.end); };
+        if (!is_summarised) parts_.clear(), successors_.each(state, allow);
+        else
+            for (sort_unique(doubtful_); Id node : doubtful_) successors_.each_below(state, node, allow);
+        if (!spans.empty()) parts_.push_back({summaries_.sets.set(spans)});
         if (parser_.accepts(state)) parts_.push_back(summaries_.sets.stops);
         return masks_[state] = summaries_.sets.mask(parts_);
     }
 
+    // Calls `visit(thread, summary)` for each lexeme in which an allowed token may end. Returns false, having stopped
+    // early, if tokens can be split into lexemes in too many ways.
+    template <class Visit>
+    bool each_summary(Id state, Visit visit) {
+        doubtful_.clear(), visited_.clear(), is_tangled_ = false;
+        parser_.each_thread(state, [&](Thread thread) { collect(thread, Trie::ROOT, false, visit); });
+        return !is_tangled_;
+    }
+
+    // Whether the last `each_summary` left out tokens that start a second open key.
+    bool has_doubtful() const { return !doubtful_.empty(); }
+
   private:
-    struct Visit {
+    static constexpr size_t MAX_CROSSINGS = 1024;
+
+    struct Crossing {
         Id row, node;
         bool guessed;
-        bool operator==(const Visit&) const = default;
+        bool operator==(const Crossing&) const = default;
     };
 
-    // Adds the tokens below `node` that `thread` allows. Tokens that end an open key each give a different key, but
+    // Visits the tokens below `node` that `thread` allows. Tokens that end an open key each give a different key, but
     // share one suffix trie, so the walk continues with a placeholder key (`guessed`). That is exact unless another
-    // open key begins within the same token; `try_doubtful` checks those few tokens one by one.
-    void collect(Thread thread, Id node, bool guessed) {
+    // open key begins within the same token; those few tokens are doubtful, and are checked one by one.
+    template <class Visit>
+    void collect(Thread thread, Id node, bool guessed, Visit& visit) {
         const bool captures = thread.text != NONE;
+        if (is_tangled_) return;
         if (guessed && captures) return doubtful_.push_back(node);
-        const Summary summary = summaries_.get(thread.state, node);
-        for (Part part : summaries_.sets.parts(summary.inside)) parts_.push_back(part);
-        parts_.push_back({summary.closing});
+        const bool ends_freely = lexer_.ends_freely(thread.state);
+        const Summary summary = summaries_.get(
+            ends_freely ? lexer_.followed_by(thread.state, first_bytes(row_after(thread))) : thread.state, node);
+        if ((is_tangled_ = summary.is_tangled || visited_.size() > MAX_CROSSINGS)) return;
+        visit(thread, summary);
         if (summary.rest == NONE) return;
 
-        Chart::Match match{thread.row, thread.group};
-        if (captures) match.key = stand_in(thread);
-        const Visit visit{parser_.chart.after({&match, 1}), summary.rest, guessed || captures};
-        ledger_.spend(visited_.size() / 4 + parser_.chart[visit.row].scans);
-        if (std::ranges::find(visited_, visit) != visited_.end()) return;
-        visited_.push_back(visit);
+        const Crossing crossing{row_after(thread), summary.rest, guessed || captures};
+        ledger_.spend(visited_.size() / 4 + parser_.chart[crossing.row].scans);
+        if (std::ranges::find(visited_, crossing) != visited_.end()) return;
+        visited_.push_back(crossing);
         const Ledger::Level level(ledger_);
-        const Chars next = next_bytes(visit.node);
-        parser_.each_start(visit.row, [&](Thread start) {
-            if ((lexer_.first(start.state) & next).any()) collect(start, visit.node, visit.guessed);
+        const Chars next = next_bytes(crossing.node);
+        parser_.each_start(crossing.row, [&](Thread start) {
+            if ((lexer_.first(start.state) & next).any()) collect(start, crossing.node, crossing.guessed, visit);
         });
+    }
+
+    Id row_after(const Thread& thread) {
+        Chart::Match match{thread.row, thread.group};
+        if (thread.text != NONE) match.key = stand_in(thread);
+        return parser_.chart.after({&match, 1});
     }
 
     // Returns a placeholder key. Any unused key leaves as many keys available as the real one would. An infinite key
@@ -62,39 +92,26 @@ class Masker {
         return lexer_.decode(start, lexer_.ending(start));
     }
 
-    Chars next_bytes(Id id) {
-        const Trie::Node node = summaries_.unions.expanded(id);
+    Chars first_bytes(Id row) {
         Chars bytes;
-        for (Id child = node.children; child < node.children + node.child_count; ++child)
-            bytes.add(trie_.labels[child]);
+        ledger_.spend(parser_.chart[row].scans);
+        parser_.each_start(row, [&](Thread start) { bytes = bytes | lexer_.first(start.state); });
         return bytes;
     }
 
-    void try_doubtful(Id state) {
-        std::vector<Span> allowed;
-        for (sort_unique(doubtful_); !doubtful_.empty();) {
-            const Trie::Node parent = summaries_.unions.expanded(doubtful_.back());
-            doubtful_.pop_back();
-            for (Id child = parent.children; child < parent.children + parent.child_count; ++child) {
-                doubtful_.push_back(child);
-                for (Id at = trie_.nodes[child].begin; at < trie_.nodes[child].own_end; ++at)
-                    if (parser_.advance(state, vocabulary_.tokens[trie_.order[at]]) != NONE)
-                        add_span(allowed, at, at + 1);
-            }
-        }
-        parts_.push_back({summaries_.sets.set(allowed)});
-    }
+    Chars next_bytes(Id node) { return summaries_.unions.expand(node), trie_.next_bytes(node); }
 
     Ledger& ledger_;
-    const Vocabulary& vocabulary_;
     Trie& trie_;
     Lexer& lexer_;
     Summaries& summaries_;
     Parser& parser_;
+    Successors& successors_;
     std::vector<Id> masks_;    // by state
-    std::vector<Part> parts_;  // scratch buffers, as are those below
+    std::vector<Part> parts_;  // the state of one call, as are those below
     std::vector<Id> doubtful_;
-    std::vector<Visit> visited_;
+    std::vector<Crossing> visited_;
+    bool is_tangled_ = false;
 };
 
 }  // namespace mw

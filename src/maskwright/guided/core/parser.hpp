@@ -50,14 +50,33 @@ class Parser {
         for (uint8_t byte : bytes) {
             next_.clear(), matches_.clear();
             each_thread(fresh, running, [&](Thread thread) { step(thread, byte); });
-            ledger_.spend(running.size() + next_.size());
+            ledger_.spend(running.size() + 4 * next_.size());
             if (next_.empty() && matches_.empty()) return NONE;
-            if (fresh != NONE && !running.empty()) sort_unique(next_);  // only this case can produce duplicates
+            sort_unique(next_);
             fresh = matches_.empty() ? NONE : chart.after(matches_);
             current_.swap(next_);
             running = current_;
         }
         return intern(fresh, running);
+    }
+
+    // The state with `change` applied to each lexeme in progress.
+    template <class Change>
+    Id with_threads(Id state, Change change) {
+        std::vector<Thread> changed(threads(state).begin(), threads(state).end());
+        ledger_.spend(2 * changed.size());
+        std::ranges::for_each(changed, change);
+        if (std::ranges::equal(changed, threads(state))) return state;
+        sort_unique(changed);
+        return intern(row(state), changed);
+    }
+
+    // The bytes that a capturing thread has matched.
+    std::string text_of(const Thread& thread) const {
+        std::string bytes;
+        for (Id text = thread.text; text != NO_TEXT; text = texts_[text][0]) bytes += char(texts_[text][1]);
+        std::ranges::reverse(bytes);
+        return bytes;
     }
 
     // The jump-forward bytes: the common prefix of all continuations from `state`, up to `limit` bytes.
@@ -108,10 +127,7 @@ class Parser {
     }
 
     std::vector<Id> captured(const Thread& thread) const {
-        std::string bytes;
-        for (Id text = thread.text; text != NO_TEXT; text = texts_[text][0]) bytes += char(texts_[text][1]);
-        std::ranges::reverse(bytes);
-        return lexer_.decode(symbol_index(chart[thread.row].groups[thread.group].symbol), bytes);
+        return lexer_.decode(symbol_index(chart[thread.row].groups[thread.group].symbol), text_of(thread));
     }
 
     Ledger& ledger_;

@@ -29,12 +29,14 @@ class Machine {
     Machine(Ledger& whole, const Vocabulary& vocabulary, Trie& trie, Shared& shared,
             const std::vector<Range>& spellable, nb::handle rules)
         : ledger(&whole), grammar(ledger), parser(ledger, shared.lexer, load(shared, spellable, rules)),
-          masker(ledger, vocabulary, trie, shared.lexer, shared.summaries, parser), start(parser.start()),
+          successors(ledger, vocabulary, trie, shared.summaries.unions, shared.lexer, parser),
+          masker(ledger, trie, shared.lexer, shared.summaries, parser, successors), start(parser.start()),
           vocabulary_(vocabulary), trie_(trie), lexer_(shared.lexer) {}
 
     Ledger ledger;
     Grammar grammar;
     Parser parser;
+    Successors successors;
     Masker masker;
     const Id start;
 

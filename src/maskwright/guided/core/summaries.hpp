@@ -17,6 +17,7 @@ struct Summary {
     Id closing = TokenSets::EMPTY;  // a set of the tokens that end with the closing quote
     Id rest = NONE;                 // a trie node for the suffixes of the tokens that cross its end
     Id ends = 0;                    // a list of the trie nodes that `closing` and `rest` come from
+    bool is_tangled = false;        // the lexeme can end in too many places, and the other fields are not set
 };
 
 class Summaries {
@@ -48,7 +49,8 @@ class Summaries {
         std::vector<std::pair<Id, Id>> ends;       // (trie node where the lexeme can end, characters up to there)
     };
 
-    static constexpr Id MIN_BRANCH_TOKENS = 24;
+    // Merging the suffixes after this many ends takes about a millisecond. A JSON string has about 1,000.
+    static constexpr size_t MAX_ENDS = 6000;
 
     Summary summarise(Id state, Id node) {
         const Lexeme lexeme = lexer_[state];
@@ -70,7 +72,18 @@ class Summaries {
 
     // Whether a token may close the lexeme's quotes at `node`, or pass from the lexeme into the next.
     bool is_end(Id node, Id state) const {
-        return lexer_.accepts(state) && (is_closed(state) || (!lexer_[state].is_last && trie_.nodes[node].below.any()));
+        return lexer_.accepts(state) &&
+               (is_closed(state) || (lexer_.follow(lexer_[state]) & trie_.nodes[node].below).any());
+    }
+
+    // Calls `add` for the members of `node` that are ends.
+    template <class Add>
+    void each_end(Id node, Id state, Add add) {
+        if (!is_end(node, state)) return;
+        const Chars follow = lexer_.follow(lexer_[state]);
+        ledger_.spend(2 * unions.members(node).size());
+        for (Id member : unions.members(node))
+            if (is_closed(state) || (follow & trie_.next_bytes(member)).any()) add(member);
     }
 
     // Whether a subtree is large and regular enough to accept without a walk, if `state` allows all its bytes.
@@ -80,8 +93,8 @@ class Summaries {
     }
 
     Summary finish(Id state, Id inside, Words ends) {
-        const Id list = lists_.intern(ends),
-                 kind = (lexer_[state].encoding != Encoding::TEXT) | lexer_[state].is_last << 1;
+        if (ends.size() > MAX_ENDS) return {.is_tangled = true};
+        const Id list = lists_.intern(ends), kind = lexer_[state].encoding != Encoding::TEXT;
         const auto [closing, rest] = crossings_.get(list, kind, [&] { return crossing(lexer_[state], ends); });
         return {inside, closing, rest, list};
     }
@@ -91,9 +104,9 @@ class Summaries {
         std::vector<Id> exits;
         for (Id end : ends) {
             if (lexeme.encoding != Encoding::TEXT) add_span(closing, trie_.nodes[end].begin, trie_.nodes[end].own_end);
-            if (!lexeme.is_last && trie_.nodes[end].below.any()) exits.push_back(end);
+            if (trie_.nodes[end].below.any()) exits.push_back(end);
         }
-        std::ranges::sort(exits);
+        sort_unique(exits);
         return {sets.set(closing), unions.merge(exits)};
     }
 
@@ -108,11 +121,11 @@ class Summaries {
         Found found;
         auto visit = [&](Id id, Id, Id& next, Id is_first) {
             const Trie::Node node = trie_.nodes[id];
-            const bool is_large = node.end >= node.begin + MIN_BRANCH_TOKENS;
+            const bool is_large = node.end >= node.begin + Trie::LARGE_SUBTREE;
             const Id exact = next;
             if (is_large) next = lexer_.near_sighted(next, node.height);
-            if (is_end(id, next))
-                for (Id member : trie_.members_of(id)) found.ends.push_back(member);
+            if (found.ends.size() > MAX_ENDS) return NONE;
+            each_end(id, next, [&](Id end) { found.ends.push_back(end); });
             if (is_closed(next)) return NONE;
             const bool whole =
                 can_skip(id, next) && (lexer_.survives(next, node.below) || lexer_.loops_on(next, node.below));
@@ -164,7 +177,7 @@ class Summaries {
         bool loses_tokens = false;
         auto visit = [&](Id id, Id, Id banned_next, Id own) {
             const Trie::Node& node = trie_.nodes[id];
-            if (lexer_.accepts(banned_next)) lost_ends.push_back(id);
+            if (lexer_.accepts(banned_next)) std::ranges::copy(unions.members(id), std::back_inserter(lost_ends));
             if (is_closed(banned_next) || (only_quotes && !node.below.has('"'))) return NONE;
             own = lexer_.step(own, trie_.labels[id]);
             loses_tokens |= own == Lexer::DEAD && node.own_end > node.begin;
@@ -174,7 +187,7 @@ class Summaries {
         if (loses_tokens) return {};
 
         const Summary found = get(lexer_.state(twin), start);
-        if (lost_ends.empty()) return found;
+        if (lost_ends.empty() || found.is_tangled) return found;
         std::ranges::sort(lost_ends);
         std::vector<Id> ends;
         for (Id end : lists_[found.ends])
@@ -189,6 +202,8 @@ class Summaries {
         if (is_run) twin.min = 0;  // a run matches every length, so its minimum only rules out early exits
         const Id state = lexer_.state(twin);
         const Measure& measure = measures_[measured_.get(state, node, [&] { return take_measure(state, node); })];
+
+        if (measure.ends.size() > MAX_ENDS) return {.is_tangled = true};
 
         std::vector<Part> parts;
         for (auto [extra, set] : measure.sets)
@@ -206,10 +221,10 @@ class Summaries {
         std::map<int64_t, std::vector<Span>> by_extra;
         auto visit = [&](Id id, Id from, Id& next, Id chars) {
             const Trie::Node& node = trie_.nodes[id];
-            if (node.end >= node.begin + MIN_BRANCH_TOKENS) next = lexer_.near_sighted(next, node.height, true);
+            if (node.end >= node.begin + Trie::LARGE_SUBTREE) next = lexer_.near_sighted(next, node.height, true);
             chars += lexer_.begins_char(from, trie_.labels[id]);
-            if (is_end(id, next))
-                for (Id member : trie_.members_of(id)) measure.ends.emplace_back(member, chars);
+            if (measure.ends.size() > MAX_ENDS) return NONE;
+            each_end(id, next, [&](Id end) { measure.ends.emplace_back(end, chars); });
             if (is_closed(next)) return NONE;
             const bool whole = can_skip(id, next) && lexer_.loops_on(next, node.below);
             if (!whole && node.begin == node.own_end) return chars;

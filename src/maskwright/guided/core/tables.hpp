@@ -243,6 +243,7 @@ struct Chars {
         if (c < 128) ascii[c >> 6] |= 1ull << (c & 63);
         else beyond = true;
     }
+    Chars operator~() const { return {{~ascii[0], ~ascii[1]}, !beyond}; }
     Chars operator|(const Chars& o) const {
         return {{ascii[0] | o.ascii[0], ascii[1] | o.ascii[1]}, beyond || o.beyond};
     }

@@ -30,6 +30,7 @@ class Terms {
         bool looks = false;         // contains a look-ahead
         bool endless = false;       // provably matches infinitely many texts
         bool counts = false;        // contains a repeat with a bound above 1
+        bool wide = false;          // contains a complement or a large set
         Id stamp = 0;
     };
 
@@ -127,22 +128,31 @@ class Terms {
     }
 
   protected:
+    static constexpr Id WIDE_SET = 20;  // characters; low enough that [a-z] is wide
+
     static Id capped(uint64_t length) { return Id(std::min<uint64_t>(length, UNBOUNDED - 1)); }
 
     Id make(std::initializer_list<Id> words) { return make(words_of(words)); }
 
     Id make(Words words) {
         const Id r = nodes_.intern(words);
-        if (r == facts_.size()) facts_.push_back(find_facts(r)), facts_[r].counts = has_counts(r);
+        if (r == facts_.size()) facts_.push_back(find_facts(r)), note_contents(r);
         return r;
     }
 
-    bool has_counts(Id r) const {
+    // Sets the facts that say what a regex contains.
+    void note_contents(Id r) {
         const Words p = parts(r);
-        if (kind(r) == REPEAT) return p[1] > 1 || (p[2] > 1 && p[2] != UNBOUNDED) || facts_[p[0]].counts;
+        Facts& f = facts_[r];
+        f.counts = kind(r) == REPEAT && (p[1] > 1 || (p[2] > 1 && p[2] != UNBOUNDED));
+        uint64_t chars = 0;
+        if (kind(r) == SET)
+            for (Range range : ranges(r)) chars += range.last - range.first + 1;
+        f.wide = kind(r) == NOT || chars > WIDE_SET;
         const bool has_operands =
             kind(r) == CAT || kind(r) == ALT || kind(r) == AND || kind(r) == NOT || kind(r) == LOOK;
-        return has_operands && std::ranges::any_of(p, [&](Id part) { return facts_[part].counts; });
+        for (Id part : p.first(has_operands ? p.size() : kind(r) == REPEAT))
+            f.counts |= facts_[part].counts, f.wide |= facts_[part].wide;
     }
 
     Id join(Kind joint, Words operands, Id neutral, Id absorbing) {

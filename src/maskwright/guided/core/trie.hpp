@@ -22,6 +22,7 @@ inline void set_bit(Id* row, Id token) { row[token >> 5] |= Id{1} << (token & 31
 class Trie {
   public:
     static constexpr Id ROOT = 0;
+    static constexpr Id LARGE_SUBTREE = 24;          // tokens; walking fewer is quicker than looking for a shortcut
     static constexpr size_t MAX_TOKEN_BYTES = 1024;  // trie walks recurse once per byte
 
     // Indices into `order`: the tokens that end at this node are [begin, own_end), its subtree's [begin, end).
@@ -97,6 +98,12 @@ class Trie {
     Words members_of(const Id& node) const {
         const Id at = nodes[node].members;
         return at == NONE ? Words(&node, 1) : Words(&members[at + 1], members[at]);
+    }
+
+    Chars next_bytes(Id node) const {
+        Chars bytes;
+        for (Id i = 0; i < nodes[node].child_count; ++i) bytes.add(labels[nodes[node].children + i]);
+        return bytes;
     }
 
     Id child(Id node, uint8_t byte) const {
