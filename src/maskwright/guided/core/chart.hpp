@@ -9,9 +9,9 @@ namespace mw {
 
 struct Item {
     Id rule;
-    Id rest;      // what is left to match of the rule or the current member, or AT_KEY
-    Id progress;  // an interned Progress, or NONE unless the rule is a Members list
     Id origin;    // the row where the rule was predicted, or NONE for the start item
+    Id progress;  // an interned Progress, or NONE unless the rule is a Members list
+    Id rest;      // what is left to match of the rule or the current member, or AT_KEY
     auto operator<=>(const Item&) const = default;
 };
 
@@ -95,8 +95,8 @@ class Chart {
   private:
     Item begin(Id index, Id origin) {
         const Rule& rule = grammar_.rules[index];
-        if (!rule.members) return {index, rule.body, NONE, origin};
-        return {index, Regexes::EPSILON, progresses_.intern(Progress::start(*rule.members)), origin};
+        if (!rule.members) return {index, origin, NONE, rule.body};
+        return {index, origin, progresses_.intern(Progress::start(*rule.members)), Regexes::EPSILON};
     }
 
     Id complete(std::span<const Match> matches) {
@@ -124,7 +124,9 @@ class Chart {
     }
 
     Id intern(bool accepts) {
-        sort_unique(kernel_);
+        unite(kernel_, &Item::rest, [&](const Item& item, Id a, Id b) {
+            return item.progress == NONE ? grammar_.bodies.united(a, b) : NONE;
+        });
         const Words items = as_words(kernel_);
         key_.assign(items.begin(), items.end());
         key_.push_back(accepts);

@@ -48,6 +48,7 @@ struct Decoder {
     Phase phase = BETWEEN;
     uint8_t left = 0;  // bytes that the character still needs
 
+    bool operator==(const Decoder&) const = default;
     bool inside_char() const { return phase >= UTF8; }
 
     // Consumes a byte. Returns the character that it completes, or NONE.

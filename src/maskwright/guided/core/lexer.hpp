@@ -119,6 +119,17 @@ class Lexer {
         return state(lexeme);
     }
 
+    // One state for the texts of two that differ only in their counts, or NONE.
+    Id united(Id first, Id second) {
+        Lexeme a = (*this)[first];
+        const Lexeme b = (*this)[second];
+        if (a.decoder != b.decoder) return NONE;
+        if (a.regex == b.regex && std::max(a.min, b.min) <= uint64_t(std::min(a.max, b.max)) + 1)
+            a.min = std::min(a.min, b.min), a.max = std::max(a.max, b.max);
+        else if (a.min != b.min || a.max != b.max || (a.regex = regexes.united(a.regex, b.regex)) == NONE) return NONE;
+        return state(a);
+    }
+
     // The state that matches the same texts except `words`.
     Id without(Id start, Id words) {
         Lexeme lexeme = (*this)[start];

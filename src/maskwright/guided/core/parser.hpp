@@ -10,9 +10,9 @@ namespace mw {
 
 // A lexeme in progress.
 struct Thread {
-    Id state;       // the lexer state
     Id row, group;  // the Earley items that expect it
     Id text;        // its bytes so far as an interned reversed list, if it captures; else NONE
+    Id state;       // the lexer state
     auto operator<=>(const Thread&) const = default;
 };
 
@@ -40,7 +40,7 @@ class Parser {
     void each_start(Id row, Visit visit) const {
         const Chart::Row& from = chart[row];
         for (Id i = 0; i < from.scans; ++i)
-            visit(Thread{symbol_index(from.groups[i].symbol), row, i, from.groups[i].captures ? NO_TEXT : NONE});
+            visit(Thread{row, i, from.groups[i].captures ? NO_TEXT : NONE, symbol_index(from.groups[i].symbol)});
     }
 
     // Returns the state after `bytes`, or NONE if they are rejected. Intermediate states are not interned.
@@ -52,7 +52,7 @@ class Parser {
             each_thread(fresh, running, [&](Thread thread) { step(thread, byte); });
             ledger_.spend(running.size() + 4 * next_.size());
             if (next_.empty() && matches_.empty()) return NONE;
-            sort_unique(next_);
+            unite(next_);
             fresh = matches_.empty() ? NONE : chart.after(matches_);
             current_.swap(next_);
             running = current_;
@@ -67,7 +67,7 @@ class Parser {
         ledger_.spend(2 * changed.size());
         std::ranges::for_each(changed, change);
         if (std::ranges::equal(changed, threads(state))) return state;
-        sort_unique(changed);
+        unite(changed);
         return intern(row(state), changed);
     }
 
@@ -112,8 +112,14 @@ class Parser {
 
     Id intern(Id fresh, std::span<const Thread> running) {
         key_.assign(1, fresh);
-        for (Thread thread : running) key_.insert(key_.end(), {thread.state, thread.row, thread.group, thread.text});
+        for (Thread thread : running) key_.insert(key_.end(), {thread.row, thread.group, thread.text, thread.state});
         return states_.intern(key_);
+    }
+
+    // A counted lexeme that could begin at many bytes would have a thread for each count.
+    void unite(std::vector<Thread>& all) {
+        mw::unite(all, &Thread::state,
+                  [&](const Thread& thread, Id a, Id b) { return thread.text == NONE ? lexer_.united(a, b) : NONE; });
     }
 
     void step(Thread thread, uint8_t byte) {

@@ -21,6 +21,9 @@ class Regexes : public Terms {
         return derivatives_.get(r, c, [&] { return subsumption_.reduced(compute_derivative(r, c)); });
     }
 
+    // One regex for `a` or `b` that is no larger than they are, or NONE.
+    Id united(Id a, Id b) { return subsumption_.united(a, b); }
+
     // Adds `word` to `words`, a set built by this function. The regex is shaped as a trie, so insertion is cheap.
     Id with_word(Id words, Words word) {
         std::vector<Id> path{words};

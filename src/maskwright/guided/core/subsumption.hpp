@@ -8,6 +8,37 @@
 
 namespace mw {
 
+// Adds `option` to `kept`, merged with each that `united` gives an id for.
+template <class Unite>
+void add_united(std::vector<Id>& kept, Id option, Unite united) {
+    constexpr size_t MAX_COMPARED = 16;  // or the work would be quadratic
+    for (size_t i = kept.size(); i-- && i + MAX_COMPARED >= kept.size();)
+        if (const Id both = united(kept[i], option); both != NONE)
+            option = both, kept.erase(kept.begin() + i), i = kept.size();
+    kept.push_back(option);
+}
+
+// Sorts `records`, and merges the last `field` of those that are otherwise equal, where `united(record, a, b)` can.
+template <class Record, class Unite>
+void unite(std::vector<Record>& records, Id Record::* field, Unite united) {
+    sort_unique(records);
+    size_t size = 0;
+    for (size_t begin = 0, end = 1; begin < records.size(); begin = end++) {
+        Record record = records[begin];
+        auto is_alike = [&](Record other) { return other.*field = record.*field, other == record; };
+        if (end == records.size() || !is_alike(records[end])) {
+            records[size++] = record;
+            continue;
+        }
+        std::vector<Id> kept{record.*field};
+        for (; end < records.size() && is_alike(records[end]); ++end)
+            add_united(kept, records[end].*field, [&](Id a, Id b) { return united(record, a, b); });
+        sort_unique(kept);
+        for (Id value : kept) record.*field = value, records[size++] = record;
+    }
+    records.resize(size);
+}
+
 class Subsumption {
   public:
     Subsumption(Ledger& ledger, Terms& terms) : ledger_(ledger), terms_(terms), covers_(ledger) {}
@@ -16,30 +47,9 @@ class Subsumption {
     Id reduced(Id r) {
         if (terms_.kind(r) != Terms::ALT || !terms_.facts(r).counts || terms_.parts(r).size() > MAX_OPTIONS) return r;
         std::vector<Id> kept;
-        for (Id option : terms_.parts(r)) {
-            for (size_t i = 0; i < kept.size();) {
-                const Id both = united(kept[i], option);
-                if (both == NONE) ++i;
-                else option = both, kept.erase(kept.begin() + i), i = 0;
-            }
-            kept.push_back(option);
-        }
+        for (Id option : terms_.parts(r)) add_united(kept, option, [&](Id a, Id b) { return united(a, b); });
         return terms_.alt(kept);
     }
-
-  private:
-    static constexpr size_t MAX_OPTIONS = 48;  // the comparisons are quadratic
-
-    struct Repeat {
-        Id body, min, max;
-    };
-
-    Repeat as_repeat(Id r) const {
-        const Words p = terms_.parts(r);
-        return terms_.kind(r) == Terms::REPEAT ? Repeat{p[0], p[1], p[2]} : Repeat{r, 1, 1};
-    }
-
-    bool matches_empty(Id r) const { return terms_.nullable(r) && !terms_.facts(r).looks; }
 
     // One regex for `a` or `b` that is no larger than they are, or NONE.
     Id united(Id a, Id b) {
@@ -57,6 +67,20 @@ class Subsumption {
         const Id tail = p[1] == q[1] ? p[1] : p[0] == q[0] ? united(p[1], q[1]) : NONE;
         return head == NONE || tail == NONE ? NONE : terms_.cat(head, tail);
     }
+
+  private:
+    static constexpr size_t MAX_OPTIONS = 64;  // more are a list of words, or past help
+
+    struct Repeat {
+        Id body, min, max;
+    };
+
+    Repeat as_repeat(Id r) const {
+        const Words p = terms_.parts(r);
+        return terms_.kind(r) == Terms::REPEAT ? Repeat{p[0], p[1], p[2]} : Repeat{r, 1, 1};
+    }
+
+    bool matches_empty(Id r) const { return terms_.nullable(r) && !terms_.facts(r).looks; }
 
     // Whether `a` provably matches all that `b` does. With `open_ended`, any text may follow each.
     bool covers(Id a, Id b, bool open_ended = false) {
