@@ -4,7 +4,7 @@ import random
 
 import pytest
 from support.constraints import CONSTRAINTS, CROSSING
-from support.guides import BYTES, accepts, allowed, compile_guide
+from support.guides import BYTES, accepts, allowed, compile_guide, set_bits
 
 import maskwright as mw
 
@@ -33,6 +33,43 @@ def test_a_text_that_wanders_as_long_as_it_can_still_ends_in_its_budget(constrai
             assert matcher.advance(choices[0])
         assert matcher.is_complete
         assert accepts(compile_guide(constraint), CROSSING.decode(tokens))
+
+
+def check_masks_within(guide, vocabulary, rng, steps):
+    """Takes random tokens, and compares masks for budgets on both sides of the least with a token-by-token check."""
+    matcher, tokens, stops = guide.matcher(), [], vocabulary.stop_ids
+    for _ in range(steps):
+        options = allowed(matcher)
+        for spare in (0, rng.randint(1, 4), rng.choice([8, 20, 60])):
+            budget = len(matcher.finishing_tokens()) + spare
+            fitting = set_bits(matcher.mask_within(budget))
+            expected = [token for token in options if token in stops or fits(matcher, token, budget)]
+            assert fitting == expected, (vocabulary.decode(tokens), budget)
+        longer = [token for token in options if token >= BYTES.size]
+        tokens.append(rng.choice(rng.choice([options, longer or options, matcher.finishing_tokens()[:1] or options])))
+        if tokens[-1] in stops:
+            return
+        assert matcher.advance(tokens[-1])
+
+
+@pytest.mark.parametrize("constraint", CONSTRAINTS, ids=repr)
+def test_a_mask_within_a_budget_has_exactly_the_tokens_that_fit(constraint):
+    rng, guide = random.Random(7), compile_guide(constraint, CROSSING)
+    for _ in range(3):
+        check_masks_within(guide, CROSSING, rng, steps=12)
+
+
+def test_a_budget_that_nothing_fits_leaves_the_mask_as_it_is():
+    matcher = compile_guide(mw.Regex("[ab]{3}")).matcher()
+    assert set_bits(matcher.mask_within(2)) == set_bits(matcher.mask_within(-1)) == list(b"ab")
+
+
+def test_a_key_that_the_completion_needs_itself_costs_more():
+    schema = {"type": "array", "items": {"enum": ["a", "b", "long"]}, "uniqueItems": True, "minItems": 2}
+    matcher = compile_guide(mw.JsonSchema(schema, "compact")).matcher()
+    assert all(map(matcher.advance, b'["'))
+    assert set_bits(matcher.mask_within(len('a","b"]'))) == list(b"ab")
+    assert set_bits(matcher.mask_within(len('long","a"]'))) == list(b"abl")
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,12 @@ def compile_guide(constraint, vocabulary=BYTES):
     return _backend(vocabulary).compile(constraint)
 
 
+def set_bits(mask):
+    return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little")).tolist()
+
+
 def allowed(matcher):
-    return np.flatnonzero(np.unpackbits(matcher.mask().view(np.uint8), bitorder="little")).tolist()
+    return set_bits(matcher.mask())
 
 
 def accepts(guide, text):

@@ -74,3 +74,14 @@ class Closes(RollsBack, Protocol):
 
     def finishing_tokens(self) -> list[int]:
         """The shortest known completion. Empty if the text is complete."""
+
+
+@runtime_checkable
+class MasksWithin(Closes, Protocol):
+    """A matcher that can narrow its mask to a token budget."""
+
+    def mask_within(self, tokens: int) -> Mask:
+        """The allowed tokens after which `can_finish_in(tokens - 1)` holds, and the stop tokens of `mask()`.
+
+        If no completion fits at all, it equals `mask()`. Like that, it is read-only and valid until the next call.
+        """

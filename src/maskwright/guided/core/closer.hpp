@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "parser.hpp"
-#include "trie.hpp"
+#include "spellings.hpp"
 
 namespace mw {
 
@@ -15,7 +15,7 @@ class Closer {
     Closer(Ledger& ledger, const Vocabulary& vocabulary, const Trie& trie, Lexer& lexer, const Grammar& grammar,
            Parser& parser)
         : ledger_(ledger), vocabulary_(vocabulary), trie_(trie), lexer_(lexer), parser_(parser), chart_(parser.chart),
-          scale_(ledger, grammar, Length{&lexer}, OPEN_KEY_EXTRA) {}
+          scale_(ledger, grammar, Length{&lexer}), spellings_(ledger, trie), completions_(ledger) {}
 
     // An upper bound on the bytes, and so on the tokens, that `finish` needs.
     Weight bound(Id state) {
@@ -24,19 +24,22 @@ class Closer {
         return bounds_[state];
     }
 
-    // Tokens that complete the text, unless that takes more than `max_bytes`.
+    // The weight of the cheapest completion after the thread's lexeme.
+    Weight weight_after(const Thread& thread) { return after(thread.row)[thread.group]; }
+
+    // The tokens that `finish` needs, or else an upper bound that is on the same side of `budget`.
+    // With `may_swap_key`, it has room for another key in the place of one of the completion's.
+    Weight cost(Id state, int64_t budget, bool may_swap_key) {
+        if (bound(state) <= Weight(budget)) return bound(state);
+        const Id text = completion(state, Weight(budget) * trie_.longest);
+        return text == NONE ? IMPOSSIBLE
+                            : spellings_.count(text) + (may_swap_key ? scale_.lexeme.heaviest_key + SPLIT_TOKENS : 0);
+    }
+
+    // Tokens that complete the text. Gives up on one of more than `max_bytes`.
     std::optional<Tokens> finish(Id state, Weight max_bytes) {
-        if (std::fmod(bound(state), OPEN_KEY_EXTRA) > max_bytes) return {};
-        std::string text;
-        while (!parser_.accepts(state)) {
-            const std::string ending = lexer_.ending(lightest(state).second);
-            state = parser_.advance(state, ending);
-            text += ending;
-            if (Weight(text.size()) > max_bytes) return {};  // a huge bound is imprecise as a double
-        }
-        ledger_.spend(4 * text.size());
-        Tokens tokens;
-        return trie_.spell(text, tokens) ? std::optional(tokens) : std::nullopt;
+        const Id text = completion(state, max_bytes);
+        return text == NONE ? std::nullopt : std::optional(spellings_.tokens(text));
     }
 
     // Beam search for a completion of at most `budget` tokens, since the fewest bytes are not always the fewest tokens.
@@ -76,22 +79,47 @@ class Closer {
     }
 
   private:
-    // The length of an undeclared key is not known in advance. This penalty keeps `bound` an upper bound, and makes
-    // such keys the last resort.
+    // An open key's text is not known in advance, so it weighs as much as it might. Where that has no bound, this
+    // penalty keeps `bound` an upper bound, and makes such keys the last resort.
     static constexpr Weight OPEN_KEY_EXTRA = Weight(1ull << 32);
+    static constexpr Weight SPLIT_TOKENS = 16;  // an allowance for the tokens around a swapped key
     static constexpr size_t BEAM_WIDTH = 8;
 
     struct Length {
         Lexer* lexer;
-        Weight operator()(Id state) const { return lexer->ending_length(state); }
+        Weight heaviest_key = 1;
+
+        Weight operator()(Id state, Id used = 0) {
+            const Weight least = lexer->ending_length(state),
+                         most = used ? lexer->longest_fresh_text(state, used) : least;
+            if (!used) return least;
+            if (most >= Lexer::TOO_LONG) return least + OPEN_KEY_EXTRA;
+            return heaviest_key = std::max(heaviest_key, most), most;
+        }
     };
+
+    // Returns a text of `spellings_`, or NONE if it is too long or cannot be spelled.
+    Id completion(Id state, Weight max_bytes) {
+        const Weight weight = std::fmod(bound(state), OPEN_KEY_EXTRA);
+        if (weight / scale_.lexeme.heaviest_key > max_bytes) return NONE;
+        std::vector<std::pair<Id, std::string>> path;
+        for (Weight bytes = 0; !parser_.accepts(state) && !completions_.find(state, 0);) {
+            const std::string& ending = path.emplace_back(state, lexer_.ending(lightest(state).second)).second;
+            if ((bytes += Weight(ending.size())) > max_bytes) return NONE;
+            state = parser_.advance(state, ending);
+        }
+        Id text = parser_.accepts(state) ? Spellings::EMPTY : *completions_.find(state, 0);
+        for (size_t i = path.size(); i--;)
+            text = completions_.put(path[i].first, 0, spellings_.prepend(path[i].second, text));
+        return spellings_.count(text) == NONE ? NONE : text;
+    }
 
     // Returns the weight of the cheapest completion, and the lexer state of its first lexeme.
     std::pair<Weight, Id> lightest(Id state) {
         std::pair<Weight, Id> best{IMPOSSIBLE, Lexer::DEAD};
         parser_.each_thread(state, [&](Thread thread) {
             if (lexer_.accepts(thread.state)) return;  // the state already includes the row after it
-            const Weight weight = scale_.lexeme(thread.state) + after(thread.row)[thread.group];
+            const Weight weight = scale_.lexeme(thread.state) + weight_after(thread);
             best = std::min(best, {weight, thread.state}, [&](const auto& a, const auto& b) {
                 if (a.first != b.first || std::fmod(a.first, OPEN_KEY_EXTRA) >= Lexer::TOO_LONG ||
                     a.first == IMPOSSIBLE)
@@ -145,8 +173,9 @@ class Closer {
         const Progress progress = chart_.progress(item);
         auto is_left = [&](Id index) { return progress.is_left(index); };
         if (item.rest != Chart::AT_KEY)
-            return scale_.body(item.rest) + scale_.members(list, progress.missing(), is_left);
-        return scale_.members(list, std::max<Id>(progress.missing(), 1), is_left) - scale_.lexeme(list.separator);
+            return scale_.body(item.rest) + scale_.members(list, progress.missing(), is_left, list.min);
+        const Id used = progress.missing() ? list.min : UNBOUNDED;
+        return scale_.members(list, std::max<Id>(progress.missing(), 1), is_left, used) - scale_.lexeme(list.separator);
     }
 
     Ledger& ledger_;
@@ -156,6 +185,8 @@ class Closer {
     Parser& parser_;
     Chart& chart_;
     Scale<Length> scale_;
+    Spellings spellings_;
+    Memo<> completions_;                      // by state
     std::vector<Weight> bounds_;              // by state
     std::vector<std::vector<Weight>> after_;  // by row
 };

@@ -10,13 +10,16 @@ namespace mw {
 
 class Explorer {
   public:
+    // There are more texts of this length than a set of words can hold.
+    static constexpr Id MAX_FRESH_WORD = 2;
+
     struct Edge {
         Id first, last, target;
     };
 
     Explorer(Ledger& ledger, Regexes& regexes)
         : ledger_(ledger), regexes_(regexes), edge_lists_(ledger), edges_(ledger), exact_(ledger), rough_(ledger),
-          farthest_(ledger) {}
+          farthest_(ledger), explored_(ledger) {}
 
     // The transitions of `r`, in ascending character ranges, without those to NOTHING.
     std::span<const Edge> edges(Id r) {
@@ -39,16 +42,36 @@ class Explorer {
         return regexes_.facts(r).endless || search(r, min, false) != NONE;
     }
 
-    // An upper bound on `distance` after any input, or UNBOUNDED if the regex's structure gives none.
+    // An upper bound on `distance` after any input, or UNBOUNDED if none is easy to find.
     Id farthest(Id r, Id min) {
-        const Id longest = regexes_.facts(r).max_length;
-        if (!min || regexes_.has_every_length(r)) return std::max(farthest(r), min);
-        return regexes_.is_cofinite(r) ? std::max(min, MAX_FRESH_WORD) : longest;
+        if (regexes_.is_cofinite(r)) return std::max(min, MAX_FRESH_WORD);
+        const Id bound =
+            !min || regexes_.has_every_length(r) ? std::max(farthest(r), min) : regexes_.facts(r).max_length;
+        if (bound <= SHORT_TEXT || (!min && !regexes_.facts(r).hard)) return bound;
+        return std::min(bound, explored_.get(r, min, [&] { return explore_all(r, min); }));
     }
 
   private:
-    // There are more texts of this length than a set of words can hold.
-    static constexpr Id MAX_FRESH_WORD = 2;
+    static constexpr Id SHORT_TEXT = 40;         // characters
+    static constexpr size_t MAX_EXPLORED = 256;  // states
+
+    // The largest distance of any state that follows, if there are few.
+    Id explore_all(Id start, Id start_min) {
+        std::vector<std::pair<Id, Id>> states{{start, start_min}};
+        Memo<bool> seen;
+        Id most = 0;
+        for (size_t i = 0; i < states.size(); ++i) {
+            if (states.size() > MAX_EXPLORED) return UNBOUNDED;
+            const auto [r, min] = states[i];
+            ledger_.spend(4 * edges(r).size());
+            for (Edge edge : edges(r))
+                seen.get(edge.target, min - (min > 0),
+                         [&] { return states.emplace_back(edge.target, min - (min > 0)), true; });
+        }
+        for (auto [r, min] : states)
+            if (const Id length = distance(r, min); length != NONE) most = std::max(most, length);
+        return most;
+    }
 
     Id farthest(Id r) {
         const Regexes::Facts facts = regexes_.facts(r);
@@ -167,7 +190,7 @@ class Explorer {
     Ledger& ledger_;
     Regexes& regexes_;
     Interner edge_lists_;
-    Memo<> edges_, exact_, rough_, farthest_;
+    Memo<> edges_, exact_, rough_, farthest_, explored_;
 };
 
 }  // namespace mw

@@ -53,10 +53,9 @@ constexpr Weight IMPOSSIBLE = std::numeric_limits<Weight>::infinity();
 template <class WeighLexeme>
 class Scale {
   public:
-    // `open_extra` is added for each key that an open member has to supply.
-    Scale(Ledger& ledger, const Grammar& grammar, WeighLexeme lexeme, Weight open_extra)
-        : lexeme(lexeme), ledger_(ledger), grammar_(grammar), open_extra_(open_extra),
-          rules_(grammar.rules.size(), IMPOSSIBLE) {
+    // `lexeme(state, used)` weighs a lexeme, of which up to `used` texts are taken.
+    Scale(Ledger& ledger, const Grammar& grammar, WeighLexeme lexeme)
+        : lexeme(lexeme), ledger_(ledger), grammar_(grammar), rules_(grammar.rules.size(), IMPOSSIBLE) {
         // Fixed-point iteration. Rules mostly call later ones, so reverse order usually converges in two rounds.
         for (bool changed = true; changed;) {
             changed = false;
@@ -79,26 +78,25 @@ class Scale {
         return known_[r] = weight;
     }
 
-    Weight member(const Members& list, Id index) {
+    Weight member(const Members& list, Id index, Id used) {
         const Members::Member& member = list.members[index];
-        return lexeme(member.key) + body(member.value) + (index < list.named ? 0 : open_extra_) +
-               lexeme(list.separator);
+        return lexeme(member.key, index < list.named ? 0 : used) + body(member.value) + lexeme(list.separator);
     }
 
     // The minimum weight of at least `count` more members, all required ones included, with their separators and the
-    // closing bracket.
+    // closing bracket. The list then has at most `used` open keys.
     template <class IsLeft>
-    Weight members(const Members& list, Id count, IsLeft is_left) {
+    Weight members(const Members& list, Id count, IsLeft is_left, Id used) {
         Weight weight = lexeme(list.close);
         ledger_.spend(list.required.size());
         for (Id index : list.required)
-            if (is_left(index)) weight += member(list, index), count -= count > 0;
+            if (is_left(index)) weight += member(list, index, used), count -= count > 0;
         if (!count) return weight;
         ledger_.spend(4 * list.members.size());
         std::vector<std::pair<Weight, Id>> optional;
         for (Id index = 0; index < list.members.size(); ++index)
             if (!list.members[index].required && is_left(index))
-                optional.emplace_back(member(list, index), list.members[index].supply);
+                optional.emplace_back(member(list, index, used), list.members[index].supply);
         std::ranges::sort(optional);
         for (auto [each, supply] : optional)
             if (const Id taken = std::min(count, supply)) weight += each * taken, count -= taken;
@@ -113,7 +111,7 @@ class Scale {
         const Id fewest = std::max(list.min, Id(list.required.size()));
         if (fewest > list.max) return IMPOSSIBLE;
         if (!fewest) return lexeme(list.empty);
-        return lexeme(list.first) - lexeme(list.separator) + members(list, fewest, [](Id) { return true; });
+        return lexeme(list.first) - lexeme(list.separator) + members(list, fewest, [](Id) { return true; }, list.min);
     }
 
     Weight weigh(Id r) {
@@ -137,14 +135,13 @@ class Scale {
 
     Ledger& ledger_;
     const Grammar& grammar_;
-    Weight open_extra_;
     std::vector<Weight> rules_, known_;
 };
 
 // Removes unproductive expressions, and makes each reference to a nullable rule optional.
 class Pruner {
   public:
-    Pruner(Ledger& ledger, Grammar& grammar) : ledger_(ledger), grammar_(grammar), scale_(ledger, grammar, one, 0) {}
+    Pruner(Ledger& ledger, Grammar& grammar) : ledger_(ledger), grammar_(grammar), scale_(ledger, grammar, {}) {}
 
     void run() {
         if (scale_.rule(0) == IMPOSSIBLE) throw NamedRefusal("Unsatisfiable");
@@ -157,7 +154,9 @@ class Pruner {
     }
 
   private:
-    static Weight one(Id state) { return state == Lexer::DEAD ? IMPOSSIBLE : 1; }
+    struct One {
+        Weight operator()(Id state, Id = 0) const { return state == Lexer::DEAD ? IMPOSSIBLE : 1; }
+    };
 
     void prune(Members& list) {
         const std::vector<Members::Member> all = std::move(list.members);
@@ -200,7 +199,7 @@ class Pruner {
 
     Ledger& ledger_;
     Grammar& grammar_;
-    Scale<Weight (*)(Id)> scale_;
+    Scale<One> scale_;
     Memo<> pruned_;
     bool all_plain_ = true;
 };

@@ -26,7 +26,7 @@ class Lexer {
 
     explicit Lexer(Ledger& ledger)
         : regexes(ledger), ledger_(ledger), explorer_(ledger, regexes), states_(ledger, sizeof(State)), steps_(ledger),
-          needs_(ledger), twins_(ledger), endings_(ledger), follows_(ledger) {
+          needs_(ledger), twins_(ledger), endings_(ledger), shortest_(ledger), follows_(ledger) {
         intern(Chars::all());
         intern(Lexeme{Regexes::NOTHING});
     }
@@ -101,13 +101,21 @@ class Lexer {
         return state(next);
     }
 
-    // Up to `count` of the state's texts, as a regex, and how many those are. They are the ones that `ending` would
-    // give in turn, were each excluded after its use.
-    std::pair<Id, Id> shortest_texts(Id start, Id count) {
-        Id texts = Regexes::NOTHING, found = 0;
-        for (Id left; found < count && (left = without(start, texts)) != DEAD; ++found)
-            texts = regexes.with_word(texts, decode(left, ending(left)));
-        return {texts, found};
+    struct Texts {
+        Id regex = Regexes::NOTHING, count = 0, most_bytes = 0;
+    };
+
+    // Up to `count` of the state's texts: those that `ending` would give in turn, were each excluded after its use.
+    Texts shortest_texts(Id start, Id count) {
+        return shortest_.get(start, count, [&] {
+            Texts texts;
+            for (Id left; texts.count < count && (left = without(start, texts.regex)) != DEAD;) {
+                const std::string bytes = ending(left);
+                texts = {regexes.with_word(texts.regex, decode(left, bytes)), texts.count + 1,
+                         std::max(texts.most_bytes, Id(bytes.size()))};
+            }
+            return texts;
+        });
     }
 
     // Drops the maximum length if no input of `horizon` characters, and no ending after it, can reach that.
@@ -209,7 +217,32 @@ class Lexer {
         return accepts(state) ? 0 : first_of_ending(state).length;
     }
 
+    // An upper bound on `ending_length` after any input.
+    double longest_ending(Id state) {
+        const Lexeme lexeme = (*this)[state];
+        const Regexes::Facts& facts = regexes.facts(lexeme.regex);
+        const bool is_plain = lexeme.encoding == Encoding::TEXT ? facts.has_ascii : facts.has_unescaped;
+        return most_bytes(lexeme, explorer_.farthest(lexeme.regex, lexeme.min), is_plain);
+    }
+
+    // An upper bound on `ending_length` once up to `excluded` of the state's texts are excluded.
+    double longest_fresh_text(Id state, Id excluded) {
+        if (excluded <= MAX_LISTED_TEXTS && ending_length(state) <= MAX_LISTED_TEXTS)
+            return shortest_texts(state, excluded + 1).most_bytes;
+        const Lexeme lexeme = (*this)[state];
+        const bool is_free = lexeme.regex == Regexes::EVERYTHING || regexes.is_cofinite(lexeme.regex);
+        return most_bytes(
+            lexeme, is_free ? std::max(lexeme.min, Explorer::MAX_FRESH_WORD) : regexes.facts(lexeme.regex).max_length,
+            false);
+    }
+
   private:
+    // Includes the quotes, and the rest of a partial character. The longest character is two `\uXXXX` escapes.
+    static double most_bytes(const Lexeme& lexeme, Id chars, bool is_plain) {
+        const double widest = has_escapes(lexeme.encoding) ? 12 : 4;
+        return std::min(chars, lexeme.max) * (is_plain ? 1 : widest) + widest + 1;
+    }
+
     struct State {
         Chars first, harmless;
         Id table = NONE, loops = NONE;
@@ -225,9 +258,7 @@ class Lexer {
     // A 256-entry transition table costs 1 KB, so only frequently visited states get one.
     static constexpr uint8_t MISSES_BEFORE_TABLE = 4;
 
-    static constexpr Id LONGEST_ENDING = 100'000;
-
-    static constexpr Chars UNESCAPED{{~0ull << 0x20 & ~(1ull << '"'), ~(1ull << ('\\' - 64))}, true};
+    static constexpr Id LONGEST_ENDING = 100'000, MAX_LISTED_TEXTS = 2000;
 
     // Moves the counts of runs that span the whole text to the lexeme's bounds, so that states which differ only in
     // those share a walk. In `(?!.*--).{1,500}`, the look-ahead makes an intersection with such a run.
@@ -381,10 +412,12 @@ class Lexer {
         // Prefer spaces as padding: they carry no meaning and merge into long tokens. `\u` is the last resort.
         static const std::string preference = [] {
             std::string order = "\" abcdefghijklmnopqrstvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-            for (int i = '0'; i < '0' + 256; ++i)
-                if (const char byte = char(i); byte != 'u' && byte != '\\' && order.find(byte) == order.npos)
+            for (int i = '0'; i < '0' + 128; ++i)
+                if (const char byte = char(i % 128); byte != 'u' && byte != '\\' && order.find(byte) == order.npos)
                     order += byte;
-            return order + "u\\";
+            order += 'u';
+            for (int byte = 128; byte < 256; ++byte) order += char(byte);
+            return order + '\\';
         }();
         const Id needed = chars_needed(state);
         for (uint8_t byte : preference) {
@@ -402,6 +435,7 @@ class Lexer {
     std::vector<Chars> loop_sets_;
     Memo<> steps_, needs_, twins_;
     Memo<Ending> endings_;
+    Memo<Texts> shortest_;
     Interner follows_;
 };
 

@@ -242,7 +242,7 @@ class Loader {
     // Counts the distinct texts of a lexeme, up to `enough`.
     Id supply(Id start, Id enough) {
         enough = std::max<Id>(enough, 1);
-        return lexer_.is_endless(start) ? enough : lexer_.shortest_texts(start, enough).second;
+        return lexer_.is_endless(start) ? enough : lexer_.shortest_texts(start, enough).count;
     }
 
     Ledger& ledger_;

@@ -16,32 +16,30 @@ class Masker {
     Id mask(Id state) {
         if (state >= masks_.size()) masks_.resize(state + state / 2 + 16, NONE);
         if (masks_[state] != NONE) return masks_[state];
-        parts_.clear();
-        const bool is_summarised = each_summary(state, [&](Thread, const Summary& summary) {
+        std::vector<Span> spans;
+        auto allow_lexeme = [&](Thread, const Summary& summary) {
             for (Part part : summaries_.sets.parts(summary.inside)) parts_.push_back(part);
             parts_.push_back({summary.closing});
-        });
-        std::vector<Span> spans;
-        auto allow = [&](Span span, Id) { add_span(spans, span.begin, span.end); };
-        if (!is_summarised) parts_.clear(), successors_.each(state, allow);
-        else
-            for (sort_unique(doubtful_); Id node : doubtful_) successors_.each_below(state, node, allow);
+        };
+        auto allow_tokens = [&](Span span, Successor) { add_span(spans, span.begin, span.end); };
+        parts_.clear();
+        if (!survey(state, allow_lexeme, allow_tokens)) parts_.clear(), successors_.each(state, allow_tokens);
         if (!spans.empty()) parts_.push_back({summaries_.sets.set(spans)});
         if (parser_.accepts(state)) parts_.push_back(summaries_.sets.stops);
         return masks_[state] = summaries_.sets.mask(parts_);
     }
 
-    // Calls `visit(thread, summary)` for each lexeme in which an allowed token may end. Returns false, having stopped
-    // early, if tokens can be split into lexemes in too many ways.
-    template <class Visit>
-    bool each_summary(Id state, Visit visit) {
+    // Calls `visit(thread, summary)` for each lexeme in which an allowed token may end, and `found(span, successor)`
+    // for the allowed tokens that those leave out. Gives up, and returns false, if tokens split into lexemes in too
+    // many ways.
+    template <class Visit, class Found>
+    bool survey(Id state, Visit visit, Found found) {
         doubtful_.clear(), visited_.clear(), is_tangled_ = false;
         parser_.each_thread(state, [&](Thread thread) { collect(thread, Trie::ROOT, false, visit); });
-        return !is_tangled_;
+        if (is_tangled_) return false;
+        for (sort_unique(doubtful_); Id node : doubtful_) successors_.each_below(state, node, found);
+        return true;
     }
-
-    // Whether the last `each_summary` left out tokens that start a second open key.
-    bool has_doubtful() const { return !doubtful_.empty(); }
 
   private:
     static constexpr size_t MAX_CROSSINGS = 1024;

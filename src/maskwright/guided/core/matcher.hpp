@@ -11,12 +11,30 @@ class Matcher {
 
     bool is_complete() { return machine().parser.accepts(state()); }
 
-    uint64_t mask_id() {
-        const Id mask = machine().masker.mask(state());
-        return era_ << 32 | mask;
+    // A mask of the store, and a token that is allowed besides. Valid until the next call.
+    struct Mask {
+        Id shared, extra = NONE;
+    };
+
+    // With a `budget`, the tokens after which `can_finish_in(budget - 1)` holds, unless no completion fits at all.
+    Mask mask(std::optional<int64_t> budget = {}) {
+        if (!budget || !can_finish_in(*budget)) {
+            Machine& current = machine();
+            return {current.masker.mask(state())};
+        }
+        if (!*budget) return only_stops();
+        const Step& step = history_.back();
+        store_.renew_work();
+        return {machine_->fitter().mask(state(), std::min(*budget - 1, MAX_BUDGET)),
+                step.plan_left <= *budget ? step.planned() : NONE};
     }
 
-    void write_mask(uint64_t id, Id* out) const { store_.shared->summaries.sets.write(Id(id), out); }
+    uint64_t id_of(Mask mask) const { return era_ << 32 | mask.shared; }
+
+    void write(Mask mask, Id* out) const {
+        store_.shared->summaries.sets.write(mask.shared, out);
+        if (mask.extra != NONE) set_bit(out, mask.extra);
+    }
 
     bool advance(int64_t token) {
         if (token < 0 || size_t(token) >= store_.vocabulary.tokens.size()) return false;
@@ -24,8 +42,7 @@ class Matcher {
         const Id next = follow(state(), Id(token));
         if (next == NONE) return false;
         Step step{next, Id(token)};
-        if (const Step& last = history_.back();
-            last.plan_left && (*last.plan)[last.plan->size() - last.plan_left] == token)
+        if (const Step& last = history_.back(); last.planned() == token)
             step.plan = last.plan, step.plan_left = last.plan_left - 1;
         history_.push_back(std::move(step));
         if (history_.size() > PLANS_KEPT) history_[history_.size() - 1 - PLANS_KEPT].adopt({});
@@ -60,13 +77,15 @@ class Matcher {
 
   private:
     static constexpr size_t MAX_FORCED_BYTES = 4096, PLANS_KEPT = 64;
-    static constexpr int64_t SQUEEZE_WORK = 3'000'000;
+    static constexpr int64_t SQUEEZE_WORK = 3'000'000, MAX_BUDGET = 1 << 29;
 
     // A plan is a known completion. The next step inherits it, because a recomputed one could be a token longer.
     struct Step {
         Id state = NONE, token = NONE;
         std::shared_ptr<const std::vector<Id>> plan = {};  // its last `plan_left` tokens finish the text
         int64_t plan_left = 0;
+
+        Id planned() const { return plan_left ? (*plan)[plan->size() - plan_left] : NONE; }
 
         void adopt(std::shared_ptr<const std::vector<Id>> better) {
             plan = std::move(better), plan_left = plan ? plan->size() : 0;
@@ -79,6 +98,12 @@ class Matcher {
     };
 
     Id state() const { return history_.back().state; }
+
+    Mask only_stops() {
+        TokenSets& sets = store_.shared->summaries.sets;
+        std::vector<Part> parts{sets.stops};
+        return {sets.mask(parts)};
+    }
 
     // Call at the start of each operation. If the store has cleared its tables, replays the tokens to rebuild states.
     Machine& machine() {

@@ -15,10 +15,11 @@ class ArrayMatcher : public Matcher {
   public:
     explicit ArrayMatcher(const Guide& guide) : Matcher(guide), words_(guide.store->trie.mask_words) {}
 
-    nb::object mask() {
+    nb::object array(std::optional<int64_t> budget) {
         if (!bits_) allocate();
-        const uint64_t id = mask_id();
-        if (std::exchange(written_, id) != id) write_mask(id, bits_);
+        const Mask now = mask(budget);
+        const uint64_t id = now.extra == NONE ? id_of(now) : 0;
+        if (std::exchange(written_, id) != id || !id) write(now, bits_);
         return array_;
     }
 
@@ -108,8 +109,10 @@ NB_MODULE(_core, module) {
         .def_prop_ro("nbytes", &Guide::bytes);
 
     nb::class_<ArrayMatcher>(module, "Matcher")
-        .def("mask", &ArrayMatcher::mask)
-        .def("mask_id", [](ArrayMatcher& self) { return self.mask_id(); })
+        .def("mask", [](ArrayMatcher& self) { return self.array({}); })
+        .def(
+            "mask_within", [](ArrayMatcher& self, int64_t tokens) { return self.array(tokens); }, "tokens"_a)
+        .def("mask_id", [](ArrayMatcher& self) { return self.id_of(self.mask()); })
         .def(
             "advance", [](ArrayMatcher& self, int64_t token) { return self.advance(token); }, "token"_a)
         .def_prop_ro("is_complete", [](ArrayMatcher& self) { return self.is_complete(); })

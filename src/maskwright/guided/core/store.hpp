@@ -6,9 +6,8 @@
 
 #include <unordered_map>
 
-#include "closer.hpp"
+#include "fitter.hpp"
 #include "loader.hpp"
-#include "masker.hpp"
 
 namespace mw {
 
@@ -31,7 +30,7 @@ class Machine {
         : ledger(&whole), grammar(ledger), parser(ledger, shared.lexer, load(shared, spellable, rules)),
           successors(ledger, vocabulary, trie, shared.summaries.unions, shared.lexer, parser),
           masker(ledger, trie, shared.lexer, shared.summaries, parser, successors), start(parser.start()),
-          vocabulary_(vocabulary), trie_(trie), lexer_(shared.lexer) {}
+          vocabulary_(vocabulary), trie_(trie), shared_(shared) {}
 
     Ledger ledger;
     Grammar grammar;
@@ -41,7 +40,13 @@ class Machine {
     const Id start;
 
     Closer& closer() {
-        return closer_ ? *closer_ : closer_.emplace(ledger, vocabulary_, trie_, lexer_, grammar, parser);
+        return closer_ ? *closer_ : closer_.emplace(ledger, vocabulary_, trie_, shared_.lexer, grammar, parser);
+    }
+
+    Fitter& fitter() {
+        return fitter_ ? *fitter_
+                       : fitter_.emplace(ledger, shared_.lexer, shared_.summaries.sets, parser, successors, masker,
+                                         closer());
     }
 
   private:
@@ -52,8 +57,9 @@ class Machine {
 
     const Vocabulary& vocabulary_;
     const Trie& trie_;
-    Lexer& lexer_;
+    Shared& shared_;
     std::optional<Closer> closer_;
+    std::optional<Fitter> fitter_;
 };
 
 class Store {

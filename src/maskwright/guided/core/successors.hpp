@@ -10,14 +10,23 @@
 
 namespace mw {
 
+struct Successor {
+    Id state;
+    bool is_rough;  // the real successor's completion may have one other open key
+};
+
 class Successors {
   public:
     static constexpr Id DEAD = NONE;
 
+    // Each key that a completion would write itself has a completion of its own, so the work is quadratic in their
+    // number. In a list that lacks more keys than this, successors are rough.
+    static constexpr Id MAX_RIVALS = 12;
+
     Successors(Ledger& ledger, const Vocabulary& vocabulary, const Trie& trie, Unions& unions, Lexer& lexer,
                Parser& parser)
         : ledger_(ledger), vocabulary_(vocabulary), trie_(trie), unions_(unions), lexer_(lexer), parser_(parser),
-          steps_(ledger), twins_(ledger), firsts_(ledger), loops_(ledger), uniform_(ledger), rivals_(ledger) {}
+          steps_(ledger), twins_(ledger), firsts_(ledger), loops_(ledger), uniform_(ledger) {}
 
     // Calls `found(span, successor)` for all tokens that `start` allows.
     template <class Found>
@@ -29,11 +38,11 @@ class Successors {
             if (is_large) next = near_sighted(next, node.height);
             const bool whole = node.regular && node.end - node.begin > 2 && loops_on(next, node.below, is_large);
             if (const Span span{node.begin, whole ? node.end : node.own_end}; span.begin < span.end)
-                found(span, parser_state(next));
+                found(span, successor(next));
             return whole ? NONE : 0;
         };
-        Walker<Successors, decltype(visit)>{ledger_, trie_, unions_, *this, visit}.walk(coarse(start) << 1, Trie::ROOT,
-                                                                                        0);
+        Walker<Successors, decltype(visit)>{ledger_, trie_, unions_, *this, visit}.walk(
+            near_sighted(forgetful(start, 0), trie_.nodes[Trie::ROOT].height), Trie::ROOT, 0);
     }
 
     // The same for the tokens below `node`, which are fed to the parser one by one.
@@ -44,10 +53,7 @@ class Successors {
             each_at(start, child, found), each_below(start, child, found);
     }
 
-    // A state from which all tokens have the same successors as from `state`, unless they start a second open key.
-    Id coarse(Id state) { return parser_state(near_sighted(forgetful(state, false), trie_.nodes[Trie::ROOT].height)); }
-
-    // The walker's DFA. Its states are parser states shifted left, with the low bit set once a key went unrecorded.
+    // The walker's DFA. Its states are parser states shifted left, with a `Flag` in the low bits.
 
     Chars first(Id state) {
         return firsts_.get(parser_state(state), 0, [&] {
@@ -75,7 +81,10 @@ class Successors {
   private:
     static constexpr Id DOUBTFUL = NONE - 1;  // an open key starts after an unrecorded one, and might repeat it
 
-    static Id parser_state(Id state) { return state >> 1; }
+    enum Flag : Id { UNRECORDED = 1, ROUGH = 2, FLAGS = 3 };  // a key ended unrecorded; the successor is rough
+
+    static Id parser_state(Id state) { return state >> 2; }
+    static Successor successor(Id state) { return {parser_state(state), bool(state & ROUGH)}; }
 
     template <class Test>
     bool all_threads(Id state, Test test) {
@@ -85,41 +94,48 @@ class Successors {
     }
 
     Id compute_step(Id state, uint8_t byte) {
-        bool has_unrecorded = state & 1, starts_key = false;
+        Id flags = state & FLAGS;
+        bool starts_key = false;
         parser_.each_thread(parser_state(state), [&](Thread thread) {
             if (!parser_.chart[thread.row].groups[thread.group].captures) return;
             const Id next = lexer_.step(thread.state, byte);
             starts_key |= thread.text != NONE && next != Lexer::DEAD;
-            has_unrecorded |= thread.text == NONE && lexer_.accepts(next);
+            if (thread.text == NONE && lexer_.accepts(next)) flags |= UNRECORDED;
         });
-        if (starts_key && (state & 1)) return DOUBTFUL;
+        if (starts_key && (state & UNRECORDED)) return DOUBTFUL;
         const Id next = parser_.advance(parser_state(state), {reinterpret_cast<const char*>(&byte), 1});
-        return next == NONE ? DEAD : forgetful(next, has_unrecorded);
+        return next == NONE ? DEAD : forgetful(next, flags);
     }
 
     // Stops recording the open keys that no completion would write. Any such key has the same effect as none.
-    Id forgetful(Id state, bool has_unrecorded) {
+    Id forgetful(Id state, Id flags) {
         const Id forgetting = parser_.with_threads(state, [&](Thread& thread) {
-            if (thread.text != NONE && !may_be_rival(thread)) thread.text = NONE;
+            if (thread.text == NONE) return;
+            const Id missing = missing_keys(thread);
+            if (missing > MAX_RIVALS) flags |= ROUGH;
+            if (missing > MAX_RIVALS || !may_be_rival(thread, missing)) thread.text = NONE;
         });
-        return forgetting << 1 | has_unrecorded;
+        return forgetting << 2 | flags;
     }
 
     // Whether the thread's text can become one of the keys that a completion adds to its list.
-    bool may_be_rival(const Thread& thread) {
-        Id rivals = rivals_.get(thread.row, thread.group, [&] {
-            const Chart::Row& row = parser_.chart[thread.row];
-            const Chart::Group& group = row.groups[thread.group];
-            Id missing = 1;
-            for (Id i = group.begin; i < group.end; ++i)
-                if (row.waits[i].item.progress != NONE)
-                    missing = std::max(missing, parser_.chart.progress(row.waits[i].item).missing());
-            Lexeme keys = lexer_[symbol_index(group.symbol)];
-            keys.regex = lexer_.shortest_texts(symbol_index(group.symbol), missing).first;
-            return lexer_.state(keys);
-        });
+    bool may_be_rival(const Thread& thread, Id missing) {
+        const Id keys = symbol_index(parser_.chart[thread.row].groups[thread.group].symbol);
+        Lexeme lexeme = lexer_[keys];
+        lexeme.regex = lexer_.shortest_texts(keys, missing).regex;
+        Id rivals = lexer_.state(lexeme);
         for (uint8_t byte : parser_.text_of(thread)) rivals = lexer_.step(rivals, byte);
         return rivals != Lexer::DEAD;
+    }
+
+    // How many more keys the list of a capturing thread needs, and at least one.
+    Id missing_keys(const Thread& thread) const {
+        const Chart::Row& row = parser_.chart[thread.row];
+        Id missing = 1;
+        for (Id i = row.groups[thread.group].begin; i < row.groups[thread.group].end; ++i)
+            if (const Item& item = row.waits[i].item; item.progress != NONE)
+                missing = std::max(missing, parser_.chart.progress(item).missing());
+        return missing;
     }
 
     Id near_sighted(Id state, Id horizon) {
@@ -129,7 +145,7 @@ class Successors {
                 thread.state = lexer_.near_sighted(lexer_.without_distant_max(thread.state, horizon), horizon, true);
             });
         });
-        return twin << 1 | (state & 1);
+        return twin << 2 | (state & FLAGS);
     }
 
     // Whether each of `chars` is a self-loop of `state`. Finding the loops pays off only for a large subtree.
@@ -151,7 +167,7 @@ class Successors {
     void each_at(Id start, Id node, Found& found) {
         for (Id at = trie_.nodes[node].begin; at < trie_.nodes[node].own_end; ++at)
             if (const Id next = parser_.advance(start, vocabulary_.tokens[trie_.order[at]]); next != NONE)
-                found(Span{at, at + 1}, next);
+                found(Span{at, at + 1}, successor(forgetful(next, 0)));
     }
 
     Ledger& ledger_;
@@ -163,7 +179,6 @@ class Successors {
     Memo<> steps_, twins_;
     Memo<Chars> firsts_, loops_;
     Memo<bool> uniform_;
-    Memo<> rivals_;  // by row and group, a lexer state
 };
 
 }  // namespace mw

@@ -17,6 +17,9 @@ struct Range {
 constexpr Id LAST_CHAR = 0x10FFFF;
 constexpr Range SURROGATES{0xD800, 0xDFFF};
 
+// What a JSON string takes as it is.
+constexpr Chars UNESCAPED{{~0ull << 0x20 & ~(1ull << '"'), ~(1ull << ('\\' - 64))}, true};
+
 class Terms {
   public:
     enum Kind : Id { VOID, EMPTY, SET, CAT, ALT, AND, NOT, REPEAT, LOOK, REMAINDER, SPAN };
@@ -31,6 +34,8 @@ class Terms {
         bool endless = false;       // provably matches infinitely many texts
         bool counts = false;        // contains a repeat with a bound above 1
         bool wide = false;          // contains a complement or a large set
+        bool has_ascii = false,
+             has_unescaped = false;  // not `hard`, and each of its sets has such a one-byte character
         Id stamp = 0;
     };
 
@@ -151,8 +156,12 @@ class Terms {
         f.wide = kind(r) == NOT || chars > WIDE_SET;
         const bool has_operands =
             kind(r) == CAT || kind(r) == ALT || kind(r) == AND || kind(r) == NOT || kind(r) == LOOK;
-        for (Id part : p.first(has_operands ? p.size() : kind(r) == REPEAT))
-            f.counts |= facts_[part].counts, f.wide |= facts_[part].wide;
+        f.has_ascii = kind(r) == SET ? (f.first & ~Chars::of("\\\x80")).any() : !f.hard && kind(r) != SPAN;
+        f.has_unescaped = f.has_ascii && (kind(r) != SET || (f.first & UNESCAPED & ~Chars::of("\x80")).any());
+        for (Id part : p.first(has_operands ? p.size() : kind(r) == REPEAT)) {
+            const Facts& g = facts_[part];
+            f.counts |= g.counts, f.wide |= g.wide, f.has_ascii &= g.has_ascii, f.has_unescaped &= g.has_unescaped;
+        }
     }
 
     Id join(Kind joint, Words operands, Id neutral, Id absorbing) {

@@ -112,24 +112,6 @@ class Trie {
         return found ? Id(static_cast<const uint8_t*>(found) - labels.data()) : NONE;
     }
 
-    // Tokenizes `text` into the fewest tokens. Returns false if that is impossible.
-    bool spell(std::string_view text, std::vector<Id>& tokens) const {
-        struct Way {
-            Id count = NONE, token = 0, next = 0;
-        };
-        std::vector<Way> best(text.size() + 1);
-        best.back().count = 0;
-        for (size_t from = text.size(); from--;)
-            for (Id to = Id(from), node = ROOT; to < text.size() && (node = child(node, text[to++])) != NONE;)
-                if (nodes[node].own_end > nodes[node].begin && best[to].count < best[from].count &&
-                    best[to].count != NONE)
-                    best[from] = {best[to].count + 1, order[nodes[node].own_end - 1],
-                                  to};  // of equal tokens take the last: byte-fallback ones come first
-        tokens.clear();
-        for (Id at = 0; at < text.size() && best[0].count != NONE; at = best[at].next) tokens.push_back(best[at].token);
-        return best[0].count != NONE;
-    }
-
   private:
     size_t stride() const { return std::bit_ceil(mask_words) / 4 + 16; }
 
