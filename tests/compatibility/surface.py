@@ -21,7 +21,16 @@ _PUBLIC = {
     "maskwright.engine.loader": ["load_model"],
     "maskwright.llm": ["Result"],
     "maskwright.doctor": ["Diagnosis"],
-    "maskwright.guided.protocol": ["Backend", "Closes", "Forces", "Guide", "Matcher", "NamesMasks", "RollsBack"],
+    "maskwright.guided.protocol": [
+        "Backend",
+        "Closes",
+        "Forces",
+        "Guide",
+        "MasksWithin",
+        "Matcher",
+        "NamesMasks",
+        "RollsBack",
+    ],
 }
 _OPAQUE = ("Account", "RequestShare")  # callers only make one and pass it on
 

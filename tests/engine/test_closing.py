@@ -1,12 +1,12 @@
 """A guided output is complete within its token budget, and reports whether it was closed early."""
 
 import json
+import string
 
 import jsonschema
 import pytest
 from support.engines import BareGuide
 
-from maskwright.engine.sampling import closing
 from maskwright.guided import JsonSchema, Regex
 
 SCHEMA = {
@@ -46,15 +46,21 @@ def test_the_model_picks_among_the_ways_to_close(engine, last):
     assert engine.ask(Regex("x*[!?;]"), max_tokens=3).text == "xx" + last
 
 
-def test_the_guide_closes_when_no_candidate_fits(engine, monkeypatch):
-    monkeypatch.setattr(closing, "CANDIDATES", 2)
-    engine.prefer("x", "q")
-    assert engine.ask(Regex("[xq]*;"), max_tokens=3).text == "xx;"
+@pytest.mark.parametrize("has_budget_masks", [True, False])
+def test_the_best_token_that_fits_is_found_however_low_it_ranks(engine, has_budget_masks):
+    engine.prefer(*string.ascii_letters, "?")
+    guide = engine.compile(Regex("[a-zA-Z]*[!?;]"))
+    if not has_budget_masks:
+        guide = BareGuide(guide, keeps=("rollback", "can_finish_in", "finishing_tokens"))
+    assert engine.ask(guide, max_tokens=3).text == "aa?"
 
 
-@pytest.mark.parametrize("candidates", [1, 48])
-def test_a_complete_text_stops_where_going_on_could_not_finish(engine, monkeypatch, candidates):
-    monkeypatch.setattr(closing, "CANDIDATES", candidates)
+def test_the_guide_closes_when_all_that_fits_is_suppressed(engine):
+    engine.prefer("x")
+    assert engine.ask(Regex("(xqz)+"), max_tokens=5, min_tokens=5).text == "xqz"
+
+
+def test_a_complete_text_stops_where_going_on_could_not_finish(engine):
     engine.prefer("x")
     output = engine.ask(Regex("(xqz)+"), max_tokens=5)
     assert (output.text, ending(output)) == ("xqz", ("length", True, True))

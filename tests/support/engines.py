@@ -69,18 +69,20 @@ def watch_passes(engine: Engine) -> list[list[Chunk]]:
 
 
 class BareGuide:
-    """`guide` with only what the protocol requires. `spoil` may change each mask, or raise."""
+    """`guide` with only what the protocol requires, and the methods `keeps`. `spoil` may change each mask, or raise."""
 
-    def __init__(self, guide: Guide, spoil: Callable[[Any], Any] = lambda mask: mask) -> None:
+    def __init__(self, guide: Guide, spoil: Callable[[Any], Any] = lambda mask: mask, keeps=()) -> None:
         self._guide = guide
         self._spoil = spoil
+        self._keeps = keeps
 
     def matcher(self) -> "_BareMatcher":
-        return _BareMatcher(self._guide.matcher(), self._spoil)
+        return _BareMatcher(self._guide.matcher(), self._spoil, self._keeps)
 
 
 class _BareMatcher:
-    def __init__(self, matcher: Any, spoil: Callable[[Any], Any]) -> None:
+    def __init__(self, matcher: Any, spoil: Callable[[Any], Any], keeps) -> None:
+        vars(self).update({name: getattr(matcher, name) for name in keeps})
         self.advance = matcher.advance
         self.mask = lambda: spoil(matcher.mask())
         self._matcher = matcher

@@ -10,14 +10,10 @@ import transformers
 
 from maskwright.engine.checks import check_integer
 from maskwright.engine.errors import GenerationError
-from maskwright.engine.sampling.closing import ClosingMatcher, best_tokens, fitting
 from maskwright.engine.sampling.masks import mask_with_torch
 from maskwright.guided import Constraint, Vocabulary, load_backend
 from maskwright.guided.masks import Mask, mask_of
-from maskwright.guided.protocol import Backend, Matcher
-
-_BUDGET_MARGIN = 64
-"""With this many tokens of budget to spare, tokens outside the top candidates are assumed to fit, unchecked."""
+from maskwright.guided.protocol import Backend, MasksWithin, Matcher
 
 _backends: WeakKeyDictionary[Any, dict[tuple[Any, ...], tuple[Vocabulary, Backend]]] = WeakKeyDictionary()
 """Cached per tokenizer, because building a `Vocabulary` takes far longer than compiling a constraint."""
@@ -55,14 +51,14 @@ class LogitsProcessor(transformers.LogitsProcessor):
         if scores.isnan().any() or scores.isposinf().any():
             raise GenerationError("non_finite_logits", "the model gave NaN or infinite logits")
         stop = mask_of(self._vocabulary.stop_ids, self._vocabulary.size)
-        masks = [matcher.mask().copy() if matcher else stop for matcher in self._matchers]
-        masked = self._masked(scores, masks)
-        if self._budget is not None:
-            left = self._budget - (input_ids.shape[1] - self._prompt_length)
-            rows = zip(self._matchers, masks, masked, strict=True)
-            masks = [self._closing(matcher, mask, row, left) if matcher else mask for matcher, mask, row in rows]
-            masked = self._masked(scores, masks)
-        return cast(torch.FloatTensor, masked)
+        masks = [
+            self._mask(matcher, input_ids.shape[1] - self._prompt_length) if matcher else stop
+            for matcher in self._matchers
+        ]
+        return cast(torch.FloatTensor, self._masked(scores, masks))
+
+    def _mask(self, matcher: Matcher, length: int) -> Mask:
+        return matcher.mask() if self._budget is None else cast(MasksWithin, matcher).mask_within(self._budget - length)
 
     def _update_matchers(self, input_ids: torch.Tensor) -> None:
         previous, self._previous = self._previous, input_ids
@@ -103,17 +99,6 @@ class LogitsProcessor(transformers.LogitsProcessor):
         masked = scores + bias
         # If another processor, such as min_new_tokens, banned every token that the guide allows, the guide wins.
         return torch.where(masked.isneginf().all(-1, keepdim=True), bias, masked)
-
-    def _closing(self, matcher: Matcher, mask: Mask, scores: torch.Tensor, left: int) -> Mask:
-        """Narrows `mask` near the budget to tokens checked to fit, since `generate` samples after this returns."""
-        closer = cast(ClosingMatcher, matcher)
-        if not closer.can_finish_in(left):
-            return mask
-        best = best_tokens(scores)
-        *kept, last_resort = fitting(closer, best, left, self._vocabulary.stop_ids)
-        if kept == best and left > _BUDGET_MARGIN and closer.can_finish_in(left - _BUDGET_MARGIN):
-            return mask
-        return mask_of(kept or [last_resort], self._vocabulary.size)
 
 
 def _backend(tokenizer: Any, stop_ids: tuple[int, ...] | None) -> tuple[Vocabulary, Backend]:

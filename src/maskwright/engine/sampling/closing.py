@@ -1,24 +1,16 @@
 """Closing: steers a constrained output so that it is complete before its token budget runs out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection
 from typing import Protocol
 
 import torch
 
-from maskwright.guided.protocol import Closes, Matcher
-
-CANDIDATES = 48
-"""How many top-scoring tokens are tried before falling back to the matcher's `finishing_tokens`."""
+from maskwright.guided.masks import allowed, edited
+from maskwright.guided.protocol import Closes, MasksWithin, Matcher
 
 
 class ClosingMatcher(Matcher, Closes, Protocol):
     """A matcher that also implements `Closes`."""
-
-
-def best_tokens(scores: torch.Tensor) -> list[int]:
-    """Returns up to `CANDIDATES` allowed tokens from a row of masked scores, best first."""
-    values, tokens = scores.topk(min(CANDIDATES, len(scores)))
-    return tokens[values > -torch.inf].tolist()
 
 
 def fits(matcher: ClosingMatcher, token: int, budget: int) -> bool:
@@ -30,12 +22,13 @@ def fits(matcher: ClosingMatcher, token: int, budget: int) -> bool:
     return possible
 
 
-def fitting(matcher: ClosingMatcher, candidates: Iterable[int], budget: int, stops: tuple[int, ...]) -> Iterator[int]:
-    """Yields the `candidates` that fit the budget, then the first of the matcher's `finishing_tokens`.
-
-    The matcher must be able to finish in `budget` tokens, so the last token yielded always fits.
-    """
-    for token in candidates:
-        if (token in stops and matcher.is_complete) or fits(matcher, token, budget):
-            yield token
-    yield (matcher.finishing_tokens() or stops)[0]
+def best_fitting(matcher: ClosingMatcher, scores: torch.Tensor, budget: int, stops: Collection[int]) -> int | None:
+    """The token with the highest masked score among those that fit `budget`. None if all of those are masked."""
+    stops = stops if matcher.is_complete else ()
+    if isinstance(matcher, MasksWithin):
+        fitting = torch.from_numpy(allowed(edited(matcher.mask_within(budget), allow=stops), len(scores)))
+        score, token = scores.where(fitting.to(scores.device), -torch.inf).max(-1)
+        return int(token) if score > -torch.inf else None
+    ranked, tokens = scores.sort(descending=True, stable=True)
+    candidates: list[int] = tokens[ranked > -torch.inf].tolist()
+    return next((each for each in candidates if each in stops or fits(matcher, each, budget)), None)

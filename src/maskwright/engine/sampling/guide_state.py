@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from maskwright.engine.errors import GenerationError
-from maskwright.engine.sampling.closing import ClosingMatcher, best_tokens, fits, fitting
+from maskwright.engine.sampling.closing import ClosingMatcher, best_fitting, fits
 from maskwright.engine.sampling.jump_forward import CONTEXT_TOKENS, Retokenizer
 from maskwright.guided import Vocabulary
 from maskwright.guided.masks import allows_any, edited
@@ -95,7 +95,9 @@ class GuideState:
         if self._closer is None or token in stops or fits(self._closer, token, self._left):
             return token
         self.closed_early = True
-        return next(fitting(self._closer, best_tokens(scores()), self._left, (*self._vocabulary.stop_ids, *stops)))
+        all_stops = (*self._vocabulary.stop_ids, *stops)
+        best = best_fitting(self._closer, scores(), self._left, all_stops)
+        return (self._closer.finishing_tokens() or all_stops)[0] if best is None else best
 
     def shrink_budget(self, spare: int = 0) -> int:
         """Shrinks the budget to the tokens so far plus `needed` and `spare`, and returns it."""
