@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from maskwright.guided import Choice, ConstraintError, Grammar, JsonSchema, Regex, Vocabulary, load_backend
+from maskwright.guided.masks import fill_bitmask
 from maskwright.guided.quotes import QuoteFrom
 from maskwright.version import __version__
 
@@ -24,6 +25,7 @@ __all__ = [
     "Vocabulary",
     "__version__",
     "diagnose",
+    "fill_bitmask",
     "load_backend",
 ]
 

@@ -5,7 +5,8 @@ import string
 
 import jsonschema
 import pytest
-from support.engines import BareGuide
+from support.engines import BareGuide, MockEngine
+from support.guides import WORDY, costly_guide
 
 from maskwright.guided import JsonSchema, Regex
 
@@ -79,6 +80,14 @@ def test_a_budget_with_no_room_is_reported(engine, on_length):
     output = engine.ask(Regex("[xq]{9}"), max_tokens=3, on_length=on_length)
     assert (output.text, ending(output)) == ("xxx", ("length", False, False))
     assert [warning.code for warning in output.warnings] == ["budget_too_small"]
+
+
+def test_a_mask_over_the_work_limit_closes_the_reply_and_says_so(tokenizer):
+    with MockEngine(tokenizer, WORDY) as engine:
+        engine.prefer("x")
+        output = engine.ask(costly_guide(), max_tokens=50, on_length="truncate", force_tokens=False)
+    assert (output.text, ending(output)) == ("<!", ("length", True, True))
+    assert [warning.code for warning in output.warnings] == ["mask_too_costly"]
 
 
 def test_a_reply_far_from_its_budget_is_not_changed(engine):

@@ -1,13 +1,32 @@
 """Drives native guides without a model."""
 
+import random
+import string
 from functools import cache
 
 import numpy as np
 
 import maskwright as mw
+from maskwright.guided import core
+from maskwright.guided.compiler import lower
+from maskwright.guided.compiler.limits import CORE_WORK
 
 BYTES = mw.Vocabulary([*(bytes([byte]) for byte in range(256)), None], stop_ids=[256])
 """Token `b` is the byte `b`."""
+
+
+def _wordy_vocabulary():
+    rng = random.Random(0)
+    alphabets = [string.ascii_lowercase] * 4 + ["abc", string.ascii_letters, string.digits, ' .,"\n', "aé鱼"]
+    words = {
+        rng.choice(["", "", " ", "A"]) + "".join(rng.choices(rng.choice(alphabets), k=rng.randint(2, 9))) + end
+        for end in rng.choices(["", "", "", "", ".", " ", '",'], k=4000)
+    }
+    return mw.Vocabulary([*BYTES.tokens, *sorted(word.encode() for word in words)], BYTES.stop_ids)
+
+
+WORDY = _wordy_vocabulary()
+"""`BYTES` and some thousands of random words: enough for the shortcuts that only large subtrees of the trie take."""
 
 
 @cache
@@ -17,6 +36,12 @@ def _backend(vocabulary):
 
 def compile_guide(constraint, vocabulary=BYTES):
     return _backend(vocabulary).compile(constraint)
+
+
+def costly_guide():
+    """`<`, then `!` or a word. On `WORDY`, only its second mask exceeds the store's low work limit."""
+    store = core.Store(WORDY.tokens, list(WORDY.stop_ids), 1 << 28, 100_000)
+    return core.Guide(store, lower(mw.Regex("<(!|[a-z]*[a-m][a-z]{8})"))[0], CORE_WORK)
 
 
 def set_bits(mask):

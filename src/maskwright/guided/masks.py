@@ -1,12 +1,29 @@
 """Token bitmasks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.guided import core
+
 Mask = NDArray[np.int32]
 """Token `t` is bit `t % 32` of word `t // 32`."""
+
+
+def fill_bitmask(
+    matchers: Sequence[Any],
+    bitmask: Any,
+    rows: Sequence[int] | None = None,
+    budgets: Sequence[int | None] | None = None,
+) -> None:
+    """Writes each native matcher's mask into a row of `bitmask`, with the GIL released.
+
+    `bitmask` is a contiguous 2-D int32 array or CPU tensor. `rows` default to 0, 1, 2 and so on. A matcher that has a
+    budget writes `mask_within(budget)`. Bits past the vocabulary are cleared, and other rows are not touched.
+    """
+    core.fill_bitmask(matchers, bitmask, rows, budgets)
 
 
 def mask_of(tokens: Iterable[int], size: int) -> Mask:

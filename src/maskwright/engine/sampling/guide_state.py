@@ -47,6 +47,11 @@ class GuideState:
         return len(self._closer.finishing_tokens()) if self._closer else 0
 
     @property
+    def is_overworked(self) -> bool:
+        """Whether a mask exceeded the guide's work limit, so that the guide now allows only its own completion."""
+        return bool(getattr(self.matcher, "is_overworked", False))
+
+    @property
     def must_stop(self) -> bool:
         """Whether the output is complete and only EOS is allowed."""
         return self.matcher.is_complete and not edited(self.matcher.mask(), refuse=self._vocabulary.stop_ids).any()

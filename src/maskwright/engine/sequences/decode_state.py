@@ -264,7 +264,7 @@ class DecodeState:
 
     @property
     def _closing(self) -> bool:
-        return self._guide_state is not None and self._guide_state.closed_early
+        return self._guide_state is not None and (self._guide_state.closed_early or self._guide_state.is_overworked)
 
     @property
     def _was_closed(self) -> bool:
@@ -360,6 +360,8 @@ class DecodeState:
         self.finish_reason, self.complete = reason, complete
         if reason == "length" and not self._closing and (loop := self._loop(SHORT_LOOP)):
             self._warn_of(loop)
+        if self._guide_state is not None and self._guide_state.is_overworked:
+            self._warn("mask_too_costly", "a mask needed more work than the limit, so the guide closed the reply")
         if self._guide_state is None:
             self.text.flush()
         elif not complete:

@@ -1,5 +1,6 @@
 """Maskwright's own backend: the compiler and the lazy FSM of the core."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
 
@@ -26,8 +27,9 @@ class NativeGuide:
         self.rules = rules
         self.notes = notes
 
-    def matcher(self) -> core.Matcher:
-        return self._guide.matcher()
+    def matcher(self, stop_ids: Iterable[int] | None = None) -> core.Matcher:
+        """`stop_ids` take the place of the vocabulary's. One that is also text is masked unless nothing else fits."""
+        return self._guide.matcher(None if stop_ids is None else list(stop_ids))
 
     @property
     def nbytes(self) -> int:

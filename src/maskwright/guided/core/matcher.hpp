@@ -7,38 +7,56 @@ namespace mw {
 
 class Matcher {
   public:
-    explicit Matcher(const Guide& guide) : guide_(guide), store_(*guide.store), history_(1) {}
-
-    bool is_complete() { return machine().parser.accepts(state()); }
-
-    // A mask of the store, and a token that is allowed besides. Valid until the next call.
+    // A mask of the store, and a token that is allowed besides. Valid until the next call on the store.
     struct Mask {
         Id shared, extra = NONE;
     };
 
-    // With a `budget`, the tokens after which `can_finish_in(budget - 1)` holds, unless no completion fits at all.
-    Mask mask(std::optional<int64_t> budget = {}) {
-        if (!budget || !can_finish_in(*budget)) {
-            Machine& current = machine();
-            return {current.masker.mask(state())};
-        }
-        if (!*budget) return only_stops();
-        const Step& step = history_.back();
-        store_.renew_work();
-        return {machine_->fitter().mask(state(), std::min(*budget - 1, MAX_BUDGET)),
-                step.plan_left <= *budget ? step.planned() : NONE};
+    // `stops` take the place of the vocabulary's stop tokens.
+    Matcher(const Guide& guide, std::optional<std::vector<Id>> stops)
+        : store(*guide.store), guide_(guide), stops_(stops.value_or(store.vocabulary.stop_ids)), history_(1) {
+        sort_unique(stops_);
+        if (stops_.empty() || stops_.back() >= store.vocabulary.tokens.size())
+            throw std::invalid_argument("a matcher needs stop ids, all within the vocabulary");
+        has_own_stops_ = stops_ != store.vocabulary.stop_ids;
     }
 
-    uint64_t id_of(Mask mask) const { return era_ << 32 | mask.shared; }
+    Store& store;
+
+    bool is_complete() { return machine().parser.accepts(state()); }
+    bool is_overworked() const { return history_.size() >= overworked_from_; }
+
+    // With a `budget`, the tokens after which `can_finish_in(budget - 1)` holds, unless no completion fits at all.
+    //
+    // If that exceeds the work limit, this mask and all later ones allow only the next token of a completion.
+    Mask mask(std::optional<int64_t> budget = {}) {
+        try {
+            if (!is_overworked()) return exact_mask(budget);
+        } catch (const NamedRefusal&) {
+            overworked_from_ = history_.size();
+        }
+        machine();
+        if (!history_.back().plan) finishing_tokens();
+        return is_complete() ? only_stops() : Mask{TokenSets::EMPTY, history_.back().planned()};
+    }
+
+    uint64_t id_of(Mask mask) const {
+        if (mask.extra == NONE && !has_own_stops_) return era_ << 32 | mask.shared;
+        std::vector<Id> key{mask.shared, mask.extra};
+        key.insert(key.end(), stops_.begin(), stops_.end());
+        return era_ << 32 | 1u << 31 | store.shared->edited_masks.intern(key);
+    }
 
     void write(Mask mask, Id* out) const {
-        store_.shared->summaries.sets.write(mask.shared, out);
+        store.shared->summaries.sets.write(mask.shared, out);
         if (mask.extra != NONE) set_bit(out, mask.extra);
+        if (has_own_stops_) replace_stops(out);
     }
 
     bool advance(int64_t token) {
-        if (token < 0 || size_t(token) >= store_.vocabulary.tokens.size()) return false;
+        if (token < 0 || size_t(token) >= store.vocabulary.tokens.size()) return false;
         machine();
+        if (is_stop(Id(token)) && !machine_->parser.accepts(state()) && !allows_as_text(Id(token))) return false;
         const Id next = follow(state(), Id(token));
         if (next == NONE) return false;
         Step step{next, Id(token)};
@@ -52,6 +70,7 @@ class Matcher {
     void rollback(size_t tokens) {
         if (tokens >= history_.size()) throw std::invalid_argument("cannot roll back more tokens than were consumed");
         history_.resize(history_.size() - tokens);
+        if (!is_overworked()) overworked_from_ = NEVER;
     }
 
     std::string forced_bytes() { return machine().parser.forced(state(), MAX_FORCED_BYTES); }
@@ -62,7 +81,7 @@ class Matcher {
         if (budget < 0) return false;
         if (step.plan && step.plan_left <= budget) return true;
         if (current.closer().bound(step.state) <= Weight(budget)) return true;
-        step.consider(current.closer().finish(step.state, Weight(budget) * store_.trie.longest));
+        step.consider(current.closer().finish(step.state, Weight(budget) * store.trie.longest));
         if (history_.size() == 1 && !(step.plan && step.plan_left <= budget)) step.consider(squeeze(current, budget));
         return step.plan && step.plan_left <= budget;
     }
@@ -76,7 +95,7 @@ class Matcher {
     }
 
   private:
-    static constexpr size_t MAX_FORCED_BYTES = 4096, PLANS_KEPT = 64;
+    static constexpr size_t MAX_FORCED_BYTES = 4096, PLANS_KEPT = 64, NEVER = ~size_t{0};
     static constexpr int64_t SQUEEZE_WORK = 3'000'000, MAX_BUDGET = 1 << 29;
 
     // A plan is a known completion. The next step inherits it, because a recomputed one could be a token longer.
@@ -98,41 +117,71 @@ class Matcher {
     };
 
     Id state() const { return history_.back().state; }
+    bool is_stop(Id token) const { return std::ranges::binary_search(stops_, token); }
+
+    Mask exact_mask(std::optional<int64_t> budget) {
+        const bool narrows = budget && can_finish_in(*budget);
+        Machine& current = machine();
+        store.limit_to_mask();
+        if (!narrows) return {current.masker.mask(state())};
+        if (!*budget) return only_stops();
+        const Step& step = history_.back();
+        return {current.fitter().mask(state(), std::min(*budget - 1, MAX_BUDGET)),
+                step.plan_left <= *budget ? step.planned() : NONE};
+    }
 
     Mask only_stops() {
-        TokenSets& sets = store_.shared->summaries.sets;
+        TokenSets& sets = store.shared->summaries.sets;
         std::vector<Part> parts{sets.stops};
         return {sets.mask(parts)};
     }
 
+    // A stop token that is also text would end the output early, so it is text only where no other token is allowed.
+    void replace_stops(Id* row) const {
+        const bool is_complete = machine_->parser.accepts(state());
+        std::vector<Id> as_text;
+        for (Id stop : store.vocabulary.stop_ids) clear_bit(row, stop);
+        for (Id stop : stops_)
+            if (clear_bit(row, stop)) as_text.push_back(stop);
+        if (is_complete || (!as_text.empty() && std::all_of(row, row + store.trie.mask_words, std::logical_not{})))
+            for (Id stop : is_complete ? stops_ : as_text) set_bit(row, stop);
+    }
+
+    // Whether a stop token is allowed as text: by the plain mask, or as the one token that fits a budget.
+    bool allows_as_text(Id stop) {
+        if (store.vocabulary.tokens[stop].empty()) return false;
+        std::vector<Id> row(store.trie.mask_words);
+        write(mask(), row.data());
+        return clear_bit(row.data(), stop) || history_.back().planned() == stop;
+    }
+
     // Call at the start of each operation. If the store has cleared its tables, replays the tokens to rebuild states.
     Machine& machine() {
-        store_.begin();
-        if (era_ == store_.era) return *machine_;
-        const size_t before = store_.ledger.bytes();
+        store.begin();
+        if (era_ == store.era) return *machine_;
+        const size_t before = store.ledger.bytes();
         machine_ = &guide_.machine();
         history_[0].state = machine_->start;
         for (size_t i = 1; i < history_.size(); ++i) {
-            store_.renew_work();
+            store.renew_work();
             history_[i].state = follow(history_[i - 1].state, history_[i].token);
         }
-        if (era_) store_.excuse(store_.ledger.bytes() - before);
-        store_.renew_work();
-        era_ = store_.era;
+        if (era_) store.excuse(store.ledger.bytes() - before);
+        store.renew_work();
+        era_ = store.era;
         return *machine_;
     }
 
     Id follow(Id from, Id token) {
         Parser& parser = machine_->parser;
-        const Vocabulary& vocabulary = store_.vocabulary;
-        if (const std::string_view bytes = vocabulary.tokens[token]; !bytes.empty()) return parser.advance(from, bytes);
-        const bool stops = std::ranges::find(vocabulary.stop_ids, token) != vocabulary.stop_ids.end();
-        return stops && parser.accepts(from) ? parser.stopped() : NONE;
+        if (is_stop(token) && parser.accepts(from)) return parser.stopped();
+        const std::string_view bytes = store.vocabulary.tokens[token];
+        return bytes.empty() ? NONE : parser.advance(from, bytes);
     }
 
     std::optional<std::vector<Id>> squeeze(Machine& current, size_t budget) {
-        store_.ledger.allow(SQUEEZE_WORK);
-        auto candidates = [&](Id from) { return store_.shared->summaries.sets.few_tokens(current.masker.mask(from)); };
+        store.ledger.allow(SQUEEZE_WORK);
+        auto candidates = [&](Id from) { return store.shared->summaries.sets.few_tokens(current.masker.mask(from)); };
         try {
             return current.closer().squeeze(state(), budget, candidates);
         } catch (const Refusal&) {  // the search is best-effort, so the work limit just ends it
@@ -141,10 +190,12 @@ class Matcher {
     }
 
     const Guide& guide_;
-    Store& store_;
+    std::vector<Id> stops_;
+    bool has_own_stops_;
     Machine* machine_ = nullptr;
     uint64_t era_ = 0;
     std::vector<Step> history_;
+    size_t overworked_from_ = NEVER;  // a length of `history_`
 };
 
 }  // namespace mw

@@ -1,9 +1,10 @@
 // Owns all cached tables of one vocabulary, and bounds their memory by clearing them all at once.
 //
 // Outside code holds only ids into them. Guides keep their rules and matchers their tokens, so both can be rebuilt.
-// Callers hold the GIL, which is the store's only lock.
+// Every call holds the store's `Lock`. It needs the GIL only to load a grammar or to clear the tables.
 #pragma once
 
+#include <mutex>
 #include <unordered_map>
 
 #include "fitter.hpp"
@@ -14,12 +15,13 @@ namespace mw {
 // The tables that all grammars share.
 struct Shared {
     Shared(Ledger& whole, Trie& trie)
-        : ledger(&whole), lexer(ledger), summaries(ledger, lexer, trie), recurring(ledger) {}
+        : ledger(&whole), lexer(ledger), summaries(ledger, lexer, trie), recurring(ledger), edited_masks(ledger) {}
 
     Ledger ledger;
     Lexer lexer;
     Summaries summaries;
     Recurring recurring;
+    Interner edited_masks;  // gives an id to a mask with a matcher's own changes
 };
 
 // The tables of one grammar.
@@ -64,6 +66,23 @@ class Machine {
 
 class Store {
   public:
+    // No thread waits for the lock while it holds the GIL, so the lock's owner may take the GIL. It is recursive, since
+    // Python's garbage collector can destroy a guide during a load.
+    class Lock {
+      public:
+        // Requires the GIL.
+        explicit Lock(Store& store) : lock_(store.mutex_, std::try_to_lock) {
+            if (lock_) return;
+            const nb::gil_scoped_release released;
+            lock_.lock();
+        }
+
+        Lock(Store& store, const nb::gil_scoped_release&) : lock_(store.mutex_) {}
+
+      private:
+        std::unique_lock<std::recursive_mutex> lock_;
+    };
+
     Store(Vocabulary tokens, size_t max_bytes, int64_t max_work)
         : vocabulary(std::move(tokens)), trie(vocabulary), max_bytes_(max_bytes), max_work_(max_work) {
         Shapes::add_to(trie);
@@ -86,10 +105,14 @@ class Store {
 
     void renew_work() { ledger.allow(max_work_); }
 
+    // A mask gets a part of a call's work, so that the closer can still afford the state where a mask cannot.
+    void limit_to_mask() { ledger.allow(max_work_ / 4); }
+
     // Exempts from the limit what live matchers needed for their replay, or they could clear the store at every step.
     void excuse(size_t bytes) { excused_ += bytes; }
 
     void clear() {
+        const nb::gil_scoped_acquire gil;
         static uint64_t eras = 0;
         machines_.clear();
         shared.reset();
@@ -100,6 +123,7 @@ class Store {
 
     Machine& machine(const void* guide, nb::handle rules) {
         if (Machine* found = find(guide)) return *found;
+        const nb::gil_scoped_acquire gil;
         return *(machines_[guide] = std::make_unique<Machine>(ledger, vocabulary, trie, *shared, spellable_, rules));
     }
 
@@ -139,6 +163,7 @@ class Store {
         }
     }
 
+    std::recursive_mutex mutex_;
     size_t max_bytes_, excused_ = 0;
     int64_t max_work_;
     std::vector<Range> spellable_;
@@ -150,12 +175,16 @@ class Guide {
   public:
     Guide(std::shared_ptr<Store> owner, nb::object rules, int64_t max_work)
         : store(std::move(owner)), rules_(std::move(rules)) {
+        const Store::Lock lock(*store);
         store->begin();
         store->ledger.allow(max_work);
         machine();
     }
     Guide(const Guide&) = delete;
-    ~Guide() { store->forget(this); }
+    ~Guide() {
+        const Store::Lock lock(*store);
+        store->forget(this);
+    }
 
     const std::shared_ptr<Store> store;
 

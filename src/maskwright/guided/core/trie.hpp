@@ -19,6 +19,11 @@ struct Span {
 
 inline void set_bit(Id* row, Id token) { row[token >> 5] |= Id{1} << (token & 31); }
 
+// Returns whether the bit was set.
+inline bool clear_bit(Id* row, Id token) {
+    return std::exchange(row[token >> 5], row[token >> 5] & ~(Id{1} << (token & 31))) >> (token & 31) & 1;
+}
+
 class Trie {
   public:
     static constexpr Id ROOT = 0;
