@@ -6,9 +6,7 @@ from typing import Literal
 
 from maskwright.engine.request import Thinking
 from maskwright.guided import Vocabulary
-
-ANSWER_SHARE = 4096
-"""Tokens reserved for the answer: half the budget up to this cap, or more if the constraint needs more."""
+from maskwright.guided.reserve import answer_reserve
 
 
 class ReasoningState:
@@ -36,7 +34,7 @@ class ReasoningState:
         """Limits the reasoning so that an answer of at least `needed` tokens still fits in `budget`."""
         thinking = self._thinking
         fixed = len(thinking.end) + len(thinking.header) + (0 if self.is_open else len(thinking.start))
-        room = budget - max(needed, min((budget + 1) // 2, ANSWER_SHARE)) - fixed
+        room = budget - answer_reserve(budget, needed) - fixed
         if room < 0 and self._stage == "before":
             self._begin_header()
         self._breaks_left = max(0, min(self._breaks_left, room))
