@@ -21,6 +21,7 @@ LAYERS = [
     "images",
     "engine",
     "templates",
+    "integrations",
     "guided",
     "fsm_cache",
     "reporting",
