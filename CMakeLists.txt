@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 # NOMINSIZE: nanobind would optimise for size, and the per-byte loops need speed.
 nanobind_add_module(_core NOMINSIZE src/maskwright/guided/core/module.cpp)
 target_compile_features(_core PRIVATE cxx_std_20)
-install(TARGETS _core LIBRARY DESTINATION maskwright/guided/core)
+install(TARGETS _core LIBRARY DESTINATION maskwright/guided/core COMPONENT guide)
 
 nanobind_add_module(_kernels NOMINSIZE src/maskwright/engine/cpu/module.cpp)
 target_compile_features(_kernels PRIVATE cxx_std_20)

@@ -1,6 +1,6 @@
 """Structured output for open language models."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from maskwright.guided import Choice, ConstraintError, Grammar, JsonSchema, Regex, Vocabulary, load_backend
@@ -39,4 +39,9 @@ _SLOW_TO_IMPORT = {
 def __getattr__(name: str) -> Any:
     if name not in _SLOW_TO_IMPORT:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if importlib.util.find_spec("maskwright.engine") is None:
+        raise ImportError(
+            f"maskwright.{name} needs the full package, maskwright, and only maskwright-guide is installed. "
+            "Uninstall that, and run `pip install .` in a clone."
+        )
     return getattr(importlib.import_module(_SLOW_TO_IMPORT[name]), name)
