@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from maskwright.guided.backends.native import NativeGuide
 from maskwright.guided.masks import Mask, fill_bitmask, mask_of
@@ -12,21 +12,30 @@ from maskwright.guided.reserve import answer_reserve
 logger = logging.getLogger(__name__)
 
 
+def wants_stop(extra_arguments: Any) -> bool:
+    """Whether a request asks that a closed reply end with a stop token, for SDKs that raise on the reason `length`."""
+    return isinstance(extra_arguments, dict) and extra_arguments.get("on_length") == "close_as_stop"
+
+
 class RequestGuide:
     """An exception in a host's step ends its server. So a fault is latched instead, and fails only this request: from
     then on the mask allows only the stop tokens, and `accept` rejects those too.
     """
 
-    def __init__(self, guide: NativeGuide, stop_ids: Iterable[int], max_tokens: int | None = None) -> None:
+    def __init__(
+        self, guide: NativeGuide, stop_ids: Iterable[int], max_tokens: int | None = None, wants_stop: bool = False
+    ) -> None:
         self.stop_ids = frozenset(stop_ids)
         self.num_accepted = 0
         self.has_failed = False
         self._stopped_after: int | None = None
         self._matcher = guide.matcher(self.stop_ids)
         self._needed: int | None = None  # the tokens of a shortest valid text, if `max_tokens` has room for one
+        self._spare = 0  # tokens set aside for the stop token
         with self.latching():
             if max_tokens is not None and self._matcher.can_finish_in(max_tokens):
-                self._needed = len(self._matcher.finishing_tokens())
+                self._spare = int(wants_stop and self._matcher.can_finish_in(max_tokens - 1))
+                self._needed = len(self._matcher.finishing_tokens()) + self._spare
 
     @property
     def is_terminated(self) -> bool:
@@ -100,5 +109,5 @@ def fill_rows(rows: Sequence[Row], bitmask: Mask) -> None:
 
 
 def _fill(rows: Sequence[Row], bitmask: Mask) -> None:
-    budgets = [None if row.guide._needed is None else row.budget for row in rows]
+    budgets = [None if guide._needed is None or left is None else left - guide._spare for guide, _, left in rows]
     fill_bitmask([row.guide._matcher for row in rows], bitmask, [row.number for row in rows], budgets)

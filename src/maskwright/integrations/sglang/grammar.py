@@ -10,7 +10,7 @@ from sglang.srt.constrained.xgrammar_backend import XGrammarGrammarBackend
 
 from maskwright.guided import Vocabulary
 from maskwright.guided.backends.native import NativeGuide
-from maskwright.integrations.request_guide import RequestGuide, Row, fill_rows
+from maskwright.integrations.request_guide import RequestGuide, Row, fill_rows, wants_stop
 
 
 def bind_request(req: Any) -> None:
@@ -41,7 +41,8 @@ class SglangGrammar(BaseGrammarObject):
     def bind(self, params: Any, reasoner: Any) -> None:
         stop_ids = {stop for stop in params.stop_token_ids or () if 0 <= stop < self._vocabulary.size}
         self._max_tokens = params.max_new_tokens
-        self.guide = RequestGuide(self._compiled, stop_ids.union(self._vocabulary.stop_ids), self._max_tokens)
+        stop_ids.update(self._vocabulary.stop_ids)
+        self.guide = RequestGuide(self._compiled, stop_ids, self._max_tokens, wants_stop(params.custom_params))
         if reasoner is None or reasoner.reasoning_in_grammar or self._max_tokens is None:
             return
         self._reasoner = weakref.proxy(reasoner)

@@ -9,7 +9,7 @@ from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from maskwright.guided.backends.native import NativeGuide
 from maskwright.guided.masks import Mask, mask_of
-from maskwright.integrations.request_guide import RequestGuide, Row, fill_rows
+from maskwright.integrations.request_guide import RequestGuide, Row, fill_rows, wants_stop
 
 
 class VllmGrammar(StructuredOutputGrammar):
@@ -18,7 +18,7 @@ class VllmGrammar(StructuredOutputGrammar):
     def __init__(self, guide: NativeGuide, stop_ids: Iterable[int], request: Any, config: Any) -> None:
         self._max_model_len: int = config.model_config.max_model_len
         self._budget = self._max_tokens(request)  # for the constrained text, from its first token
-        self.guide = RequestGuide(guide, stop_ids, self._budget)
+        self.guide = RequestGuide(guide, stop_ids, self._budget, wants_stop(request.sampling_params.extra_args))
         self._end_ids: Sequence[int] = getattr(config.reasoning_config, "reasoning_end_token_ids", None) or ()
         self._end_at = self.guide.thinking_limit(self._budget, len(self._end_ids))
         self._reasoning = range(0)  # the output positions of this step's rows that are still reasoning
