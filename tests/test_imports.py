@@ -86,6 +86,10 @@ def test_every_public_name_exists(name):
     assert getattr(maskwright, name) is not None
 
 
-def test_the_version_is_the_projects():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    assert maskwright.__version__ == project["version"]
+def test_both_distributions_have_the_packages_version_and_the_same_plug_ins():
+    full, guide = (
+        tomllib.loads((Path(__file__).parents[1] / folder / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+        for folder in (".", "packaging/guide")
+    )
+    assert maskwright.__version__ == full["version"] == guide["version"]
+    assert full["entry-points"] == guide["entry-points"]
