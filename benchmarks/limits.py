@@ -65,7 +65,7 @@ def past_a_limit() -> Iterator[Trial]:
     yield Trial("2,000 prompts, 100 times each", {"prompt": ["a"] * 2000, "n": 100}, TEXT)
     yield chat("100,000 stop strings", stop=keys[:100_000])
     yield chat("a schema 390 deep", guided_json=nested(lambda inner: {"not": inner}, 390) | {"type": "null"})
-    yield chat("200,000 properties", COMPILE_S, guided_json={"properties": {k: {"minimum": 1} for k in keys[:200_000]}})
+    yield chat("200,000 properties", guided_json={"properties": {k: {"minimum": 1} for k in keys[:200_000]}})
     yield chat("2,000 oneOf branches", COMPILE_S, guided_json={"oneOf": [{"required": [key]} for key in keys[:2000]]})
     yield chat("a bound of 4,000 digits", guided_json={"type": "integer", "maximum": 10**4000})
     yield chat("a regex of 20,000 groups", guided_regex="(" * 20_000 + "a" + ")" * 20_000)

@@ -8,6 +8,7 @@ from support.guides import accepts
 from support.schemas import schema_guide
 
 from maskwright import ConstraintError
+from maskwright.guided.compiler.limits import quickly
 
 STRING = {"type": "string"}
 
@@ -133,6 +134,12 @@ TOO_LARGE = {
 @pytest.mark.parametrize("name", TOO_LARGE)
 def test_a_schema_past_a_limit_is_refused(name):
     assert "the limit" in refusal(TOO_LARGE[name]()).reason
+
+
+def test_an_object_with_too_many_properties_is_refused_without_a_full_compile():
+    with quickly():
+        error = refusal({"items": {"properties": dict.fromkeys(map(str, range(190_000)), True)}})
+    assert str(error) == "190,000 properties need more work than the limit (at /items/properties)"
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ that recursive schemas terminate.
 """
 
 import math
-from collections.abc import Mapping, Sized
+from collections.abc import Collection, Mapping, Sized
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -125,6 +125,11 @@ def joined(a: tuple[T, ...], b: tuple[T, ...]) -> tuple[T, ...]:
 def meet(a: Case, b: Case) -> Case | None:
     """Intersects two cases of the same type. Returns None if a shallow check shows the result to be empty."""
     return _MEET[type(a)](a, b)
+
+
+def listing_work(names: Collection[str]) -> int:
+    """The cost of lowering an object with these keys, in `Meter` steps, without their values."""
+    return len(names) + sum(map(len, names)) // 16
 
 
 def meeting_work(a: Case, b: Case) -> int:

@@ -16,7 +16,7 @@ from maskwright.guided.compiler.expressions import (
 )
 from maskwright.guided.compiler.limits import LANGUAGE_WORK
 from maskwright.guided.compiler.schema.algebra import Algebra
-from maskwright.guided.compiler.schema.cases import Case, Objects, Strings, Term, joined, meet
+from maskwright.guided.compiler.schema.cases import Case, Objects, Strings, Term, joined, listing_work, meet
 from maskwright.guided.compiler.schema.nodes import FALSE
 from maskwright.guided.compiler.schema.patterns import Pattern
 from maskwright.guided.core import Language
@@ -68,7 +68,7 @@ def object_rule(lowering: "Lowering", case: Objects, layout: Layout) -> Expr:
     closed = not lowering.options.extra_keys and is_closed(lowering.algebra, case)
     patterns = [pattern for mention in case.mentions for pattern in mention.patterns]
     required = set(case.required)
-    lowering.meter.spend(len(case.named) + sum(map(len, case.named)) // 16)
+    lowering.meter.spend(listing_work(case.named))
 
     undeclared = [name for name in case.named if name not in declared] if len(case.named) > len(declared) else []
     if closed:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from maskwright.guided.compiler.formats import FORMATS
-from maskwright.guided.compiler.limits import MAX_QUOTED_CHARS
+from maskwright.guided.compiler.limits import MAX_QUOTED_CHARS, SCHEMA_WORK
 from maskwright.guided.compiler.numbers import Bound, Number
 from maskwright.guided.compiler.schema.cases import (
     EVERY,
@@ -20,6 +20,7 @@ from maskwright.guided.compiler.schema.cases import (
     Term,
     joined,
     lesser,
+    listing_work,
     meet,
     selecting_work,
 )
@@ -27,6 +28,7 @@ from maskwright.guided.compiler.schema.keywords import OWN_KEYWORDS, TYPES
 from maskwright.guided.compiler.schema.nodes import TRUE, Evaluated, Node, Own
 from maskwright.guided.compiler.schema.patterns import Pattern, format_pattern, quote_pattern
 from maskwright.guided.compiler.schema.subschemas import Subschema, node_of
+from maskwright.guided.errors import TooMuchWork
 from maskwright.guided.openapi import declared_types
 from maskwright.guided.quotes import QUOTE_FROM
 
@@ -125,8 +127,10 @@ class OwnReader(Subschema):
     def _objects(self, keywords: frozenset[str]) -> Objects:
         node, scope = self._node, self._scope
         declared = self._get("properties", dict, "an object") if "properties" in keywords else {}
-        self._meter.spend(2 * len(declared))
         self._names(list(declared), "properties")
+        if 2 * len(declared) + listing_work(declared) > SCHEMA_WORK:  # known now, so no worker need find it out
+            raise TooMuchWork(f"{len(declared):,} properties need more work than the limit", node.pointer("properties"))
+        self._meter.spend(2 * len(declared))
         named = {name: _term(node_of(node, scope, schema, "properties", name)) for name, schema in declared.items()}
 
         patterns = self._key_patterns() if "patternProperties" in keywords else {}
