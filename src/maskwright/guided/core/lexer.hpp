@@ -148,7 +148,7 @@ class Lexer {
     // A state that behaves like `start` for up to `horizon` characters, and that other counts share.
     Id near_sighted(Id start, Id horizon, bool keeps_minimums = false) {
         if (!info_[start].has_twins) return start;
-        horizon = std::bit_ceil(horizon);
+        horizon = std::bit_ceil(horizon + (*this)[start].decoder.inside_char());
         return twins_.get(start, horizon << 1 | keeps_minimums, [&] {
             Lexeme twin = (*this)[start];
             twin.regex = regexes.near_sighted(twin.regex, horizon, keeps_minimums);
@@ -302,8 +302,8 @@ class Lexer {
         Chars harmless;
         if (decoder.phase == Decoder::BETWEEN && lexeme.max == UNBOUNDED)
             harmless = regexes.opening_loop(lexeme.regex) & (quoted ? UNESCAPED : ~follow(lexeme));
-        const bool has_twins =
-            facts.counts && !facts.hard && decoder.phase == Decoder::BETWEEN && !lexeme.min && lexeme.max == UNBOUNDED;
+        const bool is_in_text = decoder.phase == Decoder::BETWEEN || decoder.phase == Decoder::UTF8;
+        const bool has_twins = facts.counts && !facts.hard && is_in_text && !lexeme.min && lexeme.max == UNBOUNDED;
         info_.push_back(
             {.first = first, .harmless = harmless, .accepts = accepts, .has_twins = has_twins, .lexeme = lexeme});
         return state;
