@@ -42,10 +42,12 @@ class Fitter {
             if (cost <= Weight(left)) add_span(spans, span.begin, span.end);
             costliest = std::max(costliest, cost);
         });
-        if (costliest <= Weight(left)) return ample_.put(state, 0, costliest), masker_.mask(state);
         std::vector<Part> parts{{sets_.set(spans)}};
         if (parser_.accepts(state)) parts.push_back(sets_.stops);
-        return sets_.mask(parts);
+        if (costliest > Weight(left)) return sets_.mask(parts);
+        ample_.put(state, 0, costliest);
+        Id& whole = masker_.known(state);
+        return whole != NONE ? whole : whole = sets_.mask(parts);
     }
 
     Lexer& lexer_;

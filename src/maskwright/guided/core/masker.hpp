@@ -14,8 +14,7 @@ class Masker {
     }
 
     Id mask(Id state) {
-        if (state >= masks_.size()) masks_.resize(state + state / 2 + 16, NONE);
-        if (masks_[state] != NONE) return masks_[state];
+        if (known(state) != NONE) return known(state);
         std::vector<Span> spans;
         auto allow_lexeme = [&](Thread, const Summary& summary) {
             for (Part part : summaries_.sets.parts(summary.inside)) parts_.push_back(part);
@@ -26,7 +25,13 @@ class Masker {
         if (!survey(state, allow_lexeme, allow_tokens)) parts_.clear(), successors_.each(state, allow_tokens);
         if (!spans.empty()) parts_.push_back({summaries_.sets.set(spans)});
         if (parser_.accepts(state)) parts_.push_back(summaries_.sets.stops);
-        return masks_[state] = summaries_.sets.mask(parts_);
+        return known(state) = summaries_.sets.mask(parts_);
+    }
+
+    // The cached mask, or NONE.
+    Id& known(Id state) {
+        if (state >= masks_.size()) masks_.resize(state + state / 2 + 16, NONE);
+        return masks_[state];
     }
 
     // Calls `visit(thread, summary)` for each lexeme in which an allowed token may end, and `found(span, successor)`
