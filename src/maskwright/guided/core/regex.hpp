@@ -1,6 +1,8 @@
 // Brzozowski derivatives of regular expressions.
 #pragma once
 
+#include <numeric>
+
 #include "subsumption.hpp"
 
 namespace mw {
@@ -8,7 +10,8 @@ namespace mw {
 class Regexes : public Terms {
   public:
     explicit Regexes(Ledger& ledger)
-        : Terms(ledger), subsumption_(ledger, *this), derivatives_(ledger), twins_(ledger) {}
+        : Terms(ledger), subsumption_(ledger, *this), derivatives_(ledger), twins_(ledger), index_of_(ledger),
+          indexes_(ledger) {}
 
     // The derivative of `r` by `c`.
     Id derive(Id r, Id c) {
@@ -87,10 +90,33 @@ class Regexes : public Terms {
     }
 
   private:
+    static constexpr size_t MIN_INDEXED = 32;
+
     bool contains(Id set, Id c) const {
         const auto all = ranges(set);
         const auto found = std::ranges::lower_bound(all, c, {}, &Range::last);
         return found != all.end() && found->first <= c;
+    }
+
+    // The options of an alternation that may start with `c`. A long list of words is indexed by its first characters.
+    Words options_for(Id r, Id c) {
+        const Words all = parts(r);
+        if (all.size() < MIN_INDEXED || c >= 128) return all;
+        const Id found = index_of_.get(r, 0, [&] {
+            std::vector<Id> index(129, 0);  // where the options of each character begin, and then the options
+            for (Id option : all) facts_[option].first.each_ascii([&](uint8_t first) { ++index[first]; });
+            index[0] += 129;
+            std::partial_sum(index.begin(), index.end(), index.begin());
+            ledger_.spend(index.back());
+            if (index.back() > 129 + 4 * all.size()) return NONE;
+            index.resize(index.back());
+            for (Id option : all)
+                facts_[option].first.each_ascii([&](uint8_t first) { index[--index[first]] = option; });
+            return indexes_.intern(index);
+        });
+        if (found == NONE) return all;
+        const Words index = indexes_[found];
+        return index.subspan(index[c], index[c + 1] - index[c]);
     }
 
     Id compute_derivative(Id r, Id c) {
@@ -103,9 +129,10 @@ class Regexes : public Terms {
             }
             case ALT:
             case AND: {
-                ledger_.spend(p.size());
+                const Words parts = kind(r) == ALT ? options_for(r, c) : p;
+                ledger_.spend(parts.size());
                 std::vector<Id> derived;
-                for (Id part : p)
+                for (Id part : parts)
                     if (const Id d = derive(part, c); d != NOTHING) derived.push_back(d);
                     else if (kind(r) == AND) return NOTHING;
                 return kind(r) == ALT ? alt(derived) : all_of(derived);
@@ -148,7 +175,8 @@ class Regexes : public Terms {
     }
 
     Subsumption subsumption_;
-    Memo<> derivatives_, twins_;
+    Memo<> derivatives_, twins_, index_of_;
+    Interner indexes_;
     Id stamp_ = 0;
     std::vector<Id> open_;  // scratch
 };
