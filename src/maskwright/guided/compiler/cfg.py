@@ -1,7 +1,7 @@
 """Splits a character-level context-free grammar into lexemes and the rules over them.
 
 The core is fastest inside a lexeme, so regular parts are merged into lexemes. But each lexer state that allows most
-tokens costs a full walk of the token trie. So a loop over a large character class gets its own lexeme, whose masks are
+tokens costs a walk of the token trie. So a loop over a large character class gets its own lexeme, whose masks are
 shared by all grammars with the same loop.
 """
 
@@ -18,6 +18,7 @@ _ATOMS = ("chars", "lexeme", "rule")
 _WIDE_SET = 20  # characters; low enough that [a-z] is wide
 _LONG_LOOP = 4
 _MAX_INLINED_DEPTH = 16
+_HEAD, _TAIL = 0, -1
 
 
 def reference(name: str) -> Expr:
@@ -92,9 +93,18 @@ class _Cutter:
         if kind == "chars":
             return _Shape(sum(parts[1::2]) - sum(parts[::2]) >= _WIDE_SET)
         inner = max(map(self._shape, parts[:1] if kind == "repeat" else parts), default=_Shape.NARROW)
-        if kind == "repeat" and inner == _Shape.WIDE and (parts[2] is None or parts[2] >= _LONG_LOOP):
+        is_long = kind == "repeat" and (parts[2] is None or parts[2] >= _LONG_LOOP)
+        if is_long and (inner == _Shape.WIDE or (inner >= _Shape.LOOP and self._runs_together(parts[0]))):
             return _Shape.LOOP
         return _Shape.MIXED if inner >= _Shape.LOOP else inner
+
+    def _runs_together(self, body: Expr) -> bool:
+        """Whether `body` is loops with no required separator, so that a token could be cut into lexemes anywhere."""
+        parts = body[1:] if isinstance(body, tuple) and body[0] == "cat" else [body]
+        return all(
+            self._shape(part) == _Shape.LOOP or (self._shape(part) < _Shape.LOOP and _is_optional(part))
+            for part in parts
+        )
 
     def _lexemes(self, body: Expr) -> Expr:
         if self._shape(body) != _Shape.MIXED:
@@ -136,25 +146,42 @@ class _Cutter:
         return [*done, lexeme(cat(*run))]
 
 
+def _is_optional(body: Expr) -> bool:
+    return isinstance(body, tuple) and body[0] == "repeat" and body[2] == 0
+
+
 def _as_loop(name: str, body: Expr) -> Expr:
-    """Rewrites `a ::= x a | y` as `x* y`. In an Earley parser, right recursion costs O(depth) per token."""
-    again, last = _split_tail(name, body)
-    return body if again is NOTHING else cat(repeat(again), last)
+    """Rewrites recursion at a rule's ends as loops.
+
+    In an Earley parser, `a ::= x a | y` costs O(n) per token, so it becomes `x* y`. The ambiguous `a ::= a op a | y`
+    costs O(n²), so it becomes `y (op y)*`, where any other recursion at one end gives the operand prefixes or suffixes.
+    """
+    again, last = _split(name, body, _TAIL)
+    if again is NOTHING:
+        return body
+    infix, prefix = _split(name, again, _HEAD)
+    if infix is NOTHING:
+        return cat(repeat(again), last)
+    suffix, atom = _split(name, last, _HEAD)
+    operand = cat(repeat(prefix), atom, repeat(suffix))
+    return cat(operand, repeat(cat(infix, operand)))
 
 
-def _split_tail(name: str, body: Expr) -> tuple[Expr, Expr]:
-    """Splits `body` into (what can precede a tail call of `name`, the alternatives with no such call)."""
+def _split(name: str, body: Expr, end: int) -> tuple[Expr, Expr]:
+    """Splits `body` into (what stands beside a call of `name` at that `end`, the alternatives with no such call)."""
     if isinstance(body, str) or body is NOTHING:
         return NOTHING, body
     kind, *parts = body
     if kind == "reference" and parts == [name]:
         return "", NOTHING
     if kind == "cat":
-        again, last = _split_tail(name, parts.pop())
-        return cat(*parts, again), cat(*parts, last)
+        beside, other = (
+            cat(*parts[:end], half) if end else cat(half, *parts[1:]) for half in _split(name, parts[end], end)
+        )
+        return beside, other
     if kind == "alt" or (kind == "repeat" and parts[1:] == [0, 1]):
-        splits = [_split_tail(name, option) for option in (parts if kind == "alt" else [parts[0], ""])]
-        return alt(*(again for again, _ in splits)), alt(*(last for _, last in splits))
+        splits = [_split(name, option, end) for option in (parts if kind == "alt" else [parts[0], ""])]
+        return alt(*(beside for beside, _ in splits)), alt(*(other for _, other in splits))
     return NOTHING, body
 
 
