@@ -12,6 +12,7 @@ import maskwright as mw
 from maskwright.guided import core
 from maskwright.guided.compiler import lower
 from maskwright.guided.compiler.limits import CORE_WORK
+from maskwright.guided.compiler.suspects import Prober
 
 WORDS = [
     "aa",
@@ -98,7 +99,8 @@ def run_case(kind, arguments, rng):
     for store in stores:
         store.clear()
     try:
-        rules, _ = lower(kind(**arguments))
+        rules, _, suspects = lower(kind(**arguments))
+        Prober(stores[1]).check(suspects)
         steady, evicting = (core.Guide(store, rules, CORE_WORK).matcher() for store in stores)
         walk(steady, evicting, rng)
     except mw.ConstraintError:

@@ -3,8 +3,8 @@
 import random
 
 import pytest
-from support.constraints import CONSTRAINTS, CROSSING
-from support.guides import BYTES, accepts, allowed, compile_guide, set_bits
+from support.constraints import CONSTRAINTS, COUNTED, CROSSING
+from support.guides import BYTES, WORDY, accepts, allowed, compile_guide, set_bits
 
 import maskwright as mw
 
@@ -57,6 +57,11 @@ def test_a_mask_within_a_budget_has_exactly_the_tokens_that_fit(constraint):
     rng, guide = random.Random(7), compile_guide(constraint, CROSSING)
     for _ in range(3):
         check_masks_within(guide, CROSSING, rng, steps=12)
+
+
+@pytest.mark.parametrize("constraint", COUNTED, ids=repr)
+def test_so_has_one_that_skips_large_subtrees(constraint):
+    check_masks_within(compile_guide(constraint, WORDY), WORDY, random.Random(7), steps=5)
 
 
 def test_a_budget_that_nothing_fits_leaves_the_mask_as_it_is():

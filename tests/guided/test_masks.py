@@ -3,8 +3,8 @@
 import random
 
 import pytest
-from support.constraints import CONSTRAINTS, CROSSING
-from support.guides import BYTES, allowed, compile_guide
+from support.constraints import CONSTRAINTS, COUNTED, CROSSING
+from support.guides import BYTES, WORDY, allowed, compile_guide
 from support.schemas import random_schema
 
 import maskwright as mw
@@ -13,37 +13,37 @@ from maskwright.guided.backends.native import NativeBackend
 [STOP] = CROSSING.stop_ids
 
 
-def by_bytes(plain):
-    """The tokens of `CROSSING` that a matcher over `BYTES` can take."""
+def by_bytes(plain, vocabulary):
+    """The tokens of `vocabulary` that a matcher over `BYTES` can take."""
 
     def takes(piece):
         taken = next((count for count, byte in enumerate(piece) if not plain.advance(byte)), len(piece))
         plain.rollback(taken)
         return taken == len(piece)
 
-    pieces = enumerate(CROSSING.tokens)
+    pieces = enumerate(vocabulary.tokens)
     return [token for token, piece in pieces if (takes(piece) if piece else token == STOP and plain.is_complete)]
 
 
-def check_walk(constraint, guide, rng, steps):
+def check_walk(constraint, guide, rng, steps, vocabulary=CROSSING):
     matcher, plain, tokens = guide.matcher(), compile_guide(constraint).matcher(), []
     for _ in range(steps):
-        expected = by_bytes(plain)
-        assert expected and allowed(matcher) == expected, (constraint, CROSSING.decode(tokens))
-        refused = sorted(set(range(CROSSING.size)) - set(expected))
+        expected = by_bytes(plain, vocabulary)
+        assert expected and allowed(matcher) == expected, (constraint, vocabulary.decode(tokens))
+        refused = sorted(set(range(vocabulary.size)) - set(expected))
         assert not any(map(matcher.advance, rng.sample(refused, 2)))
         options = [token for token in expected if token != STOP]
         if tokens and (not options or rng.random() < 0.15):
             count = rng.randint(1, min(3, len(tokens)))
             matcher.rollback(count)
-            plain.rollback(len(CROSSING.decode(tokens[-count:])))
+            plain.rollback(len(vocabulary.decode(tokens[-count:])))
             del tokens[-count:]
         elif options:
             longer = [token for token in options if token >= BYTES.size]
             tokens.append(
                 rng.choice(rng.choice([options, longer or options, matcher.finishing_tokens()[:1] or options]))
             )
-            assert matcher.advance(tokens[-1]) and all(map(plain.advance, CROSSING.tokens[tokens[-1]]))
+            assert matcher.advance(tokens[-1]) and all(map(plain.advance, vocabulary.tokens[tokens[-1]]))
 
 
 @pytest.mark.parametrize("constraint", CONSTRAINTS, ids=repr)
@@ -51,6 +51,11 @@ def test_masks_equal_a_byte_by_byte_check(constraint):
     rng, guide = random.Random(1), compile_guide(constraint, CROSSING)
     for _ in range(3):
         check_walk(constraint, guide, rng, steps=30)
+
+
+@pytest.mark.parametrize("constraint", COUNTED, ids=repr)
+def test_masks_that_skip_large_subtrees_equal_a_byte_by_byte_check(constraint):
+    check_walk(constraint, compile_guide(constraint, WORDY), random.Random(1), 30, WORDY)
 
 
 def test_masks_of_generated_schemas_equal_a_byte_by_byte_check():

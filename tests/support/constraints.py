@@ -37,9 +37,24 @@ CONSTRAINTS = [
     mw.Regex(r"(a|ab)*\b c?"),
     mw.Choice(["", "a", "ab", "abc", "鱼", "鱼🦙"]),
     mw.Grammar('root ::= root root | "a" | "ab" | "(" root ")" | [0-9]+'),
+    mw.Grammar('root ::= root root root | "a" | "ab"'),
     mw.Grammar('root ::= word ("," " "? word)* "."\nword ::= [^,.]{1,4} | "[" root "]"'),
     mw.Grammar('start: start "+" start | NAME | "(" start ")"\nNAME: /[a-c]+/\n%ignore " "'),
 ]
+
+COUNTED = [
+    mw.Regex(r"(.{1,20}\n?){1,5}"),
+    mw.Regex(r"([\p{L} ]{2,12}[.,]?){2,30}!"),
+    mw.Regex(r"[aé鱼]{1,11}( [aé鱼]{3,40}){0,3}"),
+    mw.Regex(r"(?s).*[a-c].{3}"),
+    mw.JsonSchema({"type": "string", "pattern": r"^(\S+\s*){1,12}$", "maxLength": 90}),
+    mw.JsonSchema({"type": "array", "items": {"type": "string", "pattern": "^[a-z ]{1,9}$"}, "uniqueItems": True}),
+    mw.JsonSchema({"enum": [f"{first}{last}" for first in "abcdefghé" for last in ("", "a", "b c", "鱼", "xyz")]}),
+    mw.Grammar('root ::= [^x]{1,12} [^y]{1,30} [^z]{2,5} "!"'),
+    mw.Grammar('root ::= (word " "?){1,20}\nword ::= [^ ]{1,8}'),
+    mw.Grammar('start: (WORD | ".")~2..40\nWORD: /\\w{1,7}/\n%ignore " "'),
+]
+"""For the vocabulary `WORDY`, where states that differ in distant counts share their walks."""
 
 _AWKWARD = [
     *('""', '":', '":1,"', '":1,"a"', 'a":1,"a', 'a":1,"a"', 'a":1,"b":1,"a"', '","', '","a"', 'a","a"', '"a"', 'a"'),

@@ -10,6 +10,7 @@ from maskwright.guided.compiler import lower, lower_composite
 from maskwright.guided.compiler.expressions import Expr
 from maskwright.guided.compiler.limits import CORE_WORK, give_up_if_quick, share_of
 from maskwright.guided.compiler.schema import explain_contradiction
+from maskwright.guided.compiler.suspects import Prober
 from maskwright.guided.composites import AnyConstraint, Composite, each_part
 from maskwright.guided.constraints import Constraint, JsonSchema
 from maskwright.guided.errors import ConstraintError, TooMuchWork, Unsatisfiable
@@ -42,6 +43,7 @@ class NativeBackend:
 
     def __init__(self, vocabulary: Vocabulary, max_bytes: int = MAX_TABLE_BYTES) -> None:
         self._store = core.Store(vocabulary.tokens, list(vocabulary.stop_ids), max_bytes, CORE_WORK)
+        self._prober = Prober(self._store)
 
     @property
     def nbytes(self) -> int:
@@ -88,12 +90,14 @@ class NativeBackend:
             raise
 
     def _compile(self, constraint: Constraint, pairs: Pairs | None) -> NativeGuide:
-        rules, narrowings = lower(constraint, pairs)
+        rules, narrowings, suspects = lower(constraint, pairs)
         try:
-            return self.load(rules, [str(narrowing) for narrowing in narrowings])
+            guide = self.load(rules, [str(narrowing) for narrowing in narrowings])
         except Unsatisfiable:
             if narrowings:  # valid texts may exist outside the subset that we enforce
                 raise ConstraintError(f"cannot be enforced: {narrowings[0].reason}", narrowings[0].path) from None
             if isinstance(constraint, JsonSchema):
                 raise explain_contradiction(constraint.schema) from None
             raise
+        self._prober.check(suspects)
+        return guide

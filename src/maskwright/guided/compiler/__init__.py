@@ -1,6 +1,6 @@
 """Lowers each kind of constraint to the common grammar form defined in `expressions`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from maskwright.guided.calls.syntax import Pairs
@@ -10,6 +10,7 @@ from maskwright.guided.compiler.gbnf import is_gbnf, read_gbnf
 from maskwright.guided.compiler.limits import MAX_CHOICE_CHARS, SCHEMA_WORK, Meter, check_size
 from maskwright.guided.compiler.regex import read_regex
 from maskwright.guided.compiler.schema import lower_schema
+from maskwright.guided.compiler.suspects import AMBIGUITY, OVERLAPS, Suspect
 from maskwright.guided.compiler.tags import tags_rule
 from maskwright.guided.composites import Calls, Composite, each_part
 from maskwright.guided.constraints import Choice, Constraint, Grammar, JsonSchema, Regex
@@ -18,8 +19,8 @@ from maskwright.guided.errors import Narrowing, TooDeep
 
 def lower(
     constraint: Constraint, pairs: Pairs | None = None, first_rule: int = 0, meter: Meter | None = None
-) -> tuple[list[Expr], list[Narrowing]]:
-    """Returns the rules of `constraint`, and the places where they reject some valid texts.
+) -> tuple[list[Expr], list[Narrowing], Iterable[Suspect]]:
+    """Returns the rules of `constraint`, the places where they reject some valid texts, and those that may be slow.
 
     With `pairs`, a schema is a tool's parameters in that syntax. To embed the rules in a larger grammar, pass
     `first_rule` and a shared `meter`.
@@ -28,12 +29,14 @@ def lower(
         if isinstance(constraint, JsonSchema):
             return lower_schema(constraint, first_rule, meter, pairs)
         if isinstance(constraint, Regex):
-            return [lexeme(read_regex(constraint.pattern))], []
+            rules = [lexeme(read_regex(constraint.pattern))]
+            return rules, [], [Suspect(rules, "the regex", OVERLAPS)]
         if isinstance(constraint, Choice):
             check_size("choice", " ".join(constraint.options), MAX_CHOICE_CHARS)
-            return [lexeme(alt(*constraint.options))], []
+            return [lexeme(alt(*constraint.options))], [], []
         if isinstance(constraint, Grammar):
-            return _lower_grammar(constraint.text.removeprefix("\ufeff"), first_rule, meter)
+            rules, narrowings = _lower_grammar(constraint.text.removeprefix("\ufeff"), first_rule, meter)
+            return rules, narrowings, [Suspect(rules, "the grammar", AMBIGUITY)]
     raise TypeError(f"expected a JsonSchema, Regex, Choice or Grammar, not {type(constraint).__name__}")
 
 

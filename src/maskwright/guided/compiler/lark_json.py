@@ -45,7 +45,7 @@ def lower_schemas(
     for place, schema in schemas:
         starts.append(rule(first_rule + len(rules)))
         try:
-            more, narrowed = lower_schema(JsonSchema(schema, "bounded"), first_rule + len(rules), meter)
+            more, narrowed, _ = lower_schema(JsonSchema(schema, "bounded"), first_rule + len(rules), meter)
         except ConstraintError as error:
             raise ConstraintError(f"Lark: %json: {error}", place) from None
         rules += more

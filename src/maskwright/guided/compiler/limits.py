@@ -7,7 +7,10 @@ from contextvars import ContextVar
 from maskwright.guided.errors import ConstraintError, TooMuchWork
 
 CORE_WORK = 60_000_000
-"""Steps for one call into the core: loading a grammar, or one mask."""
+"""Steps for one call into the core, such as loading a grammar. A step takes about 10 ns. A mask gets a quarter."""
+
+PROBE_WORK, MASK_WORK = 24_000_000, 3_000_000
+"""Steps for all the masks that a compile tries out, and for each of them."""
 
 LANGUAGE_WORK = 2_000_000
 """Steps for the compiler's emptiness and match queries on one pattern."""

@@ -4,7 +4,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
-#include "matcher.hpp"
+#include "probe.hpp"
 
 using namespace mw;
 using namespace nb::literals;
@@ -136,6 +136,11 @@ NB_MODULE(_core, module) {
         .def("__init__",
              [](Store* self, const nb::list& tokens, const std::vector<Id>& stop_ids, size_t max_bytes,
                 int64_t max_work) { new (self) Store(read_vocabulary(tokens, stop_ids), max_bytes, max_work); })
+        .def("probe",
+             [](std::shared_ptr<Store> store, nb::object rules, int64_t tokens, bool is_closing, int64_t load_work,
+                int64_t walk_work, int64_t mask_work) {
+                 return Probe{tokens, is_closing, load_work, walk_work, mask_work}.run(store, rules);
+             })
         .def("clear", [](Store& store) { Store::Lock{store}, store.clear(); })
         .def_prop_ro("nbytes", [](Store& store) { return Store::Lock{store}, store.ledger.bytes(); });
 

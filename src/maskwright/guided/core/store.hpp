@@ -83,6 +83,22 @@ class Store {
         std::unique_lock<std::recursive_mutex> lock_;
     };
 
+    // While it lives, new guides start from empty tables, and the others must not be used. Requires the lock.
+    class Scratch {
+      public:
+        explicit Scratch(Store& store)
+            : store_(store), shared_(std::exchange(store.shared, store.empty_tables())),
+              excused_(std::exchange(store.excused_, SIZE_MAX / 2)) {}
+        ~Scratch() {
+            store_.shared = std::move(shared_), store_.excused_ = excused_, store_.ledger.cap(Ledger::ANY_WORK);
+        }
+
+      private:
+        Store& store_;
+        std::unique_ptr<Shared> shared_;
+        size_t excused_;
+    };
+
     Store(Vocabulary tokens, size_t max_bytes, int64_t max_work)
         : vocabulary(std::move(tokens)), trie(vocabulary), max_bytes_(max_bytes), max_work_(max_work) {
         Shapes::add_to(trie);
@@ -94,7 +110,7 @@ class Store {
     const Vocabulary vocabulary;
     Trie trie;
     Ledger ledger;
-    std::optional<Shared> shared;
+    std::unique_ptr<Shared> shared;
     uint64_t era = 0;  // the cache generation, unique across stores; ids are valid for one era
 
     // Starts a call from Python. The memory limit is enforced only here, so ids stay valid within a call.
@@ -116,8 +132,7 @@ class Store {
         static uint64_t eras = 0;
         machines_.clear();
         shared.reset();
-        ledger.allow(std::numeric_limits<int64_t>::max());
-        shared.emplace(ledger, trie);
+        shared = empty_tables();
         era = ++eras, excused_ = 0;
     }
 
@@ -135,6 +150,11 @@ class Store {
     void forget(const void* guide) { machines_.erase(guide); }
 
   private:
+    std::unique_ptr<Shared> empty_tables() {
+        ledger.allow(Ledger::ANY_WORK);
+        return std::make_unique<Shared>(ledger, trie);
+    }
+
     // Finds the characters that the vocabulary can produce: as one token, or as one single-byte token per byte.
     void find_spellable() {
         std::vector<bool> can_write(LAST_CHAR + 1);

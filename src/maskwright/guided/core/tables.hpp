@@ -40,11 +40,17 @@ class Ledger {
         if (whole_ != this) whole_->bytes_ -= bytes_;
     }
 
-    void allow(int64_t work) { whole_->work_left_ = work, whole_->depth_ = 0; }
+    static constexpr int64_t ANY_WORK = int64_t{1} << 62;
+
+    void allow(int64_t work) { whole_->limit_ = std::min(spent() + work, whole_->cap_), whole_->depth_ = 0; }
+
+    // No later `allow` lets the total spent pass `total`.
+    void cap(int64_t total) { whole_->cap_ = total; }
+    int64_t spent() const { return whole_->spent_; }
 
     // One unit is about one step of a walk over the token trie.
     void spend(size_t work) {
-        if ((whole_->work_left_ -= int64_t(work)) < 0) throw NamedRefusal("TooMuchWork");
+        if ((whole_->spent_ += int64_t(work)) > whole_->limit_) throw NamedRefusal("TooMuchWork");
     }
 
     void hold(size_t bytes) {
@@ -69,7 +75,7 @@ class Ledger {
 
   private:
     Ledger* whole_ = this;
-    int64_t work_left_ = 0;
+    int64_t spent_ = 0, limit_ = 0, cap_ = ANY_WORK;
     size_t bytes_ = 0;
     int depth_ = 0;
 };
@@ -229,7 +235,7 @@ struct Chars {
 
     bool has(Id c) const { return c < 128 ? ascii[c >> 6] >> (c & 63) & 1 : beyond; }
     bool any() const { return (ascii[0] | ascii[1]) || beyond; }
-    int count() const { return std::popcount(ascii[0]) + std::popcount(ascii[1]) + (beyond ? 128 : 0); }
+    int count() const { return beyond ? 256 : std::popcount(ascii[0]) + std::popcount(ascii[1]); }  // at most
     template <class Visit>
     void each_ascii(Visit visit) const {
         for (Id half = 0; half < 2; ++half)

@@ -58,6 +58,7 @@ struct Walker {
     void follow(Id state, Id child, Id carried) {
         Id next = dfa.step(state, trie.labels[child]);
         if (next == Dfa::DEAD) return;
+        ledger.spend(3);
         const Id below = visit(child, state, next, carried);
         if (below != NONE && trie.nodes[child].below.any()) walk(next, child, below);
     }

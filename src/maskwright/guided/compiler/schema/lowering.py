@@ -1,6 +1,6 @@
 """Lowers the cases of a schema to grammar rules. Each array or object case is one rule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
 from maskwright.guided.compiler.expressions import NOTHING, Expr, alt, cat, lexeme, rule
@@ -12,10 +12,17 @@ from maskwright.guided.compiler.schema.cases import Arrays, Case, Literals, Numb
 from maskwright.guided.compiler.schema.nodes import Node
 from maskwright.guided.compiler.schema.objects import Layout, object_rule, preferred
 from maskwright.guided.compiler.schema.subschemas import root_node
+from maskwright.guided.compiler.suspects import LONG_LIST, OVERLAPS, Suspect
 from maskwright.guided.constraints import JsonSchema
 from maskwright.guided.errors import Narrowing
 
 _MAX_NARROWINGS = 8
+_LONG_LIST = 100  # distinct entries; the closer's work is quadratic in them
+
+
+def _placed(term: Term) -> Node:
+    """A subschema of `term` that has a location."""
+    return next((node for node in term if node.scope), Node([]))
 
 
 class Lowering:
@@ -30,6 +37,8 @@ class Lowering:
         self._pending: list[tuple[Callable[[], Expr], Term]] = []
         self._term: Term = ()  # the term being lowered
         self._narrowed: dict[tuple[Node, str], None] = {}
+        self._patterned: dict[Strings, Term] = {}
+        self._long_lists: list[tuple[Expr, Term]] = []
 
     def run(self) -> list[Expr]:
         root = (root_node(self.options.schema, self.meter),)
@@ -58,14 +67,29 @@ class Lowering:
         return rule(self._first_rule + len(self._pending) - 1)
 
     def narrow(self, reason: str, node: Node | None = None) -> None:
-        placed = [each for each in ([node] if node else self._term) if each.scope]
-        self._narrowed[placed[0] if placed else Node([]), reason] = None
+        self._narrowed[_placed((node,) if node else self._term), reason] = None
 
     def narrowings(self) -> list[Narrowing]:
         return [Narrowing(reason, node.pointer()) for node, reason in list(self._narrowed)[:_MAX_NARROWINGS]]
 
+    def note_patterns(self, case: Strings, term: Term | None = None) -> None:
+        if case.values is None and any(pattern.source for pattern in case.patterns):
+            self._patterned.setdefault(case._replace(excluded=()), term or self._term)
+
+    def suspects(self, rules: list[Expr]) -> Iterator[Suspect]:
+        for case, term in self._patterned.items():
+            sources = tuple(pattern.source for pattern in case.patterns)
+            key = (sources, case.least, case.most) if all(sources) else None
+            string = syntax.string_lexeme([case], opening=True, is_fixed=True)
+            yield Suspect([string], "this pattern", OVERLAPS, _placed(term).pointer, key)
+        for call, term in self._long_lists:
+            yield Suspect([call, *rules[1:]], "this minimum count", LONG_LIST, _placed(term).pointer)
+
     def cases(self, term: Term) -> list[Case]:
         cases, lost_at, _ = self.algebra.solve(term)
+        for case in cases:
+            if isinstance(case, Strings) and case.patterns:
+                self.note_patterns(case, term)
         if lost_at:
             self.narrow("some of the ways to satisfy this combination of subschemas are left out", lost_at)
         return cases if self.options.extra_keys or len(cases) < 2 else preferred(self.algebra, cases)
@@ -83,9 +107,9 @@ class Lowering:
         texts: list[Expr] = []
         for case in cases:
             if isinstance(case, Objects):
-                options.append(self.defer(partial(object_rule, self, case, self.layout)))
+                options.append(self._list(partial(object_rule, self, case, self.layout), case.least))
             elif isinstance(case, Arrays):
-                options.append(self.defer(partial(array_rule, self, case)))
+                options.append(self._list(partial(array_rule, self, case), case.least * case.unique))
             elif isinstance(case, Numbers):
                 options.append(lexeme(self.number(case)))
             elif isinstance(case, Literals):
@@ -96,6 +120,12 @@ class Lowering:
                 options.append(self.syntax.string(case))
         self.meter.spend(sum(map(len, texts)) // 4)
         return alt(*options, lexeme(alt(*texts))) if texts else alt(*options)
+
+    def _list(self, write: Callable[[], Expr], distinct_entries: int) -> Expr:
+        call = self.defer(write)
+        if distinct_entries > _LONG_LIST:
+            self._long_lists.append((call, self._term))
+        return call
 
     def number(self, case: Numbers) -> Expr:
         if not syntax.can_follow(case):

@@ -93,6 +93,7 @@ def object_rule(lowering: "Lowering", case: Objects, layout: Layout) -> Expr:
         allowed = alt(*(pattern.text for pattern in patterns)) if closed else ANY_TEXT
         unnamed = negate(alt(*named)) if named else ANY_TEXT
         for region, term in _regions(lowering, case):
+            lowering.note_patterns(Strings(patterns=region))
             key = layout.open_key(keys, all_of(*(pattern.text for pattern in region), allowed, unnamed))
             open_ended.append((key, layout.after_key(None, term), False))
     return members(layout.marks, ordered, unordered, open_ended, case.least, case.most, waits)

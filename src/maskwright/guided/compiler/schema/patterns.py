@@ -15,8 +15,11 @@ class Pattern:
 
     opposite: "Pattern"
 
-    def __init__(self, text: Expr, is_simple: bool = False, is_exact: bool = True, is_quote: bool = False) -> None:
+    def __init__(
+        self, text: Expr, is_simple: bool = False, is_exact: bool = True, is_quote: bool = False, source: str = ""
+    ) -> None:
         self.text = recurring(text)
+        self.source = source  # of a `pattern`, with a sign for whether this is its complement
         self.is_simple = is_simple  # none of its strings needs an escape
         self.is_exact = is_exact
         self.is_quote = is_quote
@@ -35,7 +38,7 @@ def _pair(pattern: Pattern, opposite: Pattern) -> Pattern:
 @lru_cache(maxsize=2048)
 def _short_pattern(source: str) -> Pattern:
     text = read_ecma_pattern(source)
-    return _pair(Pattern(text), Pattern(negate(text)))
+    return _pair(Pattern(text, source=f"+{source}"), Pattern(negate(text), source=f"-{source}"))
 
 
 def ecma_pattern(source: str) -> Pattern:
