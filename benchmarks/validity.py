@@ -48,7 +48,10 @@ async def outcomes(url: str, schemas: list[Any], max_tokens: int) -> Counter[str
                 "max_tokens": max_tokens,
                 "temperature": 0,
             }
-            return judge(schema, await http.post("/chat/completions", json=body))
+            try:
+                return judge(schema, await http.post("/chat/completions", json=body))
+            except httpx.TransportError:
+                return FAILED
 
         return Counter(await asyncio.gather(*map(ask, schemas)))
 
