@@ -20,7 +20,7 @@ EVER_NEW = ".*[a-m]" + "." * 300 + "#"
         (mw.Regex(EVER_NEW), "the regex", ""),
         (mw.Grammar("root ::= root root root | [a-z ]"), "the grammar", ""),
         (mw.JsonSchema({"properties": {"a": {"pattern": f"^{EVER_NEW}$"}}}), "this pattern", "/properties/a"),
-        (mw.JsonSchema({"items": {"patternProperties": {f"^{EVER_NEW}$": {}}}}), "this pattern", "/items"),
+        (mw.JsonSchema({"items": {"patternProperties": {f"^{EVER_NEW}$": False}}}), "this pattern", "/items"),
         (mw.JsonSchema({"items": {"uniqueItems": True, "minItems": 5000}}), "this minimum count", "/items"),
     ],
     ids=repr,
