@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from support.grammars import random_grammar
-from support.guides import allowed
+from support.guides import allowed, set_bits
 from support.patterns import mutated, random_python_pattern
 from support.schemas import OPTIONS, random_schema, random_value
 
@@ -101,8 +101,9 @@ def run_case(kind, arguments, rng):
     try:
         rules, _, suspects = lower(kind(**arguments))
         Prober(stores[1]).check(suspects)
-        steady, evicting = (core.Guide(store, rules, CORE_WORK).matcher() for store in stores)
-        walk(steady, evicting, rng)
+        steady, evicting = (core.Guide(store, rules, CORE_WORK) for store in stores)
+        steady.warm_up(rng.randrange(5000))  # which stops at an arbitrary point
+        walk(steady.matcher(), evicting.matcher(), rng)
     except mw.ConstraintError:
         return "refused"
     return "walked"
@@ -135,5 +136,8 @@ def finish_and_return(matcher):
         return
     tokens = matcher.finishing_tokens()
     assert len(tokens) <= 200
+    for token in set_bits(matcher.mask_within(len(tokens) + 1))[-5:]:
+        assert matcher.advance(token) and matcher.can_finish_in(len(tokens))
+        matcher.rollback(1)
     assert all(map(matcher.advance, tokens)) and matcher.is_complete
     matcher.rollback(len(tokens))

@@ -8,7 +8,7 @@ from maskwright.guided import core
 from maskwright.guided.calls.syntax import Pairs
 from maskwright.guided.compiler import lower, lower_composite
 from maskwright.guided.compiler.expressions import Expr
-from maskwright.guided.compiler.limits import CORE_WORK, give_up_if_quick, share_of
+from maskwright.guided.compiler.limits import CORE_WORK, WARM_UP_WORK, give_up_if_quick, share_of
 from maskwright.guided.compiler.schema import explain_contradiction
 from maskwright.guided.compiler.suspects import Prober
 from maskwright.guided.composites import AnyConstraint, Composite, each_part
@@ -57,10 +57,12 @@ class NativeBackend:
 
     def load(self, rules: list[Expr], notes: list[str]) -> NativeGuide:
         try:
-            return NativeGuide(core.Guide(self._store, rules, share_of(CORE_WORK)), rules, notes)
+            guide = core.Guide(self._store, rules, share_of(CORE_WORK))
         except TooMuchWork:
             give_up_if_quick()
             raise
+        guide.warm_up(WARM_UP_WORK)
+        return NativeGuide(guide, rules, notes)
 
     def _compile_composite(self, composite: Composite) -> NativeGuide:
         """Also compiles each part alone, since an unsatisfiable part would go unnoticed in the whole."""

@@ -9,8 +9,11 @@ from maskwright.guided.errors import ConstraintError, TooMuchWork
 CORE_WORK = 60_000_000
 """Steps for one call into the core, such as loading a grammar. A step takes about 10 ns. A mask gets a quarter."""
 
-PROBE_WORK, MASK_WORK = 24_000_000, 3_000_000
-"""Steps for all the masks that a compile tries out, and for each of them."""
+PROBE_WORK, TEXT_WORK, MASK_WORK = 120_000_000, 24_000_000, 3_000_000
+"""Steps for trying out a constraint's masks when it is compiled: in all, for each random text, and for each mask."""
+
+WARM_UP_WORK = 150_000
+"""Steps for walking a new grammar's lexemes ahead of their masks."""
 
 LANGUAGE_WORK = 2_000_000
 """Steps for the compiler's emptiness and match queries on one pattern."""

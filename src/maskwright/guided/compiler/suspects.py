@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from maskwright.guided import core
 from maskwright.guided.compiler.expressions import Expr
-from maskwright.guided.compiler.limits import CORE_WORK, MASK_WORK, PROBE_WORK, give_up_if_quick, share_of
+from maskwright.guided.compiler.limits import MASK_WORK, PROBE_WORK, TEXT_WORK, give_up_if_quick, share_of
 from maskwright.guided.errors import ConstraintError, TooMuchWork, Unsatisfiable
 
 _PROBED_TOKENS = 128
@@ -32,10 +32,10 @@ class Prober:
         self._passed: set[Hashable] = set()
 
     def check(self, suspects: Iterable[Suspect]) -> None:
-        """Raises `ConstraintError` for a slow one. Those that are left after `CORE_WORK` pass untried."""
+        """Raises `ConstraintError` for a slow one. Those that are left after `PROBE_WORK` pass untried."""
         if os.environ.get("MASKWRIGHT_ALLOW_SLOW_MASKS") == "1":
             return
-        work_left = share_of(CORE_WORK)
+        work_left = share_of(PROBE_WORK)
         for suspect in suspects:
             if suspect.key is not None and suspect.key in self._passed:
                 continue
@@ -48,10 +48,10 @@ class Prober:
             self._passed.add(suspect.key)
 
     def _probe(self, suspect: Suspect) -> int:
-        is_closing, limit = suspect.cause == LONG_LIST, share_of(CORE_WORK)
+        is_closing = suspect.cause == LONG_LIST
         tokens = _CLOSING_TOKENS if is_closing else _PROBED_TOKENS
         try:
-            return self._store.probe(suspect.rules, tokens, is_closing, limit, min(PROBE_WORK, limit), MASK_WORK)
+            return self._store.probe(suspect.rules, tokens, is_closing, share_of(PROBE_WORK), TEXT_WORK, MASK_WORK)
         except Unsatisfiable:  # a branch that the whole constraint does without
             return 0
         except TooMuchWork:

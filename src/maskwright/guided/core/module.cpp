@@ -137,9 +137,9 @@ NB_MODULE(_core, module) {
              [](Store* self, const nb::list& tokens, const std::vector<Id>& stop_ids, size_t max_bytes,
                 int64_t max_work) { new (self) Store(read_vocabulary(tokens, stop_ids), max_bytes, max_work); })
         .def("probe",
-             [](std::shared_ptr<Store> store, nb::object rules, int64_t tokens, bool is_closing, int64_t load_work,
-                int64_t walk_work, int64_t mask_work) {
-                 return Probe{tokens, is_closing, load_work, walk_work, mask_work}.run(store, rules);
+             [](std::shared_ptr<Store> store, nb::object rules, int64_t tokens, bool is_closing, int64_t max_work,
+                int64_t text_work, int64_t mask_work) {
+                 return Probe{tokens, is_closing, max_work, text_work, mask_work}.run(store, rules);
              })
         .def("clear", [](Store& store) { Store::Lock{store}, store.clear(); })
         .def_prop_ro("nbytes", [](Store& store) { return Store::Lock{store}, store.ledger.bytes(); });
@@ -152,6 +152,7 @@ NB_MODULE(_core, module) {
                 return ArrayMatcher(guide, std::move(stops));
             },
             "stop_ids"_a = nb::none(), nb::keep_alive<0, 1>())
+        .def("warm_up", &Guide::warm_up)
         .def_prop_ro("nbytes", [](const Guide& guide) { return Store::Lock{*guide.store}, guide.bytes(); });
 
     nb::class_<ArrayMatcher>(module, "Matcher")

@@ -8,9 +8,9 @@
 namespace mw {
 
 struct Probe {
-    int64_t tokens;   // how many masks to compute
+    int64_t tokens;   // how many masks to compute, in up to MAX_TEXTS texts
     bool is_closing;  // the budget is that many tokens more than a shortest text; otherwise it is never near
-    int64_t load_work, walk_work, mask_work;  // limits for loading the grammar, for all masks, and for each
+    int64_t max_work, text_work, mask_work;  // limits for the whole probe, for each text, and for each mask
 
     // Returns the work done, or throws TooMuchWork past a limit.
     int64_t run(std::shared_ptr<Store> owner, nb::object rules) const {
@@ -18,10 +18,10 @@ struct Probe {
         const Store::Lock lock(store);
         const Store::Scratch scratch(store);
         const int64_t before = store.ledger.spent();
-        const Guide guide(owner, rules, load_work);
+        const Guide guide(owner, rules, max_work);
         Machine& machine = guide.machine();
         const bool has_budget = is_closing || machine.closer().bound(machine.start) <= AMPLE_BUDGET;
-        walk(guide, has_budget, store.ledger.spent() + walk_work);
+        walk(guide, has_budget, before + max_work);
         return store.ledger.spent() - before;
     }
 
@@ -29,16 +29,17 @@ struct Probe {
     static constexpr int64_t MAX_TEXTS = 4, AMPLE_BUDGET = 1 << 19;
     static constexpr size_t COMMON_WORDS = 32;  // of a bitmask: low ids are the short tokens, such as punctuation
 
-    void walk(const Guide& guide, bool has_budget, int64_t last_step) const {
+    void walk(const Guide& guide, bool has_budget, int64_t probe_end) const {
         Store& store = *guide.store;
         std::vector<Id> row(store.trie.mask_words);
         uint64_t random = 0;
         for (int64_t left = tokens, text = 0; left > 0 && text < MAX_TEXTS; ++text) {
             Matcher matcher(guide, {});
-            store.ledger.cap(last_step);
+            const int64_t text_end = std::min(probe_end, store.ledger.spent() + text_work);
+            store.ledger.cap(text_end);
             int64_t budget = is_closing ? int64_t(matcher.finishing_tokens().size()) + tokens : AMPLE_BUDGET;
             for (Id token = NONE; left-- > 0;) {
-                store.ledger.cap(std::min(last_step, store.ledger.spent() + mask_work));
+                store.ledger.cap(std::min(text_end, store.ledger.spent() + mask_work));
                 if (token != NONE) matcher.advance(token);
                 matcher.write(matcher.mask(has_budget ? std::optional(budget--) : std::nullopt), row.data());
                 if (matcher.is_overworked()) throw NamedRefusal("TooMuchWork");

@@ -9,6 +9,7 @@
 
 #include "fitter.hpp"
 #include "loader.hpp"
+#include "warmer.hpp"
 
 namespace mw {
 
@@ -103,6 +104,7 @@ class Store {
         : vocabulary(std::move(tokens)), trie(vocabulary), max_bytes_(max_bytes), max_work_(max_work) {
         Shapes::add_to(trie);
         trie.add_checkpoints();
+        trie.reserve_for_unions();
         find_spellable();
         clear();
     }
@@ -207,6 +209,17 @@ class Guide {
     }
 
     const std::shared_ptr<Store> store;
+
+    void warm_up(int64_t work) const {
+        const Store::Lock lock(*store);
+        store->begin();
+        const Grammar& grammar = machine().grammar;
+        store->ledger.allow(work);
+        try {
+            Warmer(store->shared->lexer, store->shared->summaries).warm_up(grammar);
+        } catch (const Refusal&) {  // the rest is left to the masks
+        }
+    }
 
     Machine& machine() const { return store->machine(this, rules_); }
     size_t bytes() const { return store->find(this) ? store->find(this)->ledger.bytes() : 0; }

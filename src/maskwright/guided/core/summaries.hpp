@@ -36,6 +36,8 @@ class Summaries {
         return known_.get(state, node, [&] { return summarise(state, node); });
     }
 
+    bool is_known(Id state, Id node) const { return known_.find(state, node); }
+
   private:
     // What a walk finds: the tokens that stay inside the lexeme, and the nodes of the token trie where it can end.
     struct Found {

@@ -33,6 +33,7 @@ class Terms {
         bool looks = false;         // contains a look-ahead
         bool endless = false;       // provably matches infinitely many texts
         bool counts = false;        // contains a repeat with a bound above 1
+        bool has_sets = false;      // contains a complement or a set of several characters
         bool wide = false;          // contains a complement or a large set
         bool has_ascii = false,
              has_unescaped = false;  // not `hard`, and each of its sets has such a one-byte character
@@ -45,6 +46,7 @@ class Terms {
         repeat(ANY_CHAR, 0, UNBOUNDED);
     }
 
+    Id size() const { return nodes_.size(); }
     Kind kind(Id r) const { return Kind(nodes_[r][0]); }
     Words parts(Id r) const { return nodes_[r].subspan(1); }
     std::span<const Range> ranges(Id set) const { return as_records<Range>(parts(set)); }
@@ -154,13 +156,15 @@ class Terms {
         if (kind(r) == SET)
             for (Range range : ranges(r)) chars += range.last - range.first + 1;
         f.wide = kind(r) == NOT || chars > WIDE_SET;
+        f.has_sets = kind(r) == NOT || chars > 1;
         const bool has_operands =
             kind(r) == CAT || kind(r) == ALT || kind(r) == AND || kind(r) == NOT || kind(r) == LOOK;
         f.has_ascii = kind(r) == SET ? (f.first & ~Chars::of("\\\x80")).any() : !f.hard && kind(r) != SPAN;
         f.has_unescaped = f.has_ascii && (kind(r) != SET || (f.first & UNESCAPED & ~Chars::of("\x80")).any());
         for (Id part : p.first(has_operands ? p.size() : kind(r) == REPEAT)) {
             const Facts& g = facts_[part];
-            f.counts |= g.counts, f.wide |= g.wide, f.has_ascii &= g.has_ascii, f.has_unescaped &= g.has_unescaped;
+            f.counts |= g.counts, f.wide |= g.wide, f.has_sets |= g.has_sets;
+            f.has_ascii &= g.has_ascii, f.has_unescaped &= g.has_unescaped;
         }
     }
 

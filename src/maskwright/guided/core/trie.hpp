@@ -87,6 +87,11 @@ class Trie {
         }
     }
 
+    // Moving these vectors would stall a mask for milliseconds. Pages that are never written take no memory.
+    void reserve_for_unions() {
+        nodes.reserve(2 * nodes.size()), labels.reserve(2 * labels.size()), order.reserve(2 * order.size());
+    }
+
     // Sets the bits of the span's tokens. Those between two checkpoints are the XOR of the checkpoints' bitmasks.
     void add_tokens(Span span, Id* __restrict row) const {
         const size_t low = (span.begin + stride() - 1) / stride(), high = span.end / stride();
