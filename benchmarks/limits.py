@@ -67,6 +67,7 @@ def past_a_limit() -> Iterator[Trial]:
     yield chat("a schema 390 deep", guided_json=nested(lambda inner: {"not": inner}, 390) | {"type": "null"})
     yield chat("200,000 properties", guided_json={"properties": {k: {"minimum": 1} for k in keys[:200_000]}})
     yield chat("2,000 oneOf branches", COMPILE_S, guided_json={"oneOf": [{"required": [key]} for key in keys[:2000]]})
+    yield chat("an ambiguous grammar", COMPILE_S, guided_grammar="root ::= root root root | [a-z ]")
     yield chat("a bound of 4,000 digits", guided_json={"type": "integer", "maximum": 10**4000})
     yield chat("a regex of 20,000 groups", guided_regex="(" * 20_000 + "a" + ")" * 20_000)
     yield chat("a grammar of 600 KB", guided_grammar="root ::= " + '"a" ' * 150_000)
@@ -77,12 +78,10 @@ def greedy() -> Iterator[Trial]:
     def chat(name: str, **fields: Any) -> Trial:
         return Trial(name, {"messages": HI, "ignore_eos": True, "max_tokens": 4000, **fields}, is_greedy=True)
 
-    ambiguous = 'root ::= root root | root root root | [a-z ] | "(" root ")"'
     yield chat("128 long replies", n=128)
     yield Trial("2,048 long replies", {"prompt": ["a"] * 16, "n": 128, "max_tokens": 4000}, TEXT, is_greedy=True)
     yield Trial("200 long prompts", {"prompt": [[n, *range(4000)] for n in range(200)]}, TEXT, is_greedy=True)
-    yield chat("an ambiguous grammar, 16 times", guided_grammar=ambiguous, n=16)
-    yield chat("a regex with ever-new states, 16 times", guided_regex=r"(?s)(.*[a-m].{40})+#", n=16)
+    yield chat("nested counted repeats, 16 times", guided_regex=r"(.{1,100}.{1,100}){1,500}#", n=16)
     yield chat(
         "a slow library's masks, 4 times", guided_regex=".{1,400}", guided_decoding_backend="lm-format-enforcer", n=4
     )
