@@ -31,14 +31,14 @@ class Closer {
     // With `may_swap_key`, it has room for another key in the place of one of the completion's.
     Weight cost(Id state, int64_t budget, bool may_swap_key) {
         if (bound(state) <= Weight(budget)) return bound(state);
-        const Id text = completion(state, Weight(budget) * trie_.longest);
+        const Id text = completion(state, Weight(budget));
         return text == NONE ? IMPOSSIBLE
                             : spellings_.count(text) + (may_swap_key ? scale_.lexeme.heaviest_key + SPLIT_TOKENS : 0);
     }
 
-    // Tokens that complete the text. Gives up on one of more than `max_bytes`.
-    std::optional<Tokens> finish(Id state, Weight max_bytes) {
-        const Id text = completion(state, max_bytes);
+    // Tokens that complete the text. May give up if they are more than `max_tokens`.
+    std::optional<Tokens> finish(Id state, Weight max_tokens) {
+        const Id text = completion(state, max_tokens);
         return text == NONE ? std::nullopt : std::optional(spellings_.tokens(text));
     }
 
@@ -50,8 +50,8 @@ class Closer {
             Id state;
             Tokens taken, rest;
         };
-        const Weight max_bytes = Weight(budget) * trie_.longest;
-        std::vector<Way> beam{{start, {}, finish(start, max_bytes).value_or(Tokens{})}};
+        const Weight max_tokens = 4 * Weight(budget) + 16;  // of the completions that guide the search
+        std::vector<Way> beam{{start, {}, finish(start, max_tokens).value_or(Tokens{})}};
         Memo<> seen;
         for (size_t depth = 1; depth <= budget && !beam.empty(); ++depth) {
             std::vector<Way> next;
@@ -62,7 +62,7 @@ class Closer {
                     const Id state = parser_.advance(way.state, vocabulary_.tokens[token]);
                     if (seen.find(state, 0)) continue;
                     seen.put(state, 0, 0);
-                    const auto rest = finish(state, max_bytes);
+                    const auto rest = finish(state, max_tokens);
                     if (!rest) continue;
                     Tokens& taken = next.emplace_back(Way{state, way.taken, *rest}).taken;
                     taken.push_back(token);
@@ -99,13 +99,15 @@ class Closer {
     };
 
     // Returns a text of `spellings_`, or NONE if it is too long or cannot be spelled.
-    Id completion(Id state, Weight max_bytes) {
+    Id completion(Id state, Weight max_tokens) {
         const Weight weight = std::fmod(bound(state), OPEN_KEY_EXTRA);
-        if (weight / scale_.lexeme.heaviest_key > max_bytes) return NONE;
+        if (weight / scale_.lexeme.heaviest_key > max_tokens * trie_.longest) return NONE;
         std::vector<std::pair<Id, std::string>> path;
-        for (Weight bytes = 0; !parser_.accepts(state) && !completions_.find(state, 0);) {
+        for (Weight fewest_tokens = 0; !parser_.accepts(state) && !completions_.find(state, 0);) {
             const std::string& ending = path.emplace_back(state, lexer_.ending(lightest(state).second)).second;
-            if ((bytes += Weight(ending.size())) > max_bytes) return NONE;
+            ledger_.spend(ending.size());
+            for (uint8_t byte : ending) fewest_tokens += 1.0 / std::max<Id>(trie_.longest_with[byte], 1);
+            if (fewest_tokens > max_tokens + 0.5) return NONE;
             state = parser_.advance(state, ending);
         }
         Id text = parser_.accepts(state) ? Spellings::EMPTY : *completions_.find(state, 0);

@@ -81,7 +81,7 @@ class Matcher {
         if (budget < 0) return false;
         if (step.plan && step.plan_left <= budget) return true;
         if (current.closer().bound(step.state) <= Weight(budget)) return true;
-        step.consider(current.closer().finish(step.state, Weight(budget) * store.trie.longest));
+        step.consider(current.closer().finish(step.state, Weight(budget)));
         if (history_.size() == 1 && !(step.plan && step.plan_left <= budget)) step.consider(squeeze(current, budget));
         return step.plan && step.plan_left <= budget;
     }
@@ -122,7 +122,7 @@ class Matcher {
     Mask exact_mask(std::optional<int64_t> budget) {
         const bool narrows = budget && can_finish_in(*budget);
         Machine& current = machine();
-        store.limit_to_mask();
+        store.limit_to_mask(narrows && current.closer().bound(state()) > Weight(*budget));
         if (!narrows) return {current.masker.mask(state())};
         if (!*budget) return only_stops();
         const Step& step = history_.back();

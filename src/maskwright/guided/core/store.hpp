@@ -124,7 +124,8 @@ class Store {
     void renew_work() { ledger.allow(max_work_); }
 
     // A mask gets a part of a call's work, so that the closer can still afford the state where a mask cannot.
-    void limit_to_mask() { ledger.allow(max_work_ / 4); }
+    // It gets less when the budget is nearly spent, since closing then loses little.
+    void limit_to_mask(bool is_closing) { ledger.allow(max_work_ / (is_closing ? 20 : 4)); }
 
     // Exempts from the limit what live matchers needed for their replay, or they could clear the store at every step.
     void excuse(size_t bytes) { excused_ += bytes; }

@@ -53,7 +53,8 @@ class Trie {
     std::vector<uint16_t> chars;  // by token, the number of characters that it starts
     const Id stop_count;
     const size_t mask_words;
-    Id longest = 0;  // bytes in the longest token
+    Id longest = 0;             // bytes in the longest token
+    Id longest_with[256] = {};  // and in the longest that has each byte
 
     explicit Trie(const Vocabulary& vocabulary)
         : nodes(1), labels(1), order(vocabulary.stop_ids), stop_count(Id(order.size())),
@@ -62,6 +63,8 @@ class Trie {
         for (Id token = 0; token < tokens.size(); ++token) {
             chars.push_back(count_chars(tokens[token]));
             longest = std::max(longest, Id(tokens[token].size()));
+            for (uint8_t byte : tokens[token])
+                longest_with[byte] = std::max(longest_with[byte], Id(tokens[token].size()));
             if (!tokens[token].empty()) order.push_back(token);
         }
         auto text = [&](Id token) -> const std::string& { return tokens[token]; };
