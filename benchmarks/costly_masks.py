@@ -53,11 +53,12 @@ class Timer:
         except mw.ConstraintError as error:
             return Cost(1000 * (thread_time() - began), remark=f"refused: {error}")
         compile_ms, rng, steps_ms = 1000 * (thread_time() - began), random.Random(0), []
-        token = None
+        token, is_closing = None, True
         for left in range(self._max_tokens, 0, -1):
             began = thread_time()
             assert token is None or matcher.advance(token)
-            mask = matcher.mask_within(left)
+            is_closing = matcher.can_finish_in(left) if token is None else is_closing
+            mask = matcher.mask_within(left) if is_closing else matcher.mask()
             steps_ms.append(1000 * (thread_time() - began))
             bits = allowed(mask)
             bits[list(self._vocabulary.stop_ids)] = False

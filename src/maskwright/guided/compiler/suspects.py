@@ -49,9 +49,9 @@ class Prober:
 
     def _probe(self, suspect: Suspect) -> int:
         is_closing = suspect.cause == LONG_LIST
-        tokens = _CLOSING_TOKENS if is_closing else _PROBED_TOKENS
+        tokens, text_work = (_CLOSING_TOKENS, TEXT_WORK // 3) if is_closing else (_PROBED_TOKENS, TEXT_WORK)
         try:
-            return self._store.probe(suspect.rules, tokens, is_closing, share_of(PROBE_WORK), TEXT_WORK, MASK_WORK)
+            return self._store.probe(suspect.rules, tokens, is_closing, share_of(PROBE_WORK), text_work, MASK_WORK)
         except Unsatisfiable:  # a branch that the whole constraint does without
             return 0
         except TooMuchWork:

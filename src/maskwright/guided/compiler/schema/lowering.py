@@ -1,5 +1,6 @@
 """Lowers the cases of a schema to grammar rules. Each array or object case is one rule."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
@@ -17,6 +18,7 @@ from maskwright.guided.constraints import JsonSchema
 from maskwright.guided.errors import Narrowing
 
 _MAX_NARROWINGS = 8
+_MANY_STATES = re.compile(r"(?s)\d\d,?}|{\d\d|}.*}|.{32}")  # a large count, two counts, or a long pattern
 _LONG_LIST = 100  # distinct entries; the closer's work is quadratic in them
 
 
@@ -73,7 +75,8 @@ class Lowering:
         return [Narrowing(reason, node.pointer()) for node, reason in list(self._narrowed)[:_MAX_NARROWINGS]]
 
     def note_patterns(self, case: Strings, term: Term | None = None) -> None:
-        if case.values is None and any(pattern.source for pattern in case.patterns):
+        sources = "".join(pattern.source for pattern in case.patterns)
+        if case.values is None and sources and (case.least or case.most or _MANY_STATES.search(sources)):
             self._patterned.setdefault(case._replace(excluded=()), term or self._term)
 
     def suspects(self, rules: list[Expr]) -> Iterator[Suspect]:
