@@ -12,7 +12,7 @@ CORE_WORK = 60_000_000
 PROBE_WORK, TEXT_WORK, MASK_WORK = 120_000_000, 24_000_000, 3_000_000
 """Steps for trying out a constraint's masks when it is compiled: in all, for each random text, and for each mask."""
 
-WARM_UP_WORK = 100_000
+WARM_UP_WORK = 150_000
 """Steps for walking a new grammar's lexemes ahead of their masks."""
 
 LANGUAGE_WORK = 2_000_000

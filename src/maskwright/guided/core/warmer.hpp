@@ -30,7 +30,7 @@ class Warmer {
 
   private:
     static constexpr Id MAX_DEPTH = 8, MANY_KEYS = 8;
-    static constexpr std::string_view TYPICAL = "\"aA1.-:/@";  // bytes that lead to the states that most texts visit
+    static constexpr std::string_view TYPICAL = "\"aA105.-:/@";  // bytes that lead to the states that most texts visit
 
     void reach(Id state, Id depth) {
         if (!lexer_.first(state).any() || summaries_.is_known(state, Trie::ROOT)) return;
