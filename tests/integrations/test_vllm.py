@@ -216,8 +216,9 @@ def test_close_as_stop_leaves_room_for_the_stop_token(vllm):
 
 
 def test_a_bad_constraint_is_refused_before_it_reaches_the_engine(vllm):
-    with pytest.raises(ValidationError, match="this group is never closed"):
-        vllm.validate(regex="(a")
+    for _ in range(2):
+        with pytest.raises(ValidationError, match="this group is never closed"):
+            vllm.validate(regex="(a")
 
 
 def test_one_that_is_slow_to_check_fails_its_future(vllm):

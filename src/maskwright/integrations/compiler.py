@@ -1,5 +1,6 @@
 """Compiles a host's constraints for its tokenizer."""
 
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -22,6 +23,7 @@ class Compiler:
         self._native = NativeBackend(self.vocabulary)
         self._offloading = OffloadingBackend(self._native, self.vocabulary, CompileSettings())
         self._cache: GuideCache[NativeGuide] = GuideCache(_CACHE_BYTES)
+        self._checked: deque[str] = deque(maxlen=1024)
 
     def compile(self, constraint: Constraint) -> NativeGuide:
         key = CacheKey("native", "", constraint.key)
@@ -29,8 +31,10 @@ class Compiler:
 
     def check(self, constraint: Constraint) -> None:
         """Raises the `ConstraintError` that `compile` would, if a few milliseconds are enough to find it."""
-        with suppress(NotQuick), quickly():
-            self._native.compile(constraint)
+        if constraint.key not in self._checked:
+            with suppress(NotQuick), quickly():
+                self._native.compile(constraint)
+            self._checked.append(constraint.key)
 
 
 def json_constraint(schema: Any, whitespace_pattern: str | None = None) -> JsonSchema:

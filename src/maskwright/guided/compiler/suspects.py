@@ -24,6 +24,7 @@ class Suspect(NamedTuple):
     cause: str
     locate: Callable[[], str] = str
     key: Hashable = None  # if it may recur in other constraints
+    is_closing: bool = False  # whether it is the masks near the budget that may be slow
 
 
 class Prober:
@@ -48,7 +49,7 @@ class Prober:
             self._passed.add(suspect.key)
 
     def _probe(self, suspect: Suspect) -> int:
-        is_closing = suspect.cause == LONG_LIST
+        is_closing = suspect.is_closing
         tokens, text_work = (_CLOSING_TOKENS, TEXT_WORK // 3) if is_closing else (_PROBED_TOKENS, TEXT_WORK)
         try:
             return self._store.probe(suspect.rules, tokens, is_closing, share_of(PROBE_WORK), text_work, MASK_WORK)

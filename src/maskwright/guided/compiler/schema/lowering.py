@@ -86,7 +86,7 @@ class Lowering:
             string = syntax.string_lexeme([case], opening=True, is_fixed=True)
             yield Suspect([string], "this pattern", OVERLAPS, _placed(term).pointer, key)
         for call, term in self._long_lists:
-            yield Suspect([call, *rules[1:]], "this minimum count", LONG_LIST, _placed(term).pointer)
+            yield Suspect([call, *rules[1:]], "this minimum count", LONG_LIST, _placed(term).pointer, is_closing=True)
 
     def cases(self, term: Term) -> list[Case]:
         cases, lost_at, _ = self.algebra.solve(term)
