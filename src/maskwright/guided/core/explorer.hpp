@@ -62,11 +62,10 @@ class Explorer {
         Id most = 0;
         for (size_t i = 0; i < states.size(); ++i) {
             if (states.size() > MAX_EXPLORED) return UNBOUNDED;
-            const auto [r, min] = states[i];
+            const Id r = states[i].first, min = states[i].second - (states[i].second > 0);
             ledger_.spend(4 * edges(r).size());
             for (Edge edge : edges(r))
-                seen.get(edge.target, min - (min > 0),
-                         [&] { return states.emplace_back(edge.target, min - (min > 0)), true; });
+                seen.get(edge.target, min, [&] { return states.emplace_back(edge.target, min), true; });
         }
         for (auto [r, min] : states)
             if (const Id length = distance(r, min); length != NONE) most = std::max(most, length);
