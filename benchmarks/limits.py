@@ -81,6 +81,7 @@ def greedy() -> Iterator[Trial]:
     yield chat("128 long replies", n=128)
     yield Trial("2,048 long replies", {"prompt": ["a"] * 16, "n": 128, "max_tokens": 4000}, TEXT, is_greedy=True)
     yield Trial("200 long prompts", {"prompt": [[n, *range(4000)] for n in range(200)]}, TEXT, is_greedy=True)
+    yield chat("a regex with ever-new states, 16 times", guided_regex=r"(?s)(.*[a-m].{40})+#", n=16)
     yield chat("nested counted repeats, 16 times", guided_regex=r"(.{1,100}.{1,100}){1,500}#", n=16)
     yield chat(
         "a slow library's masks, 4 times", guided_regex=".{1,400}", guided_decoding_backend="lm-format-enforcer", n=4
