@@ -1,7 +1,6 @@
 """Each native CPU kernel against its torch reference."""
 
 import random
-from functools import reduce
 
 import pytest
 import torch
@@ -12,6 +11,8 @@ from maskwright.engine.cpu.attention import NativePass
 from maskwright.engine.cpu.states import NativeStatePass
 from maskwright.engine.models.attention import AttentionSpec, KVCache, PagedPass, Pattern
 from maskwright.engine.models.fused import TorchLayers
+from maskwright.engine.quantization.matrix import KERNELS, QuantizedMatrix
+from maskwright.engine.quantization.rows import QuantizedRows, pack_codes, round_weights
 from maskwright.engine.scheduling.batch import CacheState, Chunk
 
 CPU = torch.device("cpu")
@@ -35,7 +36,7 @@ def threads(request):
 @pytest.mark.parametrize(
     ("heads", "kv_heads", "width", "value_width"), [(9, 3, 64, 64), (4, 1, 8, 72), (2, 2, 80, 16), (2, 1, 12, 12)]
 )
-@pytest.mark.parametrize("variant", ["plain", "capped", "one key", "chunked", "sinks", "latent"])
+@pytest.mark.parametrize("variant", ["plain", "capped", "one key", "chunked", "sinks", "latent", "bfloat16"])
 def test_attention(threads, heads, kv_heads, width, value_width, variant):
     settings = {
         "capped": {"pattern": Pattern(37), "softcap": 2.0},
@@ -47,7 +48,7 @@ def test_attention(threads, heads, kv_heads, width, value_width, variant):
     spec = AttentionSpec(width**-0.5, **settings.get(variant, {}))
     pages = random.Random(0).sample(range(300), 300)
     cache_states = [CacheState(pages[first : first + 100]) for first in (0, 100, 200)]
-    kv_caches, fed = [KVCache(300, 5), KVCache(300, 5)], [0, 0, 0]
+    kv_caches, fed = [KVCache(300, 5, torch.bfloat16 if variant == "bfloat16" else None) for _ in "ab"], [0, 0, 0]
     for kv_cache in kv_caches:
         for unwritten in kv_cache.layer(0, torch.empty(1, kv_heads, width), torch.empty(1, kv_heads, value_width)):
             unwritten.fill_(torch.nan)
@@ -68,10 +69,11 @@ def test_attention(threads, heads, kv_heads, width, value_width, variant):
 
 
 @pytest.mark.parametrize("spoilt", [0, 1, 2], ids=["query", "key", "value"])
-def test_attention_does_not_hide_nan(spoilt):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_attention_does_not_hide_nan(spoilt, dtype):
     inputs = torch.randn(3, 40, 1, 8)
     inputs[spoilt, -1 if spoilt == 0 else 3, 0, 0] = torch.nan
-    paged = NativePass([Chunk([], 0, 40, 0, CacheState([0]))], KVCache(1, 40), CPU)
+    paged = NativePass([Chunk([], 0, 40, 0, CacheState([0]))], KVCache(1, 40, dtype), CPU)
     assert paged.attend(*inputs, AttentionSpec(1.0))[-1].isnan().any()
 
 
@@ -106,10 +108,44 @@ def test_silu_gate(threads):
     torch.testing.assert_close(native.silu_gate(gate_up), TorchLayers.silu_gate(gate_up), equal_nan=True)
 
 
-@pytest.mark.parametrize(("width", "doublings"), [(384, 6), (24, 3), (7, 0)])
-def test_spread(threads, width, doublings):
-    hadamard = reduce(torch.kron, [torch.tensor([[1.0, 1], [1, -1]]) / 2**0.5] * doublings, torch.ones(1, 1))
-    values = torch.randn(2, 10, width)
-    turned, scales = native.spread(values)
-    torch.testing.assert_close(turned * scales, (values.view(-1, len(hadamard)) @ hadamard).view_as(values))
-    torch.testing.assert_close(turned.abs().amax(-1), torch.ones(2, 10))
+def random_rows(bits, group_size, height, width, has_offsets):
+    codes = torch.randint(1 << bits, (height, width), dtype=torch.uint8)
+    codes[0], codes[1] = 0, (1 << bits) - 1
+    scales, offsets = torch.randn(2, height, width // group_size).half()
+    scales[2] *= 1e-6  # subnormal
+    rows = QuantizedRows(bits, group_size, width, pack_codes(codes, bits), scales, offsets if has_offsets else None)
+    weights = (codes - 2.0 ** (bits - 1)).unflatten(1, (-1, group_size)) * scales[..., None]
+    return rows, (weights + has_offsets * offsets[..., None]).flatten(1)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("has_offsets", [False, True])
+@pytest.mark.parametrize(("bits", "group_size"), [(4, 64), (8, 64), (4, 32), (5, 32), (6, 16), (8, 32)])
+def test_quantized_matmul(threads, kernel, bits, group_size, has_offsets):
+    rows, weights = random_rows(bits, group_size, 75, 320, has_offsets)
+    matrix = QuantizedMatrix(rows, kernel)
+    torch.testing.assert_close(matrix.rows().dense(), weights)
+    for tokens in (*range(1, 10), 150):
+        # Each group's peak is 127 steps, so that rounding loses nothing. The first token tries to overflow the sums.
+        steps = torch.randint(-127, 128, (tokens, 320 // group_size, group_size)).float()
+        steps[0], steps[:, :, 0] = -127, -127
+        inputs = (steps * (torch.rand(*steps.shape[:2], 1) + 0.5)).flatten(1)
+        outputs = torch.zeros(tokens, 80)
+        matrix.multiply(inputs, outputs, 2)
+        errors = (outputs[:, 2:77] - inputs.double() @ weights.double().T).abs()
+        assert (errors <= 1e-5 * (inputs.abs() @ weights.abs().T)).all()
+        assert not outputs[:, :2].any() and not outputs[:, 77:].any()
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize(("bits", "error"), [(4, 0.1), (8, 0.01)])
+@pytest.mark.parametrize("width", [256, 100])
+def test_rounded_weights(threads, kernel, bits, error, width):
+    weights, inputs, outputs = torch.randn(40, width), torch.randn(6, width), torch.empty(6, 40)
+    weights[3], weights[4, 5], inputs[4], inputs[5, -1] = 0, torch.nan, 0, torch.inf
+    rows = round_weights(weights, bits, torch.rand(width) / 4 + 1)
+    assert not rows.dense()[3].any() and (rows.dense() - weights)[5:].norm() < error * weights[5:].norm()
+    QuantizedMatrix(rows, kernel).multiply(inputs, outputs)
+    expected = inputs[:5] @ rows.dense()[5:].T
+    assert (outputs[:5, 5:] - expected).norm() < 0.01 * expected.norm()
+    assert outputs[:, 4].isnan().all() and outputs[5].isnan().all()

@@ -9,7 +9,7 @@ from support.models import RECURRENT, tiny_model
 
 from maskwright.engine import EngineConfig, InvalidParameter
 from maskwright.engine.models import attention
-from maskwright.engine.models.packing import HalfLinear, Int8Linear, PackedLinear, pack, runs, unpack
+from maskwright.engine.models.packing import HalfLinear, PackedLinear, pack, runs, unpack
 from maskwright.engine.models.select import select_runner
 from maskwright.engine.scheduling.batch import CacheState, Chunk
 from maskwright.engine.scheduling.limits import context_length
@@ -27,7 +27,7 @@ LONGROPE = {
     "factor": 64.0,
     "original_max_position_embeddings": 16,
 }
-needs_packing = pytest.mark.skipif(not runs(Int8Linear, torch.float32), reason="needs an x86 CPU")
+needs_packing = pytest.mark.skipif(not runs(HalfLinear, torch.float32), reason="needs an x86 CPU")
 
 
 @pytest.fixture(autouse=True)
@@ -241,12 +241,13 @@ def test_a_changed_layer_is_not_fused_away(caplog):
 
 @needs_packing
 @pytest.mark.parametrize("packer", [PackedLinear, HalfLinear])
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "gpt_oss", "deepseek_v3", "nemotron_h"])
 def test_packed_weights_match_plain_ones_and_can_be_undone(architecture, packer):
     model, tokens = with_biases_and_norms(tiny_model(architecture)).bfloat16().float(), torch.arange(10)[None]
     expected = model(tokens).logits
     pack(model, packer)
     assert isinstance(model.lm_head, packer)
+    assert not any("experts" in name and weight.ndim == 3 for name, weight in model.named_parameters())
     torch.testing.assert_close(model(tokens).logits, expected, atol=1e-4, rtol=0)
     unpack(model)
     assert type(model.lm_head) is torch.nn.Linear
@@ -261,31 +262,6 @@ def test_packed_weights_match_plain_ones_and_can_be_undone(architecture, packer)
 def test_auto_stores_weights_in_16_bits_only_where_they_had_no_more(stored, dtype, in_16_bits):
     description = check(tiny_model().to(stored).float(), config=EngineConfig(block_size=PAGE, dtype=dtype))
     assert ("16 bits" in description) == in_16_bits
-
-
-@needs_packing
-def test_int8_products_are_close_despite_outliers_and_do_not_depend_on_the_batch():
-    generator = torch.Generator().manual_seed(0)
-    weight, bias, inputs = (torch.randn(*shape, generator=generator) for shape in ((40, 192), (40,), (5, 192)))
-    inputs[:, 7] *= 100
-    weight[:, 7] /= 100
-    inputs[3], inputs[4] = inputs[3] * 1000, 0
-    layer, expected = Int8Linear(weight, bias), inputs @ weight.T + bias
-    assert ((layer(inputs) - expected).norm(dim=1) < 0.1 * expected.norm(dim=1)).all()
-    torch.testing.assert_close(layer(inputs[:1]), layer(inputs)[:1])
-    assert layer(torch.full((1, 192), torch.nan)).isnan().all()
-
-
-@needs_packing
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
-def test_int8_models_stay_near_plain_ones(architecture):
-    config = EngineConfig(block_size=PAGE, quantization="int8")
-    assert "int8" in check(tiny_model(architecture), tolerance=0.6, config=config)
-
-
-def test_int8_is_refused_where_it_cannot_run():
-    with pytest.raises(InvalidParameter, match="float32"):
-        select_runner(tiny_model().bfloat16(), 1024, EngineConfig(quantization="int8"))
 
 
 @needs_packing

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from maskwright.engine.checks import check_integer, check_number, check_option
+from maskwright.engine.errors import InvalidParameter
 
 DTYPES = {
     "auto": "auto",
@@ -13,13 +14,15 @@ DTYPES = {
 }
 """Maps each accepted dtype alias to torch's name for it."""
 
+WEIGHT_BITS = {"int4": 4, "int8": 8}
+
 QUANTIZATIONS = {
-    "int8": None,
+    **dict.fromkeys(WEIGHT_BITS),
     **{name: name for name in ("awq", "bitsandbytes", "compressed-tensors", "fp8", "gguf", "gptq", "mxfp4")},
     "awq_marlin": "awq",
     "gptq_marlin": "gptq",
 }
-"""Maps each accepted name to the format that the checkpoint must have. Only `int8` changes what is done."""
+"""Maps each accepted name to the format that the checkpoint must have. Only `WEIGHT_BITS` change what is done."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class EngineConfig:
     dtype: str = "auto"
     """`auto` is a 16-bit dtype on CUDA. On a CPU it is float32, or bfloat16 given AMX and a bfloat16 checkpoint."""
     quantization: str | None = None
-    """`int8` for smaller and faster weights on a CPU, at some cost in accuracy. See `QUANTIZATIONS`."""
+    """`int4` or `int8` for smaller and faster weights on a CPU, at some cost in accuracy. See `QUANTIZATIONS`."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:N`, or `auto` for CUDA where there is one."""
     tensor_parallel_size: int = 1
@@ -70,6 +73,8 @@ class EngineConfig:
         check_option("dtype", self.dtype, DTYPES)
         if self.quantization is not None:
             check_option("quantization", self.quantization, QUANTIZATIONS)
+        if self.quantization in WEIGHT_BITS and DTYPES[self.dtype] not in ("auto", "float32"):
+            raise InvalidParameter("quantization", f"quantization {self.quantization} needs the dtype auto or float32")
         check_integer("tensor_parallel_size", self.tensor_parallel_size, 1)
         check_integer("max_num_seqs", self.max_num_seqs, 1)
         check_integer("block_size", self.block_size, 1)

@@ -10,14 +10,16 @@ from typing import NamedTuple, TypeVar
 import torch
 from transformers import PreTrainedModel
 
-from maskwright.engine.config import EngineConfig
+from maskwright.engine.config import WEIGHT_BITS, EngineConfig
 from maskwright.engine.errors import EngineStopped, GenerationError
+from maskwright.engine.models.checkpoint import check_quantization
 from maskwright.engine.models.fallback import FallbackRunner
 from maskwright.engine.models.quantized import has_quantized_layers
 from maskwright.engine.models.select import select_runner
 from maskwright.engine.models.self_check import SelfCheck
 from maskwright.engine.models.tensor_parallel import WorkerGroup
 from maskwright.engine.models.transfer import upload
+from maskwright.engine.quantization.rounding import quantize
 from maskwright.engine.sampling import sampler
 from maskwright.engine.sampling.masks import MaskPool
 from maskwright.engine.sampling.sampler import SampledToken
@@ -59,9 +61,12 @@ class EngineCore:
         ranks: WorkerGroup | None,
         metrics: Metrics,
     ) -> None:
-        device, dtype = model.device, str(model.dtype).removeprefix("torch.")
         context = context_length(model.config.get_text_config(), config.max_model_len)
-        self.is_quantized = config.is_int8 or has_quantized_layers(model)
+        if bits := WEIGHT_BITS.get(config.quantization or ""):
+            check_quantization(config, model.device)
+            quantize(model, bits, vocabulary)
+        device, dtype = model.device, config.quantization if bits else str(model.dtype).removeprefix("torch.")
+        self.is_quantized = has_quantized_layers(model)
         reference = ranks.fallback_runner() if ranks else FallbackRunner(model.eval(), "none")
         check = None if config.skip_self_check else SelfCheck(reference, model.dtype, vocabulary, context)
         self.runner, path = ranks.select_runner(context, config) if ranks else select_runner(model, context, config)

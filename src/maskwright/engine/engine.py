@@ -56,7 +56,7 @@ class Engine:
         ranks: WorkerGroup | None = getattr(model, "ranks", None)
         if vocabulary.size != (width := logits_width(model)):
             raise ValueError(f"the vocabulary has {vocabulary.size} tokens, but the model has {width} logits")
-        self.config, self.dtype, self.ranks = config, model.dtype, ranks
+        self.config, self.ranks = config, ranks
         self.metrics = metrics or Metrics()
         self._unreported_metrics = Metrics()
         self._tables = TokenTables(vocabulary, tokenizer)
@@ -76,6 +76,7 @@ class Engine:
         atexit.register(self.shutdown)  # a daemon thread that is inside torch at exit aborts the process
         if ranks is not None:
             ranks.lost.add_done_callback(lambda lost: self._stop(f"the engine died: {lost.result()}"))
+        self.dtype = model.dtype
         self.max_model_len = self._core.limits.max_model_len
         self.description = self._core.description
         dtype = str(self.dtype).removeprefix("torch.")

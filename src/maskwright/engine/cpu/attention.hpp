@@ -14,9 +14,11 @@ struct Query {
     int64_t row, position, first_slot;
 };
 
+// `Stored` is the KV cache's element type.
+template <class Stored>
 struct Attention {
     const float* queries;
-    const float *keys, *values;  // [slot, kv_head, width]
+    const Stored *keys, *values;  // [slot, kv_head, width]
     const int64_t* slots;
     int64_t query_stride, heads, kv_heads;
     int64_t key_width, value_width;  // multiples of LANES
@@ -35,14 +37,15 @@ struct Attention {
 
 // Online softmax state for one query over a range of its keys. Per head it stores the weighted sum of the values, the
 // maximum score (which the weights are relative to) and the sum of the weights.
+template <class Stored>
 class Partial {
   public:
-    Partial(const Attention& attention, float* memory) : a_(attention), memory_(memory) {}
+    Partial(const Attention<Stored>& attention, float* memory) : a_(attention), memory_(memory) {}
 
-    static int64_t size(const Attention& a) { return a.heads * (a.value_width + 2); }
+    static int64_t size(const Attention<Stored>& a) { return a.heads * (a.value_width + 2); }
 
     // Only one part of a query's keys may have `sinks`, which count as one more key whose value is zero.
-    VECTORISED void attend(const Query& query, int64_t first, int64_t end, const float* sinks) {
+    void attend(const Query& query, int64_t first, int64_t end, const float* sinks) {
         std::fill_n(memory_, size(a_), 0.0f);
         for (int64_t head = 0; head < a_.heads; ++head)
             best(head) = sinks ? sinks[head] : -INFINITY, weight(head) = sinks ? 1 : 0;
@@ -73,7 +76,7 @@ class Partial {
     }
 
     // Merges `count` consecutive partials, starting with this one, and writes the attention output.
-    VECTORISED void finish(int64_t count, float* out) {
+    void finish(int64_t count, float* out) {
         for (int64_t head = 0; head < a_.heads; ++head, out += a_.value_width) {
             float top = best(head), total = 0;
             for (int64_t i = 1; i < count; ++i) top = std::max(top, later(i).best(head));
@@ -92,7 +95,7 @@ class Partial {
 
     // One head's keys or values for a block of positions.
     struct Block {
-        const float* data;
+        const Stored* data;
         const int64_t* offsets;
         int64_t width;
 
@@ -113,8 +116,8 @@ class Partial {
         prefetch(a_.keys, slot, a_.kv_heads * a_.key_width), prefetch(a_.values, slot, a_.kv_heads * a_.value_width);
     }
 
-    static void prefetch(const float* cache, int64_t slot, int64_t size) {
-        for (int64_t at = slot * size; at < (slot + 1) * size; at += 64 / sizeof(float))
+    static void prefetch(const Stored* cache, int64_t slot, int64_t size) {
+        for (int64_t at = slot * size; at < (slot + 1) * size; at += 64 / sizeof(Stored))
             __builtin_prefetch(cache + at, 0, 2);
     }
 
@@ -143,7 +146,7 @@ class Partial {
     }
 
     template <int VECTORS>
-    static void mix(float* into, float kept, const float* values, const int64_t* offsets, int count,
+    static void mix(float* into, float kept, const Stored* values, const int64_t* offsets, int count,
                     const float* weights) {
         Floats mixed[VECTORS];
         for (int v = 0; v < VECTORS; ++v) mixed[v] = load(into + v * LANES) * kept;
@@ -152,28 +155,39 @@ class Partial {
         for (int v = 0; v < VECTORS; ++v) store(into + v * LANES, mixed[v]);
     }
 
-    const Attention& a_;
+    const Attention<Stored>& a_;
     float* memory_;
 };
 
+// Compiles `work`, with all that it calls, for each instruction set.
+template <class Work>
+VECTORISED void vectorised(Work work) {
+    work();
+}
+
 // Writes `out[row]` for each query. With too few queries to occupy the threads, splits each one's keys (split-KV).
-inline void attend(const Attention& a, const Query* queries, int64_t count, float* out, int threads) {
+template <class Stored>
+void attend(const Attention<Stored>& a, const Query* queries, int64_t count, float* out, int threads) {
     int64_t keys = 0;
     for (int64_t i = 0; i < count; ++i) keys += queries[i].position + 1 - a.first_key(queries[i]);
     const int64_t parts = std::clamp<int64_t>(keys / count / 32, 1, (2 * threads + count - 1) / count),
-                  size = Partial::size(a);
+                  size = Partial<Stored>::size(a);
     std::vector<float> memory(count * parts * size);
 #pragma omp parallel for schedule(dynamic) num_threads(threads) if (count * parts > 1)
     for (int64_t task = 0; task < count * parts; ++task) {
         const Query& query = queries[task / parts];
         const int64_t first = a.first_key(query), length = query.position + 1 - first, part = task % parts;
         Partial partial(a, &memory[task * size]);
-        partial.attend(query, first + length * part / parts, first + length * (part + 1) / parts,
-                       part ? nullptr : a.sinks);
-        if (parts == 1) partial.finish(1, out + query.row * a.heads * a.value_width);
+        vectorised([&] {
+            partial.attend(query, first + length * part / parts, first + length * (part + 1) / parts,
+                           part ? nullptr : a.sinks);
+            if (parts == 1) partial.finish(1, out + query.row * a.heads * a.value_width);
+        });
     }
     for (int64_t i = 0; i < count && parts > 1; ++i)
-        Partial(a, &memory[i * parts * size]).finish(parts, out + queries[i].row * a.heads * a.value_width);
+        vectorised([&] {
+            Partial(a, &memory[i * parts * size]).finish(parts, out + queries[i].row * a.heads * a.value_width);
+        });
 }
 
 }  // namespace mw

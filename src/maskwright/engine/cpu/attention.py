@@ -52,7 +52,8 @@ class NativePass(PagedPass):
             *(query.data_ptr(), query.stride(0), key.data_ptr(), key.stride(0), value.data_ptr(), value.stride(0)),
             *(keys.data_ptr(), values.data_ptr(), self._table.data_ptr(), self._queries.data_ptr(), self._count),
             *(heads, kv_heads, key_width, value_width, spec.pattern.window or 0, spec.pattern.chunk_size or 0),
-            *(spec.softcap or 0, spec.scale, address(sinks), spec.is_latent, out.data_ptr(), self._threads),
+            *(spec.softcap or 0, spec.scale, address(sinks), spec.is_latent, keys.dtype == torch.bfloat16),
+            *(out.data_ptr(), self._threads),
         )
         if self._long is not None:
             rows, self._long.layers = self._long_rows, self.layers

@@ -1,10 +1,8 @@
-"""Bindings to the native kernels used by `models/fused.py` and `models/packing.py`, for contiguous float32 tensors."""
+"""Bindings to the native kernels used by `models/fused.py`, for contiguous float32 tensors."""
 
 import torch
 
 from maskwright.engine.cpu import _kernels, address
-
-MAX_SPREAD = 64
 
 
 def add_and_norm(
@@ -27,12 +25,3 @@ def silu_gate(gate_up: torch.Tensor) -> torch.Tensor:
     out = gate_up.new_empty(rows, both // 2)
     _kernels.silu_gate(address(gate_up), rows, both // 2, out.data_ptr())
     return out
-
-
-def spread(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Applies a blockwise Hadamard transform to each row. Returns the rows scaled to [-1, 1], and their scales."""
-    values, width = values.float().contiguous(), values.shape[-1]
-    out, scales = torch.empty_like(values), values.new_empty(*values.shape[:-1], 1)
-    block = min(MAX_SPREAD, width & -width)
-    _kernels.spread(values.data_ptr(), scales.numel(), width, block, out.data_ptr(), scales.data_ptr())
-    return out, scales

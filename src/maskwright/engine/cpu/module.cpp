@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 
 #include "attention.hpp"
+#include "quantize.hpp"
 #include "rows.hpp"
 #include "scan.hpp"
 
@@ -24,9 +25,51 @@ void each_row(int64_t rows, Work work) {
     for (int64_t row = 0; row < rows; ++row) work(row);
 }
 
+// Maps the name of each kernel that this CPU runs to the kernel, the fastest first.
+nb::dict matmul_kernels() {
+    nb::dict kernels;
+#ifdef MATMUL_X86
+    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw"))
+        kernels["AVX-512 VNNI"] = avx512_vnni_matmul;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) kernels["AVX2"] = avx2_matmul;
+#endif
+    kernels["portable"] = portable_matmul;
+    return kernels;
+}
+
 }  // namespace
 
 NB_MODULE(_kernels, module) {
+    nb::class_<MatmulKernel>(module, "MatmulKernel").def_ro("tile_rows", &MatmulKernel::tile_rows);
+    module.def("matmul_kernels", matmul_kernels);
+
+    module.def(
+        "matmul",
+        [](const MatmulKernel& kernel, int bits, int group_size, int64_t out_features, int64_t groups, Address codes,
+           Address scales, Address offsets, Address column_scales, Address inputs, int64_t tokens, int64_t width,
+           Address out, int64_t out_stride) {
+            const Matmul m{bits,
+                           group_size,
+                           out_features,
+                           groups,
+                           at<int32_t>(codes),
+                           at<uint16_t>(scales),
+                           at<uint16_t>(offsets),
+                           nullptr,
+                           at(out),
+                           out_stride};
+            matmul(kernel, m, at(inputs), tokens, width, at(column_scales));
+        },
+        nb::call_guard<nb::gil_scoped_release>());
+
+    module.def("round_weights", [](Address weights, int64_t rows, int64_t width, int64_t groups, Address column_scales,
+                                   int bits, Address codes, Address scales) {
+        each_row(rows, [&](int64_t row) {
+            round_weights(at(weights, row * width), width, at(column_scales), bits,
+                          at<uint8_t>(codes, row * groups * 64), at(scales, row * groups));
+        });
+    });
+
     module.def("add_and_norm", [](Address hidden, Address change, Address weight, float epsilon, int64_t rows,
                                   int64_t width, Address out) {
         each_row(rows, [&](int64_t row) {
@@ -46,12 +89,6 @@ NB_MODULE(_kernels, module) {
         each_row(rows, [&](int64_t row) { silu_gate(at(gate_up, 2 * row * width), width, at(out, row * width)); });
     });
 
-    module.def("spread", [](Address values, int64_t rows, int64_t width, int64_t block, Address out, Address scales) {
-        each_row(rows, [&](int64_t row) {
-            *at(scales, row) = spread(at(values, row * width), width, block, at(out, row * width));
-        });
-    });
-
     module.def(
         "scan",
         [](Address queries, Address keys, Address values, Address decays, Address betas, Address rates, Address states,
@@ -69,17 +106,22 @@ NB_MODULE(_kernels, module) {
         [](Address query, int64_t query_stride, Address key, int64_t key_stride, Address value, int64_t value_stride,
            Address keys, Address values, Address slots, Address queries, int64_t count, int64_t heads, int64_t kv_heads,
            int64_t key_width, int64_t value_width, int64_t window, int64_t chunk_size, float softcap, float scale,
-           Address sinks, bool is_latent, Address out, int threads) {
-            const int64_t key_size = kv_heads * key_width, value_size = kv_heads * value_width;
-            for (const Query* each = at<Query>(queries); each < at<Query>(queries, count); ++each) {
-                const int64_t slot = *at<int64_t>(slots, each->first_slot + each->position);
-                std::copy_n(at(key, each->row * key_stride), key_size, at(keys, slot * key_size));
-                std::copy_n(at(value, each->row * value_stride), value_size, at(values, slot * value_size));
-            }
-            const Attention attention{at(query),  at(keys), at(values), at<int64_t>(slots), query_stride,
-                                      heads,      kv_heads, key_width,  value_width,        window,
-                                      chunk_size, softcap,  scale,      at(sinks),          is_latent};
-            attend(attention, at<Query>(queries), count, at(out), threads);
+           Address sinks, bool is_latent, bool is_bfloat16, Address out, int threads) {
+            auto run = [&]<class Stored>(Stored* all_keys, Stored* all_values) {
+                const int64_t key_size = kv_heads * key_width, value_size = kv_heads * value_width;
+                each_row(count, [&](int64_t index) {
+                    const Query& each = *at<Query>(queries, index);
+                    const int64_t slot = *at<int64_t>(slots, each.first_slot + each.position);
+                    std::copy_n(at(key, each.row * key_stride), key_size, all_keys + slot * key_size);
+                    std::copy_n(at(value, each.row * value_stride), value_size, all_values + slot * value_size);
+                });
+                const Attention<Stored> attention{at(query),  all_keys, all_values, at<int64_t>(slots), query_stride,
+                                                  heads,      kv_heads, key_width,  value_width,        window,
+                                                  chunk_size, softcap,  scale,      at(sinks),          is_latent};
+                attend(attention, at<Query>(queries), count, at(out), threads);
+            };
+            if (is_bfloat16) run(at<BFloat16>(keys), at<BFloat16>(values));
+            else run(at(keys), at(values));
         },
         nb::call_guard<nb::gil_scoped_release>());
 }

@@ -42,23 +42,4 @@ VECTORISED inline void silu_gate(const float* gate, int64_t width, float* out) {
     for (; i < width; ++i) out[i] = gate[i] / (1 + std::exp(-gate[i])) * gate[width + i];
 }
 
-// Applies a Hadamard transform to each `block` of a row, and scales the result to [-1, 1]. Returns the scale.
-VECTORISED inline float spread(const float* row, int64_t width, int64_t block, float* out) {
-    std::copy_n(row, width, out);
-    auto butterflies = [&](int64_t half) {
-        for (float* first = out; first < out + width && half < block; first += 2 * half)
-            for (int64_t i = 0; i < half; ++i) {
-                const float a = first[i], b = first[i + half];
-                first[i] = a + b, first[i + half] = a - b;
-            }
-    };
-    butterflies(1), butterflies(2), butterflies(4), butterflies(8), butterflies(16),
-        butterflies(32);                 // unrolled, they vectorise
-    float largest = 1e-30f, poison = 0;  // `poison` propagates NaN, which max would drop
-#pragma omp simd reduction(max : largest) reduction(+ : poison)
-    for (int64_t i = 0; i < width; ++i) largest = std::max(largest, std::abs(out[i])), poison += 0 * out[i];
-    for (int64_t i = 0; i < width; ++i) out[i] *= 1 / largest;
-    return largest / std::sqrt(float(block)) + poison;
-}
-
 }  // namespace mw

@@ -27,6 +27,30 @@ inline Floats load(const float* from) {
     return values;
 }
 
+// The upper half of a float's bits.
+struct BFloat16 {
+    uint16_t bits;
+
+    BFloat16& operator=(float value) {  // rounds to nearest even, and keeps NaN
+        uint32_t all;
+        std::memcpy(&all, &value, sizeof(all));
+        bits = value == value ? (all + 0x7FFF + (all >> 16 & 1)) >> 16 : 0x7FC0;
+        return *this;
+    }
+};
+
+inline Floats load(const BFloat16* from) {
+    using Halves = uint16_t __attribute__((vector_size(2 * LANES)));
+    Halves bits;
+    std::memcpy(&bits, from, sizeof(bits));
+#if __GNUC__ >= 12  // it would convert each half of the vector separately
+    return Floats(Ints(__builtin_shufflevector(bits, Halves{}, 0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15))
+                  << 16);
+#else
+    return Floats(__builtin_convertvector(bits, Ints) << 16);
+#endif
+}
+
 inline void store(float* to, Floats values) { std::memcpy(to, &values, sizeof(values)); }
 
 inline Floats all(float value) { return value - Floats{}; }
@@ -43,6 +67,17 @@ Floats shuffle(Floats a, Floats b) {
 #endif
 }
 
+inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
+
+inline float largest(Floats v) {
+    v = max(v, shuffle<4, 5, 6, 7, 0, 1, 2, 3>(v, v)), v = max(v, shuffle<2, 3, 0, 1, 6, 7, 4, 5>(v, v));
+    return v[0] > v[1] ? v[0] : v[1];
+}
+
+constexpr float ROUNDER = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+
+inline Floats round(Floats v) { return v + ROUNDER - ROUNDER; }
+
 inline Floats add_pairs(Floats a, Floats b) {
     return shuffle<0, 2, 8, 10, 4, 6, 12, 14>(a, b) + shuffle<1, 3, 9, 11, 5, 7, 13, 15>(a, b);
 }
@@ -57,7 +92,6 @@ inline Floats sums(const Floats* v) {
 // Computes 2^n times a Taylor series of the remainder, to float precision. NaN propagates. Returns 0 below -64, because
 // the subnormal numbers that would follow are a hundred times slower.
 inline Floats exp(Floats x) {
-    constexpr float ROUNDER = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
     const Floats cut = x > 88 ? all(88) : x < -64 ? all(-64) : x;
     const Floats rounded = cut * 1.44269504f + ROUNDER, n = rounded - ROUNDER;
     const Floats rest = cut - n * 0.693359375f + n * 2.12194440e-4f;

@@ -52,10 +52,10 @@ class AttentionSpec(NamedTuple):
 
 
 class KVCache:
-    """Keys and values by layer and slot. A page is `page_size` consecutive slots."""
+    """Keys and values by layer and slot. A page is `page_size` consecutive slots. `dtype` defaults to the keys'."""
 
-    def __init__(self, pages: int, page_size: int) -> None:
-        self.page_size = page_size
+    def __init__(self, pages: int, page_size: int, dtype: torch.dtype | None = None) -> None:
+        self.page_size, self.dtype = page_size, dtype
         self._slots = pages * page_size
         self._layers: list[tuple[torch.Tensor, torch.Tensor]] = []
 
@@ -67,9 +67,8 @@ class KVCache:
         """Returns the layer's cache tensors. The first call allocates them to match these `[tokens, heads, width]`."""
         if layer == len(self._layers):
             # Take the shapes from the first pass: the config may not give them, as when keys are wider than values.
-            self._layers.append(
-                (keys.new_empty(self._slots, *keys.shape[1:]), values.new_empty(self._slots, *values.shape[1:]))
-            )
+            keys, values = (each.new_empty(self._slots, *each.shape[1:], dtype=self.dtype) for each in (keys, values))
+            self._layers.append((keys, values))
         return self._layers[layer]
 
     def write(
@@ -77,7 +76,9 @@ class KVCache:
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Writes keys and values to `slots`, and returns the layer's cache tensors."""
         all_keys, all_values = self.layer(layer, keys, values)
-        return all_keys.index_copy_(0, slots, keys), all_values.index_copy_(0, slots, values)
+        all_keys.index_copy_(0, slots, keys.to(all_keys.dtype))
+        all_values.index_copy_(0, slots, values.to(all_values.dtype))
+        return all_keys, all_values
 
 
 class _Tile(NamedTuple):
@@ -147,7 +148,8 @@ class PagedPass:
         for group in plan.groups:
             tiles = len(group.bias)
             own_keys, own_values = (
-                cache.index_select(0, group.slots).unflatten(0, (tiles, -1)).transpose(1, 2) for cache in (keys, values)
+                cache.index_select(0, group.slots).to(query.dtype).unflatten(0, (tiles, -1)).transpose(1, 2)
+                for cache in (keys, values)
             )
             if spec.is_latent:
                 own_keys = torch.cat([own_keys, own_values], -1)

@@ -14,7 +14,7 @@ from transformers import (
     PreTrainedModel,
 )
 
-from maskwright.engine.config import DTYPES, QUANTIZATIONS, EngineConfig
+from maskwright.engine.config import DTYPES, QUANTIZATIONS, WEIGHT_BITS, EngineConfig
 from maskwright.engine.errors import InvalidParameter
 from maskwright.engine.models.gguf import find_gguf, is_gguf
 from maskwright.engine.models.quantized import loading_options, require_library, stored_format
@@ -41,17 +41,25 @@ def read_config(config: EngineConfig) -> Any:
     if (expected := QUANTIZATIONS.get(config.quantization or "")) not in (None, method):
         problem = f"is {config.quantization}, but the checkpoint's format is {method or 'unquantized'}, not {expected}"
         raise InvalidParameter("quantization", f"quantization {problem}")
+    check_quantization(config, resolve_device(config.device))
     return description
+
+
+def check_quantization(config: EngineConfig, device: torch.device) -> None:
+    if config.quantization in WEIGHT_BITS and device.type != "cpu":
+        raise InvalidParameter(
+            "quantization", f"quantization {config.quantization} runs only on a CPU, not on {device}"
+        )
 
 
 def read_checkpoint(config: EngineConfig, **placement: Any) -> PreTrainedModel:
     """Returns transformers' own model. Without `placement`, it is on the config's device."""
     device, name = resolve_device(config.device), DTYPES[config.dtype]
     description = read_config(config)
-    if name != "auto":
-        dtype = getattr(torch, name)
+    if config.quantization in WEIGHT_BITS:  # in their own dtype, the weights are only mapped until they are quantized
+        dtype = torch.float32 if stored_format(description) else description.dtype or torch.float32
     else:
-        dtype = torch.float32 if config.is_int8 else _fast_dtype(device, description.dtype)
+        dtype = _fast_dtype(device, description.dtype) if name == "auto" else getattr(torch, name)
     if not placement and stored_format(description):  # quantized layers cannot be moved once they are loaded
         placement = {"device_map": {"": device}}
     options = {"dtype": dtype, **placement, **loading_options(description, device)}

@@ -5,6 +5,7 @@ On a CPU, Python and dispatch overhead around small operations can take half of 
 
 import inspect
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from maskwright.engine.lora.layers import base_of, carry_over
 from maskwright.engine.models.attention import AttentionSpec, Pattern
 from maskwright.engine.models.forward_batch import ForwardBatch
 from maskwright.engine.models.packing import Packer, is_plain, linear
+from maskwright.engine.quantization.layers import QuantizedLinear
 
 _DECODERS = ("LlamaModel", "MistralModel", "Qwen2Model", "Qwen3Model")
 
@@ -61,10 +63,11 @@ def _images_only_replace_embeddings(model: Any) -> bool:
 
 
 def _has_plain_projections(layer: Any) -> bool:
-    """Whether the projections to be fused are ordinary, or fused already. A quantized layer has its own arithmetic."""
+    """Whether the projections to be fused are ordinary, ours or fused already, and not a quantization library's."""
     attention, mlp = layer.self_attn, layer.mlp
     projections = (attention.q_proj, attention.k_proj, attention.v_proj, mlp.gate_proj, mlp.up_proj)
-    return all(is_plain(base_of(each)) for each in projections) or {type(each) for each in projections} == {FusedSlice}
+    bases = [base_of(each) for each in projections]
+    return all(map(is_plain, bases)) or set(map(type, bases)) in ({QuantizedLinear}, {FusedSlice})
 
 
 def fuse(model: Any, packer: Packer | None) -> None:
@@ -79,15 +82,18 @@ def fuse(model: Any, packer: Packer | None) -> None:
 def _join(owner: Any, names: tuple[str, ...], packer: Packer | None, rotated: tuple[str, ...] = ()) -> None:
     parts = [getattr(owner, name) for name in names]
     sizes = [part.out_features for part in parts]
-    spans = torch.arange(sum(sizes), device=parts[0].weight.device).split(sizes)
-    order = torch.cat(
-        [
-            _interleave(span, owner.head_dim) if name in rotated else span
-            for name, span in zip(names, spans, strict=True)
-        ]
-    )
+    orders = [torch.arange(size, device=parts[0].weight.device) for size in sizes]
+    orders = [
+        _interleave(own, owner.head_dim) if name in rotated else own for name, own in zip(names, orders, strict=True)
+    ]
+    order = torch.cat([own + first for own, first in zip(orders, accumulate(sizes, initial=0), strict=False)])
     bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])[order]
-    whole = carry_over(parts, (packer or linear)(torch.cat([part.weight for part in parts])[order], bias), order)
+    if isinstance(base_of(parts[0]), QuantizedLinear):
+        rows = [part.matrices[0].rows(own) for part, own in zip(parts, orders, strict=True)]
+        whole: torch.nn.Module = QuantizedLinear(rows, bias)
+    else:
+        whole = (packer or linear)(torch.cat([part.weight for part in parts])[order], bias)
+    whole = carry_over(parts, whole, order)
     for name, columns in zip(names, order.argsort().split(sizes), strict=True):
         setattr(owner, name, FusedSlice(whole, columns))
 

@@ -1,18 +1,16 @@
-"""Prepacked and quantized linear layers for CPUs.
+"""Prepacked linear layers for CPUs.
 
 torch's `linear` repacks the weight on every call, which at decode batch sizes takes longer than the matmul. The matmul
 itself is memory-bound, so smaller weights are faster.
 """
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from transformers.pytorch_utils import Conv1D
 
 from maskwright.engine.config import EngineConfig
-from maskwright.engine.cpu.layers import spread
-from maskwright.engine.errors import InvalidParameter
+from maskwright.engine.models.experts import SplitExperts, is_experts, split_experts
 
 Packer = Callable[[torch.Tensor, torch.Tensor | None], torch.nn.Module]
 """Builds a replacement for `torch.nn.Linear` from its weight and bias."""
@@ -23,14 +21,14 @@ class Packed(torch.nn.Module):
 
     label = ""
 
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+    def __init__(self, shape: Sequence[int], dtype: torch.dtype, bias: torch.Tensor | None) -> None:
         super().__init__()
-        self.out_features, self.in_features = weight.shape
-        self.weight = weight.new_empty(0)  # some models read `weight.dtype`
-        self.bias = None if bias is None else bias.detach()
+        self.out_features, self.in_features = shape
+        self.weight = torch.empty(0, dtype=dtype)  # some models read `weight.dtype`
+        self.bias = None if bias is None else bias.detach().to(dtype, copy=True)
 
     def dense(self) -> torch.Tensor:
-        raise InvalidParameter("quantization", "quantization does not work with this architecture")
+        raise NotImplementedError
 
 
 class PackedLinear(Packed):
@@ -41,7 +39,7 @@ class PackedLinear(Packed):
     """The batch size hint for packing. With a hint of 1, matmuls of 2 to 8 tokens took 1.5 times as long."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        super().__init__(weight, bias)
+        super().__init__(weight.shape, weight.dtype, bias)
         self._packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), self._TYPICAL_TOKENS)
         self._multiply = torch.ops.mkldnn._linear_pointwise.default
 
@@ -60,7 +58,7 @@ class HalfLinear(Packed):
     label = "weights packed in 16 bits"
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        super().__init__(weight, bias)
+        super().__init__(weight.shape, weight.dtype, bias)
         self._packed = torch.ops.quantized.linear_prepack_fp16(weight.detach().contiguous(), self.bias)
         self._multiply = torch.ops.quantized.linear_dynamic_fp16.default
 
@@ -76,32 +74,6 @@ class HalfLinear(Packed):
     def dense(self) -> torch.Tensor:
         weight: torch.Tensor = torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
         return weight
-
-
-class Int8Linear(Packed):
-    """FBGEMM's int8 matmul, with per-channel weight scales and per-token activation scales.
-
-    Activation outliers are hundreds of times larger than the rest. Rotating both activations and weights by a Hadamard
-    matrix spreads them out and leaves the product unchanged. On SmolLM2-135M that cuts the KL divergence from 0.18 nats
-    to 0.015.
-    """
-
-    label = "int8 weights"
-    _LEVELS = 63  # 7-bit activations: with 8 bits, AVX2's pairwise multiply-add would saturate
-
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
-        super().__init__(weight, bias)
-        rotated, scales = spread(weight.detach())
-        rotated, scales = rotated.mul_(scales), scales.flatten().double() / 127
-        with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated, but the kernel needs one
-            rounded = torch.quantize_per_channel(rotated, scales, torch.zeros_like(scales).long(), 0, torch.qint8)
-        self._packed = torch.ops.quantized.linear_prepack(rounded, None)
-        self._multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        rotated, scales = spread(inputs)
-        outputs: torch.Tensor = self._multiply(rotated, 1 / self._LEVELS, self._LEVELS, self._packed)
-        return outputs.mul_(scales) if self.bias is None else torch.addcmul(self.bias, outputs, scales)
 
 
 def linear(weight: torch.Tensor, bias: torch.Tensor | None) -> torch.nn.Linear:
@@ -120,10 +92,6 @@ def is_plain(module: torch.nn.Module) -> bool:
 
 def choose_packer(device: torch.device, dtype: torch.dtype, config: EngineConfig) -> Packer | None:
     """Returns the packer for this device and config, or None to leave the weights unpacked."""
-    if config.is_int8:
-        if device.type != "cpu" or dtype != torch.float32 or not runs(Int8Linear, dtype):
-            raise InvalidParameter("quantization", "quantization needs an x86 CPU, and the dtype auto or float32")
-        return Int8Linear
     if device.type != "cpu" or not runs(PackedLinear, dtype):
         return None
     if config.dtype == "auto" and dtype == torch.float32 and runs(HalfLinear, dtype):
@@ -148,8 +116,14 @@ def pack(module: torch.nn.Module, packer: Packer) -> None:
             setattr(module, name, packer(child.weight, child.bias))
         elif type(child) is Conv1D:
             setattr(module, name, packer(child.weight.T, child.bias))
+        elif is_experts(child):
+            setattr(module, name, _pack_experts(child, packer))
         else:
             pack(child, packer)
+
+
+def _pack_experts(experts: torch.nn.Module, packer: Packer) -> SplitExperts:
+    return SplitExperts(experts, lambda name: [packer(*each) for each in split_experts(experts, name)])
 
 
 def unpack(module: torch.nn.Module) -> None:
@@ -159,6 +133,8 @@ def unpack(module: torch.nn.Module) -> None:
             setattr(module, name, linear(child.dense(), child.bias))
         else:
             unpack(child)
+            if isinstance(child, SplitExperts):
+                setattr(module, name, child.restack())
 
 
 def labels(module: torch.nn.Module) -> list[str]:

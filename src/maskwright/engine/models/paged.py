@@ -15,6 +15,7 @@ from maskwright.engine.models.states import StateCache, StateInputs, StatePass, 
 from maskwright.engine.models.transfer import upload
 from maskwright.engine.models.transformers_decoder import TransformersDecoder
 from maskwright.engine.models.vision import Vision, image_refusal
+from maskwright.engine.quantization.layers import is_quantized
 from maskwright.engine.scheduling.batch import Chunk, ImageSupport
 
 
@@ -36,14 +37,16 @@ class PagedRunner:
         self._vision = None if refusal else Vision(model, self._adapters, is_bidirectional)
         self._model = model
         self._device = model.device
-        self._kv_cache = KVCache(0, page_size)
+        self._pass = NativePass if is_native(model.device, model.dtype) else PagedPass
+        # Beside activations that are rounded to 8 bits, float32 keys would only cost memory and bandwidth.
+        is_rounded = self._pass is NativePass and is_quantized(model)
+        self._kv_cache = KVCache(0, page_size, torch.bfloat16 if is_rounded else None)
         self._state_cache = StateCache(0)
         self._state_pass = NativeStatePass if model.device.type == "cpu" else StatePass
-        self._pass = NativePass if is_native(model.device, model.dtype) else PagedPass
 
     def reserve(self, pages: int, states: int = 0) -> None:
         self.token_bytes = self._kv_cache.token_bytes or self.token_bytes
-        self._kv_cache = KVCache(pages, self._kv_cache.page_size)
+        self._kv_cache = KVCache(pages, self._kv_cache.page_size, self._kv_cache.dtype)
         self.state_bytes = self._state_cache.state_bytes or self.state_bytes
         self._state_cache = StateCache(states)
 

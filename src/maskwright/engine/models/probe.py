@@ -31,18 +31,11 @@ class Probe:
             with adapters.applied(adapter[None]):
                 expected.append(model(input_ids=row[None], use_cache=False).logits.float())
         self._expected = torch.cat(expected)
-        self._quantile, self._tolerance = 1.0, 1e-3
-        if model.dtype != torch.float32 or has_quantized_layers(model):
-            self.loosen()
+        is_exact = model.dtype == torch.float32 and not has_quantized_layers(model)
+        # In bfloat16, rounding alone gave relative errors of 0.05 to 0.1 on SmolLM2-135M. It can also route a token to
+        # another MoE expert, so a few positions may be far off.
+        self._quantile, self._tolerance = (1.0, 1e-3) if is_exact else (0.75, 0.3)
         self._pages = pages_for(_BOUNDARIES[-1], page_size)
-
-    def loosen(self) -> None:
-        """Relaxes the tolerance for 16-bit and quantized models.
-
-        In bfloat16, rounding alone gave relative errors of 0.05 to 0.1 on SmolLM2-135M. It can also route a token to
-        another MoE expert, so a few positions may be far off.
-        """
-        self._quantile, self._tolerance = 0.75, 0.3
 
     def mismatch(self, runner: Runner) -> str | None:
         """Returns why `runner` does not reproduce the expected logits, or None if it does."""

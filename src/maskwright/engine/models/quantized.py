@@ -8,6 +8,7 @@ from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 from transformers.utils.quantization_config import Mxfp4Config
 
 from maskwright.engine.models.packing import linear
+from maskwright.engine.quantization.layers import is_quantized
 
 _EXTRAS = {
     "gguf": ("gguf", ["gguf"]),
@@ -62,7 +63,9 @@ def expand(model: Any) -> None:
 
 
 def has_quantized_layers(model: torch.nn.Module) -> bool:
-    """Whether some layers run on a quantization library's arithmetic, whose rounding depends on the batch."""
+    """Whether some layers run on quantized arithmetic, which amplifies small differences in their inputs."""
+    if is_quantized(model):
+        return True
     if getattr(model, "hf_quantizer", None) is None:
         return False
     layers = (layer for layer in model.modules() if hasattr(layer, "in_features"))

@@ -21,6 +21,7 @@ from maskwright.engine.models.paged import PagedRunner
 from maskwright.engine.models.probe import Probe
 from maskwright.engine.models.recurrent import hook_recurrent_layers
 from maskwright.engine.models.transformers_decoder import ATTENTION
+from maskwright.engine.quantization.layers import is_quantized
 from maskwright.engine.scheduling.batch import Runner
 from maskwright.engine.scheduling.limits import rope_switch
 
@@ -43,7 +44,7 @@ def select_runner(model: PreTrainedModel, context: int, config: EngineConfig) ->
     if model.config._attn_implementation == ATTENTION:
         raise ValueError("this model is in use by another engine")
     is_unsharded = config.tensor_parallel_size == 1  # sharded layers are neither fused nor packed
-    packer = choose_packer(model.device, model.dtype, config) if is_unsharded else None
+    packer = choose_packer(model.device, model.dtype, config) if is_unsharded and not is_quantized(model) else None
     adapters = Adapters(model, config.lora_modules)
     probe = Probe(model.eval(), config.block_size, adapters)
     try:
@@ -58,8 +59,6 @@ def select_runner(model: PreTrainedModel, context: int, config: EngineConfig) ->
         fuse(model, packer)
     if packer is not None:
         pack(model, packer)
-    if config.is_int8:
-        probe.loosen()
     if fused and isinstance(runner, PagedRunner):
         runner.decoder = FusedDecoder(model, runner.own_layers.patterns)
         if mismatch := probe.mismatch(runner):

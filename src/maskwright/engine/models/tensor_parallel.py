@@ -17,7 +17,7 @@ import torch
 from torch import distributed
 from transformers import PreTrainedModel
 
-from maskwright.engine.config import EngineConfig
+from maskwright.engine.config import WEIGHT_BITS, EngineConfig
 from maskwright.engine.errors import EngineStopped, InvalidParameter
 from maskwright.engine.models.checkpoint import read_checkpoint, read_config
 from maskwright.engine.models.fallback import FallbackRunner
@@ -138,7 +138,7 @@ def _check_split(config: EngineConfig) -> None:
     for name, what in _SPLIT_SIZES.items():
         if isinstance(count := getattr(model, name, None), int) and count % size:
             refuse(f"the model's {count} {what} cannot be split evenly")
-    if config.is_int8 or is_gguf(config.model):
+    if config.quantization in WEIGHT_BITS or is_gguf(config.model):
         refuse("quantized weights cannot be split")
     if config.lora_modules:
         refuse("LoRA adapters cannot be split")
