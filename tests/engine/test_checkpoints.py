@@ -90,7 +90,7 @@ def gguf_file(tokenizer, tmp_path):
 def test_a_gguf_file_brings_its_tokenizer_and_template(tokenizer, gguf_file):
     reference = AutoModelForCausalLM.from_pretrained(gguf_file.parent, gguf_file=gguf_file.name, dtype=torch.float32)
     messages = [{"role": "user", "content": "Hello world"}]
-    with mw.LLM(gguf_file, device="cpu") as llm:
+    with mw.LLM(gguf_file, device="cpu", dtype="float32") as llm:
         assert "fused" in llm._runtime.info.description and replies(llm) == greedy(reference, tokenizer)
         ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
         assert llm._runtime.inputs.renderer.chat(messages) == ids

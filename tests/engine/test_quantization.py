@@ -38,7 +38,7 @@ def test_products_are_close_despite_outliers_and_do_not_depend_on_the_batch():
     inputs[:, 7] *= 100
     weight[:, 7] /= 100
     inputs[3], inputs[4] = inputs[3] * 1000, 0
-    layer, expected = QuantizedLinear([round_weights(weight, 8)], bias), inputs @ weight.T + bias
+    layer, expected = QuantizedLinear.of([round_weights(weight, 8)], bias), inputs @ weight.T + bias
     assert ((layer(inputs) - expected).norm(dim=1) < 0.1 * expected.norm(dim=1)).all()
     assert layer(inputs[:1]).equal(layer(inputs)[:1]) and layer(inputs[:0]).shape == (0, 40)
 
@@ -66,7 +66,7 @@ def test_calibration_protects_the_channels_that_carry_large_inputs(vocabulary):
     layer.post_attention_layernorm.weight[::32] = 100
     weight, inputs = layer.mlp.up_proj.weight, layer.post_attention_layernorm(torch.randn(50, 128))
     quantize(model, 4, vocabulary)
-    uncalibrated = QuantizedLinear([round_weights(weight, 4)], None)
+    uncalibrated = QuantizedLinear.of([round_weights(weight, 4)], None)
     assert error(layer.mlp.up_proj(inputs), inputs @ weight.T) < 0.6 * error(uncalibrated(inputs), inputs @ weight.T)
 
 

@@ -1,6 +1,7 @@
 """Writes tiny checkpoints in each quantized format."""
 
 import json
+from itertools import cycle
 
 import gguf
 import torch
@@ -62,9 +63,16 @@ def save_compressed(model, folder, preset):
     compressor.update_config(folder)
 
 
-def save_gguf(model, tokenizer, path):
-    """A Llama in Q8_0, with its byte-level tokenizer and its template."""
-    config, writer = model.config, gguf.GGUFWriter(path, "llama")
+def save_gguf(model, tokenizer, path, kinds=("Q8_0",)):
+    """The model with its byte-level tokenizer and its template. Its matrices take `kinds` in turn."""
+    config, kinds = model.config, cycle(kinds)
+    architecture = config.model_type.replace("_", "")
+    writer = gguf.GGUFWriter(path, architecture)
+    if "moe" in architecture:
+        writer.add_expert_count(config.num_experts)
+        writer.add_expert_used_count(config.num_experts_per_tok)
+        writer.add_expert_feed_forward_length(config.moe_intermediate_size)
+    writer.add_key_length(config.head_dim)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_feed_forward_length(config.intermediate_size)
@@ -86,12 +94,22 @@ def save_gguf(model, tokenizer, path):
     writer.add_add_bos_token(False)
     writer.add_chat_template(tokenizer.chat_template)
 
-    names, kind = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers), gguf.GGMLQuantizationType
-    for name, weight in model.state_dict().items():
-        if "q_proj" in name or "k_proj" in name:  # llama.cpp interleaves the halves of each head
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], config.num_hidden_layers)
+    weights = dict(model.named_parameters())
+    for name in [name for name in weights if name.endswith(("experts.gate_up_proj", "experts.down_proj"))]:
+        roles = ["gate", "up"] if "gate_up" in name else ["down"]
+        for role, part in zip(roles, weights.pop(name).chunk(len(roles), 1), strict=True):
+            weights[f"{name.rpartition('.')[0]}.{role}_proj.weight"] = part
+    for name, weight in weights.items():
+        if architecture == "llama" and (
+            "q_proj" in name or "k_proj" in name
+        ):  # llama.cpp interleaves each head's halves
             weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        stored = kind.Q8_0 if weight.ndim == 2 else kind.F32
-        writer.add_tensor(names.get_name(name, [".weight"]), gguf.quantize(weight.numpy(), stored), raw_dtype=stored)
+        if architecture == "gemma2" and "norm" in name:
+            weight = weight + 1
+        stored = gguf.GGMLQuantizationType[next(kinds) if weight.ndim > 1 and "mlp.gate." not in name else "F32"]
+        data = gguf.quantize(weight.detach().numpy(), stored)
+        writer.add_tensor(names.get_name(name, [".weight", ".bias"]), data, raw_dtype=stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -49,9 +49,7 @@ class ModelFlags:
         bool, switch("Model", "Run code that comes with the model.", "--trust-remote-code")
     ] = False
     dtype: Annotated[str, flag("Model", "auto, float32, float16 or bfloat16.")] = "auto"
-    quantization: Annotated[str | None, flag("Model", "Such as int4 or int8: smaller weights, on a CPU.", "NAME")] = (
-        None
-    )
+    quantization: Annotated[str | None, flag("Model", "int4 or int8: smaller weights, on a CPU.", "NAME")] = None
     device: Annotated[str, flag("Model", "auto, cpu, cuda or cuda:N.")] = "auto"
     max_model_len: Annotated[str, flag("Model", "Tokens of prompt and reply together.", "SIZE")] = "auto"
     chat_template: Annotated[

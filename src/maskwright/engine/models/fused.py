@@ -90,7 +90,7 @@ def _join(owner: Any, names: tuple[str, ...], packer: Packer | None, rotated: tu
     bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])[order]
     if isinstance(base_of(parts[0]), QuantizedLinear):
         rows = [part.matrices[0].rows(own) for part, own in zip(parts, orders, strict=True)]
-        whole: torch.nn.Module = QuantizedLinear(rows, bias)
+        whole: torch.nn.Module = QuantizedLinear.of(rows, bias)
     else:
         whole = (packer or linear)(torch.cat([part.weight for part in parts])[order], bias)
     whole = carry_over(parts, whole, order)

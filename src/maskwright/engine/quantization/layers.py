@@ -12,19 +12,23 @@ from maskwright.engine.quantization.rows import QuantizedRows
 
 
 class QuantizedLinear(Packed):
-    """Its outputs are those of `parts`, concatenated. A fused layer has several if their formats differ."""
+    """Its outputs are those of `matrices`, concatenated. A fused layer has several if their formats differ."""
 
-    def __init__(self, parts: Sequence[QuantizedRows], bias: torch.Tensor | None) -> None:
-        super().__init__((sum(map(len, parts)), parts[0].width), torch.float32, bias)
+    def __init__(self, matrices: Sequence[QuantizedMatrix], bias: torch.Tensor | None) -> None:
+        *self._first_columns, height = accumulate((matrix.height for matrix in matrices), initial=0)
+        super().__init__((height, matrices[0].width), torch.float32, bias)
+        self.matrices = matrices
+        self.label = f"quantized weights ({best_kernel()})"
+
+    @classmethod
+    def of(cls, parts: Sequence[QuantizedRows], bias: torch.Tensor | None = None) -> "QuantizedLinear":
         runs: list[list[QuantizedRows]] = []
         for part in parts:
             if runs and part.is_like(runs[-1][0]):
                 runs[-1].append(part)
             else:
                 runs.append([part])
-        self.matrices = [QuantizedMatrix(QuantizedRows.join(run) if run[1:] else run[0]) for run in runs]
-        self._first_columns = [0, *accumulate(matrix.height for matrix in self.matrices[:-1])]
-        self.label = f"quantized weights ({best_kernel()})"
+        return cls([QuantizedMatrix(QuantizedRows.join(run)) for run in runs], bias)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         *tokens, width = inputs.shape
@@ -48,10 +52,10 @@ class QuantizedEmbedding(torch.nn.Module):
         self.num_embeddings, self.embedding_dim, self.padding_idx = matrix.height, matrix.width, layer.padding_idx
         self.weight = torch.empty(0)  # some models read `weight.dtype`
         self._scale = float(getattr(layer, "embed_scale", 1))
-        self._matrix = matrix
+        self.matrix = matrix
 
     def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
-        return self._matrix.rows(input_ids.flatten()).dense().mul(self._scale).unflatten(0, input_ids.shape)
+        return self.matrix.rows(input_ids.flatten()).dense().mul(self._scale).unflatten(0, input_ids.shape)
 
 
 def is_lookup(layer: torch.nn.Module) -> bool:

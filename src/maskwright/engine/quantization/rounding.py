@@ -44,7 +44,9 @@ class _CalibratingLinear(Packed):
 
     def finish(self, inputs: torch.Tensor | None = None) -> QuantizedLinear:
         if self._layer is None:
-            self._layer = QuantizedLinear([self._round(None if inputs is None else _input_scales(inputs))], self.bias)
+            self._layer = QuantizedLinear.of(
+                [self._round(None if inputs is None else _input_scales(inputs))], self.bias
+            )
             del self._round
         return self._layer
 
@@ -57,7 +59,7 @@ def quantize(model: Any, bits: int, vocabulary: Vocabulary) -> None:
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     is_tied = is_plain(head) and head.weight is embedding.weight
     if is_plain(head):
-        head = QuantizedLinear([round_weights(head.weight.detach(), 8)], head.bias)
+        head = QuantizedLinear.of([round_weights(head.weight.detach(), 8)], head.bias)
         model.set_output_embeddings(head)
     if is_lookup(embedding):
         matrix = head.matrices[0] if is_tied else QuantizedMatrix(round_weights(embedding.weight.detach(), 8))

@@ -49,6 +49,8 @@ class QuantizedRows:
 
     @staticmethod
     def join(parts: Sequence["QuantizedRows"]) -> "QuantizedRows":
+        if len(parts) == 1:
+            return parts[0]
         words, scales = torch.cat([part.words for part in parts]), torch.cat([part.scales for part in parts])
         offsets = [part.offsets for part in parts if part.offsets is not None]
         return replace(parts[0], words=words, scales=scales, offsets=torch.cat(offsets) if offsets else None)
