@@ -82,6 +82,7 @@ class ModelFlags:
     tensor_parallel_size: Annotated[
         int, flag("Engine", "Processes that share the model's weights.", "N", "--tensor-parallel-size", "-tp")
     ] = 1
+    threads: Annotated[int | None, flag("Engine", "The most CPU threads. By default, the usable cores.", "N")] = None
     block_size: Annotated[int, flag("Engine", "Tokens in a page of the KV cache.")] = EngineConfig.block_size
     seed: Annotated[int | None, flag("Engine", "Seeds the requests that bring no seed.")] = None
     enable_prefix_caching: Annotated[bool, flag("Engine", "Reuse the KV cache of shared prompt prefixes.")] = True

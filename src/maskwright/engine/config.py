@@ -64,6 +64,8 @@ class EngineConfig:
     """Skips the comparison of the engine with plain transformers at start-up."""
     lora_modules: Mapping[str, str] = field(default_factory=dict, hash=False)
     """LoRA adapters by name. Each is a PEFT folder or a Hugging Face id."""
+    threads: int | None = None
+    """The most CPU threads for a forward pass. Defaults to the cores that this process may use."""
 
     @property
     def is_int8(self) -> bool:
@@ -78,6 +80,8 @@ class EngineConfig:
         check_integer("tensor_parallel_size", self.tensor_parallel_size, 1)
         check_integer("max_num_seqs", self.max_num_seqs, 1)
         check_integer("block_size", self.block_size, 1)
+        if self.threads is not None:
+            check_integer("threads", self.threads, 1, 1024)
         check_number("gpu_memory_utilization", self.gpu_memory_utilization, 0, 1, open_low=True)
         for name, low in (("max_model_len", 2), ("max_num_batched_tokens", 1), ("kv_cache_memory_bytes", 1)):
             if getattr(self, name) is not None:

@@ -7,6 +7,7 @@ import random
 import threading
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future
+from contextlib import closing
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Self
@@ -25,6 +26,7 @@ from maskwright.engine.sampling.sampler import derive_seed
 from maskwright.engine.scheduling.fairness import RequestShare
 from maskwright.engine.sequences.sequence import Sequence
 from maskwright.engine.sequences.token_tables import TokenTables
+from maskwright.engine.threads import ThreadGovernor, default_threads
 from maskwright.guided import Vocabulary
 from maskwright.metrics import Metrics
 from maskwright.reporting import log_failure
@@ -68,6 +70,8 @@ class Engine:
         self._stopped: str | None = None
         self._has_aborted = False
         self._pid = os.getpid()
+        # Tensor parallel ranks have shared the threads out already.
+        self._threads = torch.get_num_threads() if ranks else config.threads or default_threads()
         ready: Future[EngineCore] = Future()
         build = partial(EngineCore, model, vocabulary, config, ranks, self.metrics)
         self._thread = threading.Thread(target=self._run, args=(build, ready), name="maskwright-engine", daemon=True)
@@ -78,7 +82,7 @@ class Engine:
             ranks.lost.add_done_callback(lambda lost: self._stop(f"the engine died: {lost.result()}"))
         self.dtype = model.dtype
         self.max_model_len = self._core.limits.max_model_len
-        self.description = self._core.description
+        self.description = self._core.description + f", {self._threads} threads" * (model.device.type == "cpu")
         dtype = str(self.dtype).removeprefix("torch.")
         refusal = self._core.runner.image_support.refusal
         self.info = EngineInfo(
@@ -204,16 +208,18 @@ class Engine:
     # The rest runs on the engine's thread.
 
     def _run(self, build: Callable[[], EngineCore], ready: Future[EngineCore]) -> None:
+        governor = ThreadGovernor(self._threads)
         with torch.no_grad():
             try:
                 core = build()
             except BaseException as error:
+                governor.close()
                 ready.set_exception(error)
                 return
         ready.set_result(core)
         try:
-            with torch.inference_mode():
-                self._serve(core)
+            with torch.inference_mode(), closing(governor):
+                self._serve(core, governor)
         except BaseException as error:
             logger.exception("the engine's thread died")
             self._stop(f"the engine died: {error!r}")
@@ -221,7 +227,7 @@ class Engine:
             sequence.fail(EngineStopped(self._stopped))
         core.runner.close()
 
-    def _serve(self, core: EngineCore) -> None:
+    def _serve(self, core: EngineCore, governor: ThreadGovernor) -> None:
         while self._stopped is None:
             # Only the messages that are there now, so that a flood of them cannot hold up the step.
             for _ in range(self._inbox.qsize() if core.scheduler.has_work else 1):
@@ -231,6 +237,7 @@ class Engine:
                 core.scheduler.retire()
             if core.scheduler.has_work:
                 core.step()
+                governor.adjust()
 
     def _add(self, sequences: list[Sequence]) -> None:
         for sequence in sequences:

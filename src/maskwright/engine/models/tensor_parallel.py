@@ -24,6 +24,7 @@ from maskwright.engine.models.fallback import FallbackRunner
 from maskwright.engine.models.gguf import is_gguf
 from maskwright.engine.models.select import Selection, select_runner
 from maskwright.engine.scheduling.batch import Chunk, ImageSupport, Runner
+from maskwright.engine.threads import default_threads
 from maskwright.processes import Child
 
 _LOAD_TIMEOUT = timedelta(hours=1)
@@ -44,7 +45,7 @@ class WorkerGroup:
         self._is_closed = False
         self._folder = tempfile.TemporaryDirectory(prefix="maskwright-")
         self._threads = torch.get_num_threads()
-        threads = max(1, self._threads // config.tensor_parallel_size)
+        threads = max(1, (config.threads or default_threads()) // config.tensor_parallel_size)
         self._children = [
             Child(_worker_main, {"LOCAL_RANK": str(rank), "HF_HUB_DISABLE_PROGRESS_BARS": "1"})
             for rank in range(1, config.tensor_parallel_size)

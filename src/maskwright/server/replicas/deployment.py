@@ -27,7 +27,7 @@ def deployed(
     open_app: OpenApp, config: EngineConfig, count: int, environment: Mapping[str, str]
 ) -> Iterator[list[Link]]:
     """Yields a `Link` for each replica, once all have loaded their model."""
-    threads = os.environ.get("OMP_NUM_THREADS", "")
+    threads = str(config.threads or os.environ.get("OMP_NUM_THREADS", ""))
     nodes = list(available_resources_per_node().values())
     share = divide(nodes, config, count, int(threads) if threads.isdecimal() else None)
     deployment = serve.deployment(
