@@ -18,7 +18,7 @@ namespace {
 #if defined(__AVX512VNNI__)
 constexpr int LANES = 16, MAX_TOKENS = 8;  // tokens per pass over a tile: as many as the registers hold sums for
 #elif defined(__AVX2__)
-constexpr int LANES = 8, MAX_TOKENS = 4;
+constexpr int LANES = 8, MAX_TOKENS = 5;
 #else
 constexpr int LANES = 4, MAX_TOKENS = 4;
 #endif

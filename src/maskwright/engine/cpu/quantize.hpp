@@ -82,8 +82,8 @@ VECTORISED inline void round_token(const Matmul& m, const float* row, int64_t wi
     else each_group(static_cast<Activations<64>*>(out));
 }
 
-// Writes a row's unsigned codes, and a scale for each 64. Of a few scales around the one that just fits the largest
-// weight, of either sign, it takes that with the least squared error.
+// Writes a row's unsigned codes, and a scale for each 64. The weight of the largest magnitude goes to the negative end
+// of the codes, which is the longer one. Of a few scales that about do so, the one with the least squared error wins.
 VECTORISED inline void round_weights(const float* row, int64_t width, const float* column_scales, int bits,
                                      uint8_t* codes, float* scales) {
     const float zero_point = float(1 << (bits - 1));
@@ -93,10 +93,13 @@ VECTORISED inline void round_weights(const float* row, int64_t width, const floa
             return round(max(all(-zero_point), -max(all(1 - zero_point), group.values[v] * -inverse)));
         };
         const float peak = group.peak();
+        Floats top = {};
+        for (const Floats& v : group.values) top = max(top, v);
+        const float extreme = largest(top) == peak ? peak : -peak;
         float best_inverse = 0, best_fit = 0;
         *scales = peak;  // stays if all weights are 0, or one is not finite
-        for (int trial = 0; trial < (bits < 8 ? 16 : 1) && peak > 1e-30f; ++trial) {
-            const float inverse = (zero_point - 1 + 0.35f * float(trial / 2)) / (trial % 2 ? -peak : peak);
+        for (int trial = 0; trial < (bits < 8 ? 8 : 1) && peak > 1e-30f; ++trial) {
+            const float inverse = (0.7f - 0.35f * float(trial) - zero_point) / extreme;
             Floats products = {}, squares = {};
             for (int v = 0; v < group.VECTORS; ++v) {
                 const Floats levels = rounded(v, inverse);
@@ -114,7 +117,7 @@ VECTORISED inline void round_weights(const float* row, int64_t width, const floa
 // Rounds `tokens` rows of `width` inputs, and multiplies them with the weights.
 inline void matmul(const MatmulKernel& kernel, Matmul m, const float* inputs, int64_t tokens, int64_t width,
                    const float* column_scales) {
-    constexpr int64_t BLOCK_TOKENS = 128;      // their activations stay in cache while all tiles pass
+    constexpr int64_t BLOCK_TOKENS = 120;      // their activations stay in cache while all tiles pass
     constexpr int64_t TASK_WEIGHTS = 1 << 19;  // long enough for the prefetches, and short enough to share out evenly
     if (!tokens) return;
     const int64_t token_bytes = m.groups * (sizeof(Activations<64>) - 64 + m.group_size);

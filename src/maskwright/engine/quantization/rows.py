@@ -16,7 +16,7 @@ from maskwright.engine.cpu import _kernels, address
 
 ROTATED_GROUP = 64
 _HADAMARD = reduce(torch.kron, [torch.tensor([[1.0, 1.0], [1.0, -1.0]])] * 6)
-_ROWS_AT_ONCE = 512
+_WEIGHTS_AT_ONCE = 1 << 19  # their float32 copy stays in cache
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,9 @@ def round_weights(weight: torch.Tensor, bits: int, input_scales: torch.Tensor | 
     scaled /= ROTATED_GROUP**0.5
     words = torch.empty(len(weight), groups * ROTATED_GROUP * bits // 32, dtype=torch.int32)
     scales = torch.empty(len(weight), groups)
-    for first in range(0, len(weight), _ROWS_AT_ONCE):
-        some = slice(first, first + _ROWS_AT_ONCE)
+    step = max(16, _WEIGHTS_AT_ONCE // width)
+    for first in range(0, len(weight), step):
+        some = slice(first, first + step)
         rows = weight[some].float().contiguous()
         codes = torch.empty(len(rows), groups * ROTATED_GROUP, dtype=torch.uint8)
         _kernels.round_weights(
