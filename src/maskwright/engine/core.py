@@ -19,6 +19,7 @@ from maskwright.engine.models.select import select_runner
 from maskwright.engine.models.self_check import SelfCheck
 from maskwright.engine.models.tensor_parallel import WorkerGroup
 from maskwright.engine.models.transfer import upload
+from maskwright.engine.quantization.layers import is_quantized
 from maskwright.engine.quantization.rounding import quantize
 from maskwright.engine.sampling import sampler
 from maskwright.engine.sampling.masks import MaskPool
@@ -71,7 +72,9 @@ class EngineCore:
         check = None if config.skip_self_check else SelfCheck(reference, model.dtype, vocabulary, context)
         self.runner, path = ranks.select_runner(context, config) if ranks else select_runner(model, context, config)
         try:
-            self.limits = limits = fit_limits(config, context, self.runner, device, vocabulary.size)
+            self.limits = limits = fit_limits(
+                config, context, self.runner, device, vocabulary.size, is_quantized(model)
+            )
             self.runner.reserve(limits.pages, limits.states)
             if not config.enforce_eager:
                 self.runner.capture(limits.max_sequences, limits.max_batch_tokens, limits.max_model_len)

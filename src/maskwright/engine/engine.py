@@ -1,6 +1,7 @@
 """Runs `EngineCore` in a busy loop on its own thread, and takes requests from other threads."""
 
 import atexit
+import ctypes
 import logging
 import os
 import random
@@ -216,6 +217,7 @@ class Engine:
                 governor.close()
                 ready.set_exception(error)
                 return
+        _return_freed_memory()
         ready.set_result(core)
         try:
             with torch.inference_mode(), closing(governor):
@@ -249,3 +251,9 @@ class Engine:
             sequence.done = True
             self._open.discard(sequence)
         sequences.clear()  # each refers to this list, and the cycle would keep the callback's owner alive
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep the temporaries of loading and packing, which can be half as large as the weights."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -9,6 +9,7 @@ from maskwright.engine.errors import InvalidParameter
 from maskwright.engine.scheduling.batch import CacheState, Chunk, Runner
 
 _CPU_KV_BYTES = 4 << 30
+"""Halved for quantized weights, whose KV cache is in bfloat16."""
 _DEFAULT_CONTEXT = 2048
 """For models whose config states no context length, such as ALiBi and recurrent models."""
 _STATES_PER_SEQUENCE = 3
@@ -53,7 +54,9 @@ def context_length(model_config: Any, asked: int | None) -> int:
     return asked
 
 
-def fit_limits(config: EngineConfig, context: int, runner: Runner, device: torch.device, width: int) -> Limits:
+def fit_limits(
+    config: EngineConfig, context: int, runner: Runner, device: torch.device, width: int, is_quantized: bool = False
+) -> Limits:
     """Sizes the KV cache, and caps a default context length at that size so that any single sequence fits."""
     batch_tokens = config.max_num_batched_tokens or (8192 if device.type == "cuda" else 512)
     if config.kv_cache_memory_bytes is not None:
@@ -61,7 +64,7 @@ def fit_limits(config: EngineConfig, context: int, runner: Runner, device: torch
     elif device.type == "cuda":
         kv_bytes = _free_cuda_bytes(config, runner, device, context, batch_tokens, width)
     else:
-        kv_bytes = _CPU_KV_BYTES
+        kv_bytes = _CPU_KV_BYTES // 2 if is_quantized and runner.is_paged else _CPU_KV_BYTES
     most_in_use = config.max_num_seqs * pages_for(context, config.block_size)
     page_bytes, sequences, states = runner.token_bytes * config.block_size, config.max_num_seqs, 0
     if runner.state_bytes:
