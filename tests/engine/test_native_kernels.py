@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+from support.engines import layout_of
 from support.scans import SCANS, compare_scans
 
 from maskwright.engine.cpu import layers as native
@@ -54,7 +55,9 @@ def test_attention(threads, heads, kv_heads, width, value_width, variant):
             unwritten.fill_(torch.nan)
     for sizes in ([1, 300, 33], [1, 1, 0], [0, 1, 0], [140, 0, 0], [7, 129, 1]):
         chunks = [
-            Chunk([], at, at + size, 0, own) for at, size, own in zip(fed, sizes, cache_states, strict=True) if size
+            Chunk([0] * (at + size), at, at + size, 0, own)
+            for at, size, own in zip(fed, sizes, cache_states, strict=True)
+            if size
         ]
         fed = [at + size for at, size in zip(fed, sizes, strict=True)]
         query, key = (3 * torch.randn(sum(sizes), heads + kv_heads, width)).split([heads, kv_heads], 1)
@@ -62,7 +65,7 @@ def test_attention(threads, heads, kv_heads, width, value_width, variant):
         if spec.is_latent:
             query = torch.cat([query, torch.randn(sum(sizes), heads, value_width)], 2)
         actual, expected = (
-            kind(chunks, kv_cache, CPU).attend(query, key, value, spec)
+            kind(layout_of(chunks, 5), kv_cache, CPU).attend(query, key, value, spec)
             for kind, kv_cache in zip((NativePass, PagedPass), kv_caches, strict=True)
         )
         torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
@@ -73,7 +76,7 @@ def test_attention(threads, heads, kv_heads, width, value_width, variant):
 def test_attention_does_not_hide_nan(spoilt, dtype):
     inputs = torch.randn(3, 40, 1, 8)
     inputs[spoilt, -1 if spoilt == 0 else 3, 0, 0] = torch.nan
-    paged = NativePass([Chunk([], 0, 40, 0, CacheState([0]))], KVCache(1, 40, dtype), CPU)
+    paged = NativePass(layout_of([Chunk([0] * 40, 0, 40, 0, CacheState([0]))], 40), KVCache(1, 40, dtype), CPU)
     assert paged.attend(*inputs, AttentionSpec(1.0))[-1].isnan().any()
 
 

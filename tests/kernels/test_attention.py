@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
+from support.engines import layout_of
 
 from maskwright.engine.cuda.attention import KernelPass
 from maskwright.engine.cuda.layout import Job, Tiling
@@ -77,8 +78,8 @@ def attend(case, device, on_kernels, spoil=lambda key: None):
         return [tensor.to(device, dtype).transpose(0, 1) for tensor in drawn]
 
     kv_cache, tiling = KVCache(sum(counts) + 2, case.page_size), Tiling(case.tile_tokens, case.page_size)
-    array, shape = tiling.lay_out([chunk._replace(start=0, end=chunk.start) for chunk in chunks])
-    earlier = shape.split(torch.from_numpy(array).to(device)).slots
+    earlier = layout_of([chunk._replace(start=0, end=chunk.start) for chunk in chunks], case.page_size).slots
+    earlier, layout = torch.from_numpy(earlier).to(device), layout_of(chunks, case.page_size)
     _, key, value = draw(len(earlier))
     stored = kv_cache.write(0, earlier, key, value)
     for tensor, written in zip(stored, (key, value), strict=True):
@@ -88,10 +89,11 @@ def attend(case, device, on_kernels, spoil=lambda key: None):
     query, key, value = draw(case.padded_to or fed)
     spoil(key)
     if on_kernels:
-        array, shape = tiling.lay_out(chunks, case.padded_to and tiling.shape_for(case.padded_to, len(chunks)))
-        paged = KernelPass(shape.split(torch.from_numpy(array).to(device)), kv_cache, tiling)
+        array, shape = tiling.pack(layout, case.padded_to and tiling.shape_for(case.padded_to, len(chunks)))
+        table = torch.from_numpy(layout.block_table).to(device)
+        paged = KernelPass(shape.split(torch.from_numpy(array).to(device)), table, kv_cache, tiling)
     else:
-        paged, query, key, value = PagedPass(chunks, kv_cache, device), query[:fed], key[:fed], value[:fed]
+        paged, query, key, value = PagedPass(layout, kv_cache, device), query[:fed], key[:fed], value[:fed]
     sinks = torch.linspace(6, -1, case.heads, device=device) if case.has_sinks else None
     spec = AttentionSpec(query_width**-0.5, Pattern(case.window, case.chunk_size), case.softcap, sinks, case.is_latent)
     return paged.attend(query, key, value, spec).float().cpu(), stored[0].float().cpu()
@@ -134,7 +136,7 @@ def test_any_pass_fits_its_shape_with_the_split_jobs_first():
             Chunk([0] * end, start, end, 1, CacheState([0] * 80)) for start, end in zip(starts, ends, strict=True)
         ]
         size = sum(ends) - sum(starts) + rng.choice([0, 1, 20])
-        array, shape = tiling.lay_out(chunks, tiling.shape_for(size, len(chunks)))
+        array, shape = tiling.pack(layout_of(chunks, 64), tiling.shape_for(size, len(chunks)))
         jobs = [Job(*job) for job in shape.split(torch.from_numpy(array)).jobs.tolist()]
         covered = [job.first_token + offset for job in jobs if job.part == 0 for offset in range(job.count)]
         assert sorted(covered) == list(range(size))
@@ -143,5 +145,5 @@ def test_any_pass_fits_its_shape_with_the_split_jobs_first():
 
 
 def test_one_long_sequence_takes_all_the_split_jobs():
-    _, shape = Tiling(16, 16).lay_out([Chunk([0] * 8192, 8191, 8192, 1, CacheState([0] * 512))])
+    _, shape = Tiling(16, 16).pack(layout_of([Chunk([0] * 8192, 8191, 8192, 1, CacheState([0] * 512))], 16))
     assert shape.jobs == SPLIT_JOBS

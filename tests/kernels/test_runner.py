@@ -14,6 +14,7 @@ from maskwright.engine.cuda.runner import KernelRunner
 from maskwright.engine.engine import Engine
 from maskwright.engine.kernels import attention
 from maskwright.engine.lora.adapters import Adapters
+from maskwright.engine.models.experts import routed_bytes
 from maskwright.engine.models.select import select_runner
 from maskwright.engine.scheduling.batch import CacheState, Chunk
 
@@ -23,21 +24,21 @@ CONFIG = {"max_num_seqs": 3, "max_model_len": 32, "block_size": PAGE_SIZE, "draf
 
 @pytest.fixture
 def replays(device, count_syncs, monkeypatch):
-    """A list with one entry per graph replay. On a CPU, replaying reruns the work on its captured input buffers."""
+    """Has each graph replay's rows of logits. On a CPU, replaying reruns the work on its captured input buffers."""
 
     class StandIn:
         def __init__(self, device):
             pass
 
-        def record(self, work):
-            if count_syncs(work):
+        def record(self, work, may_sync):
+            if count_syncs(work) and not may_sync:
                 raise RuntimeError("the model waits for the device within a pass")
             return work
 
     class Counting(graphs.Recorder if device.type == "cuda" else StandIn):
-        def record(self, work):
-            replay = super().record(work)
-            return lambda: replays.append(replay())
+        def record(self, work, may_sync):
+            replay = super().record(work, may_sync)
+            return lambda: replay() or replays.append(len(work.args[0]))
 
     replays = []
     monkeypatch.setattr(graphs, "Recorder", Counting)
@@ -125,6 +126,37 @@ def test_a_model_that_waits_for_the_device_runs_without_graphs(device, replays, 
     for actual, expected in run_passes(runner, reference):
         torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=0)
     assert not replays
+
+
+def test_a_prefill_replays_a_graph_whose_head_has_few_rows(device, replays, monkeypatch):
+    monkeypatch.setattr(graphs, "SIZES", (6,))
+    monkeypatch.setattr(graphs, "FEW_ROWS", 2)
+    model = small_model("llama", device, num_hidden_layers=1)
+    expected = model(torch.arange(5, device=device)[None]).logits[0]
+    runner = KernelRunner(model, PAGE_SIZE)
+    runner.reserve(PAGES)
+    runner.capture(2, 6, 15)
+    for rows in (1, 3):
+        logits = runner.forward([Chunk(list(range(5)), 0, 5, rows, CacheState([3, 1]))])
+        torch.testing.assert_close(logits, expected[-rows:], atol=1e-4, rtol=0)
+    assert replays == [2, 6]
+
+
+def test_experts_keep_the_graphs_that_copy_few_of_them(device, replays, monkeypatch):
+    model = small_model("phimoe", device, num_hidden_layers=1)
+    reference = copy.deepcopy(model).cpu()
+    monkeypatch.setattr(graphs, "SIZES", (2, 6))
+    monkeypatch.setattr(graphs, "_COPIED_EXPERT_BYTES", 2 * routed_bytes(model))
+    if device.type == "cpu":  # on CUDA, float32 experts wait by themselves, unless they are being captured
+        model.model.layers[0].mlp.experts.register_forward_hook(
+            lambda module, inputs, outputs: outputs.tolist() and None
+        )
+    runner = KernelRunner(model, PAGE_SIZE)
+    runner.reserve(PAGES)
+    runner.capture(2, 6, 15)
+    for actual, expected in run_passes(runner, reference):
+        torch.testing.assert_close(actual.cpu(), expected, atol=1e-4, rtol=0)
+    assert replays == [2]
 
 
 def test_a_new_store_ends_the_graphs_of_the_old_one(device, replays):

@@ -6,6 +6,7 @@ from typing import Any
 
 from maskwright.engine import EngineConfig, Output, Request, SamplingParams
 from maskwright.engine.engine import Engine
+from maskwright.engine.models.persistent_batch import PersistentBatch
 from maskwright.engine.scheduling.batch import Chunk
 from maskwright.guided import Constraint, Vocabulary, load_backend
 from maskwright.guided.protocol import Guide
@@ -58,6 +59,11 @@ class MockEngine(Engine):
 def measure(engine: Engine, name: str) -> float:
     """The value of one of vLLM's counters."""
     return engine.metrics._registry.get_sample_value(f"vllm:{name}_total")
+
+
+def layout_of(chunks, page_size, is_recurrent=False):
+    batch = PersistentBatch(page_size, is_recurrent)
+    return batch.apply(batch.update_for(chunks))
 
 
 def watch_passes(engine: Engine) -> list[list[Chunk]]:

@@ -2,7 +2,7 @@
 
 import torch
 
-from maskwright.engine.models.states import Scan, StateCache, StateInputs, StatePass, lay_out_states
+from maskwright.engine.models.states import DISCARD, EMPTY, Scan, StateCache, StateInputs, StatePass, lay_out_states
 from maskwright.engine.scheduling.batch import CacheState, Chunk
 
 SCANS = ["mamba", "mamba2", "delta rule"]
@@ -30,7 +30,8 @@ def compare_scans(state_pass, kind, value_width, device):
         cache = StateCache(6)
         states = cache.layer(0, scan.value, 4, 6, value_width)
         states[1:6], states[0] = torch.nan, scan.value[:6].transpose(0, 1)
-        inputs = StateInputs._make(torch.tensor(field, device=place) for field in lay_out_states(chunks, 11))
+        fields = zip(lay_out_states(chunks), ([EMPTY] * 2, [], [DISCARD] * 2, [], []), strict=True)
+        inputs = StateInputs._make(torch.tensor(field + padding, device=place) for field, padding in fields)
         results.append([runner(inputs, cache).scan(scan).cpu(), states[:6].cpu()])
     torch.testing.assert_close(*results, equal_nan=True)
     outputs, states = results[0]

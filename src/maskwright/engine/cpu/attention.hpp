@@ -9,9 +9,9 @@
 
 namespace mw {
 
-// A query token: its index in the batch, its position, and where its sequence starts in the slot table.
+// A query token: its index in the batch, its position, and where its sequence starts in the block table.
 struct Query {
-    int64_t row, position, first_slot;
+    int64_t row, position, first_page;
 };
 
 // `Stored` is the KV cache's element type.
@@ -19,7 +19,8 @@ template <class Stored>
 struct Attention {
     const float* queries;
     const Stored *keys, *values;  // [slot, kv_head, width]
-    const int64_t* slots;
+    const int64_t* block_table;
+    uint32_t page_size;
     int64_t query_stride, heads, kv_heads;
     int64_t key_width, value_width;  // multiples of LANES
     int64_t window, chunk_size;      // 0 disables either, as does a softcap of 0
@@ -28,6 +29,10 @@ struct Attention {
     bool is_latent;      // absorbed MLA: a query's last `value_width` numbers are multiplied with the values
 
     int64_t query_width() const { return key_width + (is_latent ? value_width : 0); }
+
+    int64_t slot(const Query& query, uint32_t position) const {
+        return block_table[query.first_page + position / page_size] * page_size + position % page_size;
+    }
 
     int64_t first_key(const Query& query) const {
         if (chunk_size) return query.position - query.position % chunk_size;
@@ -54,12 +59,12 @@ class Partial {
             // Padding repeats the last key: a slot that was never written may hold NaN.
             int64_t key_offsets[BLOCK], value_offsets[BLOCK];
             for (int i = 0; i < BLOCK; ++i) {
-                const int64_t row = a_.slots[query.first_slot + first + std::min(i, count - 1)] * a_.kv_heads;
+                const int64_t row = a_.slot(query, first + std::min(i, count - 1)) * a_.kv_heads;
                 key_offsets[i] = row * a_.key_width, value_offsets[i] = row * a_.value_width;
             }
             for (int64_t head = 0; head < a_.heads; ++head) {
                 for (int64_t key = first + BLOCK + head; key < std::min(first + 2 * BLOCK, end); key += a_.heads)
-                    prefetch(a_.slots[query.first_slot + key]);
+                    prefetch(a_.slot(query, key));
                 const int64_t kv_head = head / (a_.heads / a_.kv_heads);
                 const Block keys{a_.keys + kv_head * a_.key_width, key_offsets, a_.key_width},
                     values{a_.values + kv_head * a_.value_width, value_offsets, a_.value_width};

@@ -1,13 +1,11 @@
 """Paged attention on the native CPU kernel, for decodes and short appends. `PagedPass` is the torch reference."""
 
-from itertools import accumulate
-
 import numpy as np
 import torch
 
 from maskwright.engine.cpu import LANES, _kernels, address
 from maskwright.engine.models.attention import AttentionSpec, KVCache, PagedPass
-from maskwright.engine.scheduling.batch import Chunk
+from maskwright.engine.models.persistent_batch import Layout
 
 _MAX_QUERIES = 128
 """Longer chunks go to torch, whose tiled matmuls are faster at that size."""
@@ -16,21 +14,24 @@ _MAX_QUERIES = 128
 class NativePass(PagedPass):
     """Falls back to `PagedPass` for long chunks, and for head shapes that the kernel does not support."""
 
-    def __init__(self, chunks: list[Chunk], kv_cache: KVCache, device: torch.device) -> None:
-        super().__init__(chunks, kv_cache, device)
-        sizes = [chunk.end - chunk.start for chunk in chunks]
-        rows = [range(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
-        long = [index for index, size in enumerate(sizes) if size > _MAX_QUERIES]
-        self._long = PagedPass([chunks[index] for index in long], kv_cache, device) if long else None
-        self._long_rows = torch.tensor([row for index in long for row in rows[index]])
-        self._table = torch.from_numpy(np.concatenate(self._slots))
-        queries = [
-            (row, position, first_slot)
-            for chunk, own, first_slot in zip(chunks, rows, accumulate(map(len, self._slots), initial=0), strict=False)
-            if len(own) <= _MAX_QUERIES
-            for position, row in enumerate(own, chunk.start)
-        ]
-        self._queries, self._count = torch.tensor(queries), len(queries)
+    def __init__(self, layout: Layout, kv_cache: KVCache, device: torch.device) -> None:
+        super().__init__(layout, kv_cache, device)
+        sizes = layout.ends - layout.starts
+        is_long = sizes > _MAX_QUERIES
+        first_pages = (layout.table_rows * layout.block_table.shape[1]).repeat(sizes)
+        self._queries = np.column_stack([np.arange(len(first_pages)), layout.indices, first_pages])
+        self._long = None
+        if is_long.any():
+            in_long = is_long.repeat(sizes)
+            chunks = {name: getattr(layout, name)[is_long] for name in ("table_rows", "starts", "ends")}
+            self._long = PagedPass(layout._replace(**chunks, slots=layout.slots[in_long]), kv_cache, device)
+            self._long_rows, self._queries = torch.from_numpy(in_long.nonzero()[0]), self._queries[~in_long]
+        self._batch = (
+            layout.block_table.ctypes.data,
+            kv_cache.page_size,
+            self._queries.ctypes.data,
+            len(self._queries),
+        )
         self._threads = torch.get_num_threads()
 
     def attend(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, spec: AttentionSpec) -> torch.Tensor:
@@ -38,7 +39,7 @@ class NativePass(PagedPass):
         _, kv_heads, key_width = key.shape
         value_width = value.shape[2]
         if (
-            not self._count
+            not len(self._queries)
             or key_width % LANES
             or value_width % LANES
             or not query.dtype == key.dtype == value.dtype == torch.float32
@@ -50,7 +51,7 @@ class NativePass(PagedPass):
         out = query.new_empty(tokens, heads, value_width)
         _kernels.store_and_attend(
             *(query.data_ptr(), query.stride(0), key.data_ptr(), key.stride(0), value.data_ptr(), value.stride(0)),
-            *(keys.data_ptr(), values.data_ptr(), self._table.data_ptr(), self._queries.data_ptr(), self._count),
+            *(keys.data_ptr(), values.data_ptr(), *self._batch),
             *(heads, kv_heads, key_width, value_width, spec.pattern.window or 0, spec.pattern.chunk_size or 0),
             *(spec.softcap or 0, spec.scale, address(sinks), spec.is_latent, keys.dtype == torch.bfloat16),
             *(out.data_ptr(), self._threads),

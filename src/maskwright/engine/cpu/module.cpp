@@ -104,20 +104,21 @@ NB_MODULE(_kernels, module) {
     module.def(
         "store_and_attend",
         [](Address query, int64_t query_stride, Address key, int64_t key_stride, Address value, int64_t value_stride,
-           Address keys, Address values, Address slots, Address queries, int64_t count, int64_t heads, int64_t kv_heads,
-           int64_t key_width, int64_t value_width, int64_t window, int64_t chunk_size, float softcap, float scale,
-           Address sinks, bool is_latent, bool is_bfloat16, Address out, int threads) {
+           Address keys, Address values, Address block_table, uint32_t page_size, Address queries, int64_t count,
+           int64_t heads, int64_t kv_heads, int64_t key_width, int64_t value_width, int64_t window, int64_t chunk_size,
+           float softcap, float scale, Address sinks, bool is_latent, bool is_bfloat16, Address out, int threads) {
             auto run = [&]<class Stored>(Stored* all_keys, Stored* all_values) {
+                const Attention<Stored> attention{at(query), all_keys,     all_values, at<int64_t>(block_table),
+                                                  page_size, query_stride, heads,      kv_heads,
+                                                  key_width, value_width,  window,     chunk_size,
+                                                  softcap,   scale,        at(sinks),  is_latent};
                 const int64_t key_size = kv_heads * key_width, value_size = kv_heads * value_width;
                 each_row(count, [&](int64_t index) {
                     const Query& each = *at<Query>(queries, index);
-                    const int64_t slot = *at<int64_t>(slots, each.first_slot + each.position);
+                    const int64_t slot = attention.slot(each, each.position);
                     std::copy_n(at(key, each.row * key_stride), key_size, all_keys + slot * key_size);
                     std::copy_n(at(value, each.row * value_stride), value_size, all_values + slot * value_size);
                 });
-                const Attention<Stored> attention{at(query),  all_keys, all_values, at<int64_t>(slots), query_stride,
-                                                  heads,      kv_heads, key_width,  value_width,        window,
-                                                  chunk_size, softcap,  scale,      at(sinks),          is_latent};
                 attend(attention, at<Query>(queries), count, at(out), threads);
             };
             if (is_bfloat16) run(at<BFloat16>(keys), at<BFloat16>(values));

@@ -16,15 +16,18 @@ class Recorder:
         self._pool = torch.cuda.graph_pool_handle()
         self._stream = torch.cuda.Stream(device)
 
-    def record(self, work: Work) -> Work:
-        """Captures `work` and returns its replay function. A warm-up run keeps compilation out of the graph."""
+    def record(self, work: Work, may_sync: bool = False) -> Work:
+        """Captures `work` and returns its replay function. A warm-up run keeps compilation out of the graph.
+
+        With `may_sync`, the capture is tried although the warm-up waits for the device.
+        """
         graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize(self._device)
         # Unlike `torch.cuda.graph`, this restores the thread's current stream if the capture fails.
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             try:
                 work()
-                if count_syncs(work):  # as when an MoE layer counts tokens per expert
+                if count_syncs(work) and not may_sync:
                     raise RuntimeError("the model waits for the device within a pass")
             finally:
                 self._stream.synchronize()

@@ -1,5 +1,6 @@
 """CUDA graphs of the forward pass, for a fixed set of batch sizes."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -7,18 +8,26 @@ import torch
 
 from maskwright.engine.cuda.capture import Recorder, Work
 from maskwright.engine.cuda.layout import Inputs, Shape, Tiling
+from maskwright.engine.models.persistent_batch import Layout, PersistentBatch
 from maskwright.engine.models.transfer import staged
-from maskwright.engine.scheduling.batch import Chunk
+from maskwright.reporting import first_line
+
+logger = logging.getLogger(__name__)
 
 SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512)
 """Captured batch sizes, in tokens. Above these, GPU time exceeds the kernel launch overhead."""
+FEW_ROWS = 32
+"""Larger sizes get a second graph, whose head runs on only this many rows, as suits a prefill. Up to about here, the
+head takes as long to read its weights as to multiply with them."""
+_COPIED_EXPERT_BYTES = 1 << 30
+"""In a graph, transformers may copy a layer's experts for each token. No size that would copy more is captured."""
 
 
 class Graphs:
     """Replays any small batch, with any mix of decode and prefill, padded to the next captured size.
 
     A graph records addresses. So all graphs share one input buffer and one logits buffer, and are valid only for the KV
-    cache that `run` used during capture.
+    cache and the block table that `run` used during capture.
     """
 
     def __init__(
@@ -28,34 +37,46 @@ class Graphs:
         device: torch.device,
         max_sequences: int,
         max_tokens: int,
-        max_pages: int,
+        expert_bytes: int = 0,
     ) -> None:
-        """`max_pages` is per sequence. Raises if the forward pass cannot be captured."""
-        sizes = {min(size, max_tokens) for size in SIZES}
-        shapes = [tiling.shape_for(size, max_sequences) for size in sorted(sizes, reverse=True)]
+        """`expert_bytes` are those that one token is routed to in a layer. Raises if no size can be captured."""
+        sizes = sorted({min(size, max_tokens) for size in SIZES}, reverse=True)
+        shapes = [
+            tiling.shape_for(size, max_sequences, rows)
+            for size in sizes
+            for rows in ((size, FEW_ROWS) if size > 2 * FEW_ROWS else (size,))
+        ]
         self._tiling = tiling
         self._max_sequences = max_sequences
-        length = sum(shapes[0].sections) + max_sequences * max_pages
-        self._array = torch.zeros(length, dtype=torch.int64, device=device)
-        self._logits = torch.empty_like(run(self._send([], shapes[0])))
+        self._array = torch.zeros(sum(shapes[0].sections), dtype=torch.int64, device=device)
+        empty = PersistentBatch(tiling.page_size, tiling.is_recurrent)
+        nothing = empty.apply(empty.update_for([]))
+        self._logits = torch.empty_like(run(self._send(nothing, shapes[0])))
         self._replays: dict[Shape, Work] = {}
         recorder = Recorder(device)
         for shape in shapes:  # largest first, so that the others reuse its pool memory
-            padding_only = self._send([], shape)
-            self._replays[shape] = recorder.record(partial(_run_into, self._logits[: shape.rows], run, padding_only))
+            work = partial(_run_into, self._logits[: shape.rows], run, self._send(nothing, shape))
+            # Experts wait for the device in a launched pass, but not while it is captured.
+            may_sync = 0 < expert_bytes * shape.tokens <= _COPIED_EXPERT_BYTES
+            try:
+                self._replays[shape] = recorder.record(work, may_sync)
+            except Exception as failure:
+                if shape is shapes[-1] and not self._replays:
+                    raise
+                logger.debug("no CUDA graph for %d tokens: %s", shape.tokens, first_line(failure))
 
-    def forward(self, chunks: list[Chunk]) -> torch.Tensor | None:
-        """Returns the chunks' logits, or None if no graph is large enough."""
-        tokens = sum(chunk.end - chunk.start for chunk in chunks)
-        shape = next((shape for shape in reversed(self._replays) if tokens <= shape.tokens), None)
-        if shape is None or len(chunks) > self._max_sequences:
+    def forward(self, layout: Layout) -> torch.Tensor | None:
+        """Returns the logits, or None if no graph is large enough."""
+        tokens, rows = len(layout.tokens), len(layout.rows)
+        shape = next((each for each in reversed(self._replays) if tokens <= each.tokens and rows <= each.rows), None)
+        if shape is None or len(layout.starts) > self._max_sequences:
             return None
-        self._send(chunks, shape)
+        self._send(layout, shape)
         self._replays[shape]()
-        return self._logits[: sum(len(chunk.positions) for chunk in chunks)].clone()
+        return self._logits[:rows].clone()
 
-    def _send(self, chunks: list[Chunk], shape: Shape) -> Inputs:
-        array, _ = self._tiling.lay_out(chunks, shape)
+    def _send(self, layout: Layout, shape: Shape) -> Inputs:
+        array, _ = self._tiling.pack(layout, shape)
         self._array[: len(array)].copy_(staged(array, self._array.device), non_blocking=True)
         return shape.split(self._array)
 

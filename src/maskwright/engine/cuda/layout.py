@@ -1,16 +1,13 @@
 """Packs a batch's inputs and attention metadata into one integer array: one copy, and one CUDA graph input."""
 
-from collections.abc import Iterator
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from maskwright.engine.kernels.attention import SPLIT_JOBS
-from maskwright.engine.models.states import StateInputs, lay_out_states
-from maskwright.engine.scheduling.batch import Chunk
+from maskwright.engine.models.persistent_batch import Ints, Layout
+from maskwright.engine.models.states import DISCARD, EMPTY, StateInputs
 
 _PART_KEYS = 128
 """The minimum number of keys in one part of a split tile."""
@@ -25,7 +22,7 @@ class Job(NamedTuple):
     start: int
     """The first query's position in its sequence."""
     table: int
-    """The offset of the sequence's page table in `Inputs.pages`."""
+    """The offset of the sequence's row in the flattened block table."""
     part: int = 0
     parts: int = 1
 
@@ -41,12 +38,11 @@ class Inputs(NamedTuple):
     rows: torch.Tensor
     """The tokens whose logits are wanted."""
     jobs: torch.Tensor
-    pages: torch.Tensor
     states: StateInputs | None
 
 
 class Shape(NamedTuple):
-    """The lengths of the array's sections. The page tables come last and fill the remainder."""
+    """The lengths of the array's sections."""
 
     tokens: int
     rows: int
@@ -59,10 +55,9 @@ class Shape(NamedTuple):
         return [*[self.tokens] * 4, self.rows, self.jobs * len(Job._fields), *self.states]
 
     def split(self, array: torch.Tensor) -> Inputs:
-        sections = array.split([*self.sections, len(array) - sum(self.sections)])
-        tokens, positions, adapters, slots, rows, jobs, *states, pages = sections
+        tokens, positions, adapters, slots, rows, jobs, *states = array[: sum(self.sections)].split(self.sections)
         state_inputs = StateInputs(*states) if states else None
-        return Inputs(tokens, positions, adapters, slots, rows, jobs.view(self.jobs, -1), pages, state_inputs)
+        return Inputs(tokens, positions, adapters, slots, rows, jobs.view(self.jobs, -1), state_inputs)
 
 
 class Tiling(NamedTuple):
@@ -72,59 +67,47 @@ class Tiling(NamedTuple):
     page_size: int
     is_recurrent: bool = False
 
-    def shape_for(self, tokens: int, sequences: int) -> Shape:
-        """Returns a shape that fits any batch of up to `tokens` tokens and `sequences` sequences, padding included."""
+    def shape_for(self, tokens: int, sequences: int, rows: int | None = None) -> Shape:
+        """Returns a shape that fits any batch of up to so many tokens, sequences and rows of logits."""
         tiles = min(tokens, sequences + 1 + tokens // self.tile_tokens)
         states = (tokens, tokens, tokens, tokens, 2 * min(tokens, sequences)) if self.is_recurrent else ()
-        return Shape(tokens, tokens, tiles + SPLIT_JOBS, states)
+        return Shape(tokens, tokens if rows is None else rows, tiles + SPLIT_JOBS, states)
 
-    def lay_out(self, chunks: list[Chunk], shape: Shape | None = None) -> tuple[NDArray[np.int64], Shape]:
-        """Returns the packed array for `chunks` and its shape. Pads it to `shape` if one is given."""
-        tokens: list[int] = []
-        positions: list[int] = []
-        adapters: list[int] = []
-        slots: list[int] = []
-        rows: list[int] = []
-        pages: list[int] = []
-        tiles: list[Job] = []
-        size = self.page_size
-        for chunk in chunks:
-            own, fed = chunk.cache_state.pages, range(chunk.start, chunk.end)
-            tiles += self._tiles(len(tokens), fed, len(pages))
-            tokens += chunk.tokens[chunk.start : chunk.end]
-            positions += chunk.rope_positions
-            adapters += [chunk.adapter] * len(fed)
-            slots += [own[position // size] * size + position % size for position in fed]
-            rows += [len(tokens) - chunk.end + position for position in chunk.positions]
-            pages += own[: (chunk.end - 1) // size + 1]
-        if shape is not None:
-            # Padding gets negative positions, so it attends to no keys and its attention output is zero.
-            tiles += self._tiles(len(tokens), range(len(tokens) - shape.tokens, 0), 0)
-            slots += [-1] * (shape.tokens - len(tokens))
-        jobs = list(_split(tiles))
-        states = lay_out_states(chunks, len(slots)) if self.is_recurrent else []
-        shape = shape or Shape(len(tokens), len(rows), len(jobs), tuple(map(len, states)))
-
-        array = np.zeros(sum(shape.sections) + len(pages), np.int64)
-        contents = (tokens, positions, adapters, slots, rows, list(chain.from_iterable(jobs)), *states, pages)
-        for section, content in zip(np.split(array, np.cumsum(shape.sections)), contents, strict=True):
-            section[: len(content)] = content
+    def pack(self, layout: Layout, shape: Shape | None = None) -> tuple[Ints, Shape]:
+        """Returns the packed array and its shape. Pads it to `shape` if one is given."""
+        # Padding is one more chunk, at negative positions. So it attends to no keys and its attention output is zero.
+        padding = shape.tokens - len(layout.tokens) if shape else 0
+        tables = np.append(layout.table_rows * layout.block_table.shape[1], 0)
+        jobs = _split(self._tiles(np.append(layout.starts, -padding), np.append(layout.ends, 0), tables))
+        shape = shape or Shape(len(layout.tokens), len(layout.rows), len(jobs), tuple(map(len, layout.states)))
+        contents = (layout.tokens, layout.positions, layout.adapters, layout.slots, layout.rows, jobs.ravel())
+        fills = (0, 0, 0, -1, 0, 0, *((EMPTY, 0, DISCARD, 0, 0) if layout.states else ()))
+        array, first = np.repeat(fills, shape.sections), 0
+        for size, content in zip(shape.sections, (*contents, *layout.states), strict=True):
+            array[first : first + size][: len(content)] = content
+            first += size
         return array, shape
 
-    def _tiles(self, first_token: int, positions: range, table: int) -> Iterator[Job]:
-        for offset in range(0, len(positions), self.tile_tokens):
-            yield Job(first_token + offset, min(self.tile_tokens, len(positions) - offset), positions[offset], table)
+    def _tiles(self, starts: Ints, ends: Ints, tables: Ints) -> Ints:
+        """Returns the first four fields of a `Job` for each tile."""
+        sizes = ends - starts
+        counts = -(-sizes // self.tile_tokens)
+        offsets = _ranges(counts) * self.tile_tokens
+        firsts, sizes, starts, tables = np.stack([sizes.cumsum() - sizes, sizes, starts, tables]).repeat(counts, 1)
+        return np.stack([firsts + offsets, np.minimum(self.tile_tokens, sizes - offsets), starts + offsets, tables], 1)
 
 
-def _split(tiles: list[Job]) -> Iterator[Job]:
+def _split(tiles: Ints) -> Ints:
     """Split-KV: divides `SPLIT_JOBS` jobs among the tiles by key count, so that a few long sequences fill the GPU.
 
-    Yields the longest first: the kernels expect split jobs at the front, and the launch then ends on short jobs.
+    The longest come first: the kernels expect split jobs at the front, and the launch then ends on short jobs.
     """
-    by_keys = sorted(((max(0, tile.start + tile.count), tile) for tile in tiles), reverse=True)
-    share = max(_PART_KEYS, -(-sum(keys for keys, _ in by_keys) // SPLIT_JOBS))
-    for keys, tile in by_keys:
-        if (parts := keys // share) > 1:
-            yield from (tile._replace(part=part, parts=parts) for part in range(parts))
-        else:
-            yield tile
+    keys = np.maximum(0, tiles[:, 1] + tiles[:, 2])
+    order = np.argsort(-keys, kind="stable")
+    parts = np.maximum(1, keys[order] // max(_PART_KEYS, -(-keys.sum() // SPLIT_JOBS)))
+    return np.column_stack([tiles[order].repeat(parts, 0), _ranges(parts), parts.repeat(parts)])
+
+
+def _ranges(counts: Ints) -> Ints:
+    """`range(count)` for each count, concatenated."""
+    return np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)

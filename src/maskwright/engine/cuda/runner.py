@@ -11,11 +11,12 @@ from maskwright.engine.cuda.layout import Inputs, Tiling
 from maskwright.engine.cuda.states import KernelStatePass
 from maskwright.engine.kernels.attention import QUERY_ROWS
 from maskwright.engine.lora.adapters import Adapters
+from maskwright.engine.models.experts import routed_bytes
 from maskwright.engine.models.forward_batch import ForwardBatch, ImageBatch
 from maskwright.engine.models.latent import is_latent
 from maskwright.engine.models.paged import PagedRunner
+from maskwright.engine.models.persistent_batch import BatchUpdate, PersistentBatch
 from maskwright.engine.models.transfer import upload
-from maskwright.engine.scheduling.batch import Chunk
 from maskwright.engine.scheduling.limits import pages_for
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class KernelRunner(PagedRunner):
         self._tiling = Tiling(max(1, QUERY_ROWS * kv_heads // heads), page_size, self.own_layers.is_recurrent)
         self._graphs: Graphs | None = None
         self._capturable = True
+        self._block_table = self._copy_block_table()
 
     def reserve(self, pages: int, states: int = 0) -> None:
         self._graphs = None
@@ -45,23 +47,35 @@ class KernelRunner(PagedRunner):
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
         if not self._capturable:
             return
-        max_pages = pages_for(max_model_len, self._tiling.page_size)
+        page_size, is_recurrent = self._tiling[1:]
+        self.batch = PersistentBatch(page_size, is_recurrent, max_sequences, pages_for(max_model_len, page_size))
+        self._graphs, self._block_table = None, self._copy_block_table()
         try:
-            self._graphs = Graphs(self._run, self._tiling, self._device, max_sequences, max_batch_tokens, max_pages)
+            limits = (max_sequences, max_batch_tokens, routed_bytes(self._model))
+            self._graphs = Graphs(self._run, self._tiling, self._device, *limits)
         except Exception as failure:  # model code may use operations that cannot be captured
             self._capturable = False
             logger.warning("%s runs without CUDA graphs, which is slower: %s", type(self._model).__name__, failure)
 
-    def _forward(self, chunks: list[Chunk], images: ImageBatch | None) -> torch.Tensor:
+    def run(self, update: BatchUpdate, images: ImageBatch | None = None) -> torch.Tensor:
+        layout = self.batch.apply(update)
+        if layout.block_table.shape != self._block_table.shape:  # never within the limits of `capture`
+            self._graphs, self._block_table = None, self._copy_block_table()
+        elif len(update.pages):
+            rows, columns, pages = upload(update.pages, self._device).T
+            self._block_table[rows, columns] = pages
         if images is not None and images.lookahead is not None:
-            return super()._forward(chunks, images)
-        if images is None and self._graphs is not None and (logits := self._graphs.forward(chunks)) is not None:
+            return self._launch(layout, images)
+        if images is None and self._graphs is not None and (logits := self._graphs.forward(layout)) is not None:
             return logits
-        array, shape = self._tiling.lay_out(chunks)
+        array, shape = self._tiling.pack(layout)
         return self._run(shape.split(upload(array, self._device)), images)
 
+    def _copy_block_table(self) -> torch.Tensor:
+        return upload(self.batch.block_table.copy(), self._device)
+
     def _run(self, inputs: Inputs, images: ImageBatch | None = None) -> torch.Tensor:
-        paged = KernelPass(inputs, self._kv_cache, self._tiling)
+        paged = KernelPass(inputs, self._block_table, self._kv_cache, self._tiling)
         states = KernelStatePass(inputs.states, self._state_cache) if inputs.states else None
         adapters = inputs.adapters if self._adapters else None
         return self._decode(ForwardBatch(inputs.tokens, inputs.positions, inputs.rows, paged, states, adapters, images))

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from maskwright.engine.scheduling.batch import Chunk
+from maskwright.engine.models.persistent_batch import Layout
 
 _TILE_QUERIES = 256
 """A long chunk is cut into tiles of this many queries, each of which skips the keys after it."""
@@ -90,8 +90,7 @@ class _Tile(NamedTuple):
     end: int
     first_key: int
     end_key: int
-    slots: NDArray[np.int64]
-    """The sequence's slots, by position."""
+    table_row: int
 
 
 class _Group(NamedTuple):
@@ -115,20 +114,15 @@ class PagedPass:
     """Attention metadata for one forward pass: each token's KV cache slot, and the keys that it attends to."""
 
     def __init__(
-        self, chunks: list[Chunk], kv_cache: KVCache, device: torch.device, lookahead: list[int] | None = None
+        self, layout: Layout, kv_cache: KVCache, device: torch.device, lookahead: list[int] | None = None
     ) -> None:
         """`lookahead` has for each token the number of later ones that it sees in a bidirectional layer."""
         self.layers = 0
         """How many layers have attended so far."""
-        self._chunks = chunks
+        self._layout = layout
         self._kv_cache = kv_cache
         self._device = device
-        offsets = np.arange(kv_cache.page_size)
-        self._slots = [
-            (np.array(chunk.cache_state.pages)[:, None] * kv_cache.page_size + offsets).ravel() for chunk in chunks
-        ]
-        written = [slots[chunk.start : chunk.end] for chunk, slots in zip(chunks, self._slots, strict=True)]
-        self._written = self._tensor(np.concatenate(written))
+        self._written = self._tensor(layout.slots)
         self._lookahead = None if lookahead is None else np.array(lookahead)
         self._plans: dict[tuple[Pattern, int, int], _Plan] = {}
 
@@ -160,18 +154,18 @@ class PagedPass:
         return joined.index_select(0, plan.results).view(tokens, heads, value_width)
 
     def _plan(self, pattern: Pattern, heads: int, kv_heads: int, dtype: torch.dtype) -> _Plan:
-        shared = heads // kv_heads
+        shared, page_size = heads // kv_heads, self._kv_cache.page_size
         head_ids = np.arange(heads).reshape(1, kv_heads, 1, shared)
         results = np.empty(len(self._written) * heads, np.int64)
         groups, offset = [], 0
         for tiles in _group(self._tiles(pattern, max(1, min(_TILE_QUERIES, _TILE_ROWS // shared)))):
-            row, start, end, first_key, end_key = np.array([tile[:5] for tile in tiles]).T[:, :, None]
+            row, start, end, first_key, end_key, table_row = np.array(tiles).T[:, :, None]
             # Padding repeats a tile's own last query and key. It must never read a slot of another
             # sequence, nor one that was not written: a NaN there would survive the bias.
             query_positions = np.minimum(start + np.arange((end - start).max()), end - 1)
             key_positions = first_key + np.arange((end_key - first_key).max())
-            read = np.minimum(key_positions, end_key - 1)
-            slots = np.concatenate([tile.slots[positions] for tile, positions in zip(tiles, read, strict=True)])
+            columns, offsets = np.divmod(np.minimum(key_positions, end_key - 1), page_size)
+            slots = (self._layout.block_table[table_row, columns] * page_size + offsets).ravel()
 
             rows = row + query_positions - start
             queries = (rows[:, None, :, None] * heads + head_ids).ravel()
@@ -187,12 +181,12 @@ class PagedPass:
         return _Plan(groups, self._tensor(results))
 
     def _tiles(self, pattern: Pattern, size: int) -> list[_Tile]:
-        tiles, row = [], 0
-        for chunk, slots in zip(self._chunks, self._slots, strict=True):
-            for start in range(chunk.start, chunk.end, size):
-                end = min(start + size, chunk.end)
+        tiles, row, layout = [], 0, self._layout
+        for first, last, table_row in np.column_stack([layout.starts, layout.ends, layout.table_rows]).tolist():
+            for start in range(first, last, size):
+                end = min(start + size, last)
                 end_key = end + int(self._ahead(pattern, row + end - start - 1))
-                tiles.append(_Tile(row, start, end, pattern.first_key(start), end_key, slots))
+                tiles.append(_Tile(row, start, end, pattern.first_key(start), end_key, table_row))
                 row += end - start
         return tiles
 

@@ -13,6 +13,15 @@ def is_experts(module: torch.nn.Module) -> bool:
     return is_stacked and hasattr(module, "has_gate") and "forward" not in vars(module)
 
 
+def routed_bytes(model: Any) -> int:
+    """The most weights that one token is routed to in one layer. 0 for a dense model."""
+    sizes = [
+        sum(getattr(layer, name)[0].nbytes for name in projection_names(layer))
+        for layer in filter(is_experts, model.modules())
+    ]
+    return max(sizes, default=0) * int(getattr(model.config.get_text_config(), "num_experts_per_tok", None) or 8)
+
+
 def projection_names(experts: Any) -> tuple[str, str]:
     return "gate_up_proj" if experts.has_gate else "up_proj", "down_proj"
 

@@ -1,7 +1,6 @@
 """The paged runner: runs a transformers model on whole batches, over the paged KV cache."""
 
-from itertools import chain
-
+import numpy as np
 import torch
 from transformers import PreTrainedModel
 
@@ -11,7 +10,8 @@ from maskwright.engine.cpu.states import NativeStatePass
 from maskwright.engine.lora.adapters import Adapters
 from maskwright.engine.models.attention import KVCache, PagedPass
 from maskwright.engine.models.forward_batch import Decoder, ForwardBatch, ImageBatch
-from maskwright.engine.models.states import StateCache, StateInputs, StatePass, lay_out_states
+from maskwright.engine.models.persistent_batch import BatchUpdate, Layout, PersistentBatch
+from maskwright.engine.models.states import StateCache, StateInputs, StatePass
 from maskwright.engine.models.transfer import upload
 from maskwright.engine.models.transformers_decoder import TransformersDecoder
 from maskwright.engine.models.vision import Vision, image_refusal
@@ -42,6 +42,7 @@ class PagedRunner:
         is_rounded = self._pass is NativePass and is_quantized(model)
         self._kv_cache = KVCache(0, page_size, torch.bfloat16 if is_rounded else None)
         self._state_cache = StateCache(0)
+        self.batch = PersistentBatch(page_size, self.own_layers.is_recurrent)
         self._state_pass = NativeStatePass if model.device.type == "cpu" else StatePass
 
     def reserve(self, pages: int, states: int = 0) -> None:
@@ -54,35 +55,26 @@ class PagedRunner:
         """No-op: `PagedPass` builds its indices on the host, so it cannot be captured in a CUDA graph."""
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
-        return self._forward(chunks, self._vision.prepare(chunks) if self._vision else None)
+        images = self._vision.prepare(chunks) if self._vision else None
+        return self.run(self.batch.update_for(chunks), images)
+
+    def run(self, update: BatchUpdate, images: ImageBatch | None = None) -> torch.Tensor:
+        """As `forward`, for an update from `batch`, or from that of the first tensor parallel rank."""
+        return self._launch(self.batch.apply(update), images)
 
     def close(self) -> None:
         self.reserve(0)
         self.own_layers.close()
 
-    def _forward(self, chunks: list[Chunk], images: ImageBatch | None) -> torch.Tensor:
-        tokens: list[int] = []
-        positions: list[int] = []
-        rows: list[int] = []
-        for chunk in chunks:
-            tokens += chunk.tokens[chunk.start : chunk.end]
-            positions += chunk.rope_positions
-            rows += [len(tokens) - chunk.end + position for position in chunk.positions]
-        adapters = [chunk.adapter for chunk in chunks for _ in range(chunk.start, chunk.end)] if self._adapters else []
-        sections = [
-            tokens,
-            positions,
-            rows,
-            adapters,
-            *(lay_out_states(chunks) if self.own_layers.is_recurrent else ()),
-        ]
-        inputs = upload(list(chain.from_iterable(sections)), self._device).split(list(map(len, sections)))
+    def _launch(self, layout: Layout, images: ImageBatch | None) -> torch.Tensor:
+        sections = [layout.tokens, layout.positions, layout.rows, layout.adapters, *layout.states]
+        inputs = upload(np.concatenate(sections), self._device).split_with_sizes(list(map(len, sections)))
         states = self._state_pass(StateInputs(*inputs[4:]), self._state_cache) if inputs[4:] else None
         if images is not None and images.lookahead is not None:  # the kernels are causal
-            paged = PagedPass(chunks, self._kv_cache, self._device, images.lookahead)
+            paged = PagedPass(layout, self._kv_cache, self._device, images.lookahead)
         else:
-            paged = self._pass(chunks, self._kv_cache, self._device)
-        adapter_ids = inputs[3] if any(adapters) else None
+            paged = self._pass(layout, self._kv_cache, self._device)
+        adapter_ids = inputs[3] if layout.adapters.any() else None
         return self._decode(ForwardBatch(inputs[0], inputs[1], inputs[2], paged, states, adapter_ids, images))
 
     def _decode(self, batch: ForwardBatch) -> torch.Tensor:

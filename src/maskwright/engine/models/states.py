@@ -45,11 +45,11 @@ class StateInputs(NamedTuple):
     saved: torch.Tensor
     """The indices of at least all tokens that have a target."""
     spans: torch.Tensor
-    """Each chunk's first token and token count, flattened."""
+    """Each chunk's first token and token count, flattened. Padding tokens belong to no span."""
 
 
-def lay_out_states(chunks: list[Chunk], padded_to: int = 0) -> list[list[int]]:
-    """Returns the fields of `StateInputs`. Padding tokens belong to no span."""
+def lay_out_states(chunks: list[Chunk]) -> list[list[int]]:
+    """Returns the fields of `StateInputs`."""
     sources: list[int] = []
     offsets: list[int] = []
     spans: list[int] = []
@@ -60,7 +60,6 @@ def lay_out_states(chunks: list[Chunk], padded_to: int = 0) -> list[list[int]]:
         sources += [states[chunk.start] if chunk.start else EMPTY] * count
         offsets += range(count)
         saved |= {first + at - 1 - chunk.start: slot for at, slot in states.items() if chunk.start < at <= chunk.end}
-    sources += [EMPTY] * (padded_to - len(sources))
     return [sources, offsets, [saved.get(token, DISCARD) for token in range(len(sources))], list(saved), spans]
 
 

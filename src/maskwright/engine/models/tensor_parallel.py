@@ -22,6 +22,7 @@ from maskwright.engine.errors import EngineStopped, InvalidParameter
 from maskwright.engine.models.checkpoint import read_checkpoint, read_config
 from maskwright.engine.models.fallback import FallbackRunner
 from maskwright.engine.models.gguf import is_gguf
+from maskwright.engine.models.paged import PagedRunner
 from maskwright.engine.models.select import Selection, select_runner
 from maskwright.engine.scheduling.batch import Chunk, ImageSupport, Runner
 from maskwright.engine.threads import default_threads
@@ -113,7 +114,11 @@ class _BroadcastRunner:
         """No-op: tensor parallelism runs without CUDA graphs."""
 
     def forward(self, chunks: list[Chunk]) -> torch.Tensor:
-        logits: torch.Tensor = self._call("forward", chunks)
+        logits: torch.Tensor
+        if isinstance(self._runner, PagedRunner):
+            logits = self._call("run", self._runner.batch.update_for(chunks))
+        else:
+            logits = self._call("forward", chunks)
         return logits
 
     def close(self) -> None:

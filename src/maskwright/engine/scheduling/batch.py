@@ -8,7 +8,7 @@ import torch
 from maskwright.engine.request import PromptImage
 
 
-@dataclass
+@dataclass(eq=False)
 class CacheState:
     """One sequence's KV cache state. It can be dropped at any time and recomputed from the tokens."""
 
