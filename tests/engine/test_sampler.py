@@ -1,5 +1,8 @@
 """The sampler against transformers' logits processors, and against the distribution that it should give."""
 
+import random
+from collections import Counter
+
 import pytest
 import torch
 from transformers import (
@@ -12,7 +15,10 @@ from transformers import (
 
 from maskwright.engine import SamplingParams
 from maskwright.engine.sampling import sampler
-from maskwright.engine.sampling.sampler import Penalties, SamplingInput, perturb
+from maskwright.engine.sampling.masks import MaskPool
+from maskwright.engine.sampling.penalties import PenalizedRow, Penalties, PenaltyTable
+from maskwright.engine.sampling.sampler import NOT_FINITE, SamplingInput, perturb
+from maskwright.guided.masks import mask_of
 
 FILTERS = [
     {"top_k": 1},
@@ -95,19 +101,50 @@ def test_extreme_temperatures_pick_an_allowed_token(temperature):
     assert scores.isfinite().tolist() == [[False, True, False]]
 
 
-def test_the_repetition_penalty_counts_the_prompt_as_transformers_does():
-    logits = random_logits(20)
-    expected = RepetitionPenaltyLogitsProcessor(1.7)(torch.tensor([[1, 2, 2, 3, 4, 9]]), logits[None])[0]
-    penalties = Penalties(SamplingParams(repetition_penalty=1.7), [1, 2, 2, 3, 4])
-    penalties.count(9)
-    penalties.apply(logits)
-    torch.testing.assert_close(logits, expected)
+def penalized(logits, params, tokens, prompt_length, drafted=()):
+    """One row, token by token."""
+    logits = logits.clone()
+    for token, bias in params.logit_bias.items():
+        logits[token] += bias
+    penalize = RepetitionPenaltyLogitsProcessor(float(params.repetition_penalty))
+    logits = penalize(torch.tensor([[*tokens, *drafted]]), logits[None])[0]
+    for token, times in Counter([*tokens[prompt_length:], *drafted]).items():
+        logits[token] -= params.presence_penalty + params.frequency_penalty * times
+    return logits
 
 
-def test_presence_and_frequency_count_only_the_reply():
-    penalties = Penalties(SamplingParams(presence_penalty=1, frequency_penalty=0.5, logit_bias={3: 2, 1: 10}), [0])
-    for token in (1, 2, 2):
-        penalties.count(token)
-    logits = torch.zeros(5)
-    penalties.apply(logits)
-    assert logits.tolist() == [0, 8.5, -2, 2, 0]
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_batch_is_penalized_as_each_row_alone_while_sequences_come_and_go(device):
+    rng, table, live = random.Random(0), PenaltyTable(20, torch.device(device)), []
+    options = {"repetition_penalty": 1.7, "presence_penalty": 1, "frequency_penalty": -0.5, "logit_bias": {3: 2, 1: -9}}
+    for _ in range(60):
+        params = SamplingParams(**dict(rng.sample(sorted(options.items()), rng.randint(1, 4))))
+        live = [each for each in live if rng.random() > 0.15] + [Penalties.of(params, rng.choices(range(20), k=6), 5)]
+        batch = [(each, rng.choices(range(20), k=rng.choice([0, 0, 3]))) for each in rng.choices(live, k=5)]
+        logits = random_logits(6, 20)
+        expected = [
+            penalized(row, each.params, each.tokens, 5, draft)
+            for row, (each, draft) in zip(logits[1:], batch, strict=True)
+        ]
+        actual = logits.to(device, copy=True)
+        table.apply(actual, [PenalizedRow(row, *each) for row, each in enumerate(batch, 1)])
+        torch.testing.assert_close(actual.cpu(), torch.stack([logits[0], *expected]))
+        for each in live:
+            each.tokens += rng.choices(range(20), k=rng.randrange(3))
+    assert Penalties.of(SamplingParams(), [1], 1) is None
+
+
+@pytest.mark.parametrize("width", [5, 257, 9001])
+@pytest.mark.parametrize("spread", [0.01, 3, 300])
+def test_the_native_sampler_gives_its_twins_tokens(width, spread):
+    rng, pool = random.Random(0), MaskPool(width, torch.device("cpu"), 4)
+    settings = [*FILTERS, {}, {"temperature": 0}, {"temperature": 1e-5}, {"temperature": 1e6, "top_k": 3}] * 20
+    inputs = [SamplingInput(SamplingParams(**one), seed, 2) for seed, one in enumerate(settings)]
+    logits = (spread * random_logits(len(inputs), width)).bfloat16()  # which has ties
+    logits[[0, 1, 2], [0, -1, 2]] = logits.new_tensor([torch.nan, torch.inf, -torch.inf])
+    masks = [
+        pool.row(size, lambda size=size: mask_of(rng.sample(range(width), size), width)) for size in (1, width // 2)
+    ]
+    rows = rng.choices([*masks, pool.full_row()], k=len(inputs))
+    tokens = sampler.sample(logits, pool, rows, inputs).tolist()
+    assert tokens == sampler.sample_with_torch(logits, pool, rows, inputs).tolist() and tokens[:3] == [NOT_FINITE] * 3

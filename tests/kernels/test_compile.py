@@ -9,6 +9,7 @@ from support.scans import SCANS, random_scan
 from triton.backends.compiler import GPUTarget
 
 from maskwright.engine.kernels.attention import attend_with_triton, store_with_triton
+from maskwright.engine.kernels.filters import floors_with_triton
 from maskwright.engine.kernels.mask import mask_with_triton
 from maskwright.engine.kernels.sample import Noise, sample_with_triton
 from maskwright.engine.kernels.scan import scan_with_triton
@@ -45,8 +46,9 @@ def test_masking_and_sampling_read_sixteen_bytes_at_a_time(compiled):
     mask_with_triton(logits, pool, rows)
     sample_with_triton(logits, pool, rows, None)
     sample_with_triton(logits, pool, rows, Noise(rows.int(), numbers, numbers))
-    mask, greedy, _, noisy, _ = compiled
-    assert all("ld.global.v4.b32" in kernel.asm["ptx"] for kernel in (mask, greedy, noisy))
+    floors_with_triton(logits, pool, rows, torch.empty(2, 5))
+    mask, greedy, _, noisy, _, search = compiled
+    assert all("ld.global.v4.b32" in kernel.asm["ptx"] for kernel in (mask, greedy, noisy, search))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from maskwright.engine import SamplingParams
+from maskwright.engine.kernels.filters import floors_with_triton
 from maskwright.engine.kernels.mask import BLOCK
 from maskwright.engine.kernels.sample import gumbel
 from maskwright.engine.sampling import sampler
@@ -64,13 +65,28 @@ def by_twin(logits, masks, inputs):
         ([{"temperature": 0}] * 3, torch.float16),
         ([{"top_k": 7, "top_p": 0.8}, {"top_k": 300}], torch.float16),
     ],
-    ids=["float32", "bfloat16", "all greedy", "no sort"],
+    ids=["float32", "bfloat16", "all greedy", "top_k"],
 )
-def test_a_seed_gives_the_twins_tokens(settings, dtype, device, generator, monkeypatch):
-    monkeypatch.setattr(sampler, "_SORTED_AT_ONCE", 4)
+def test_a_seed_gives_the_twins_tokens(settings, dtype, device, generator):
     logits = torch.randn(len(settings), WIDTH, generator=generator).to(dtype)
     case = logits, random_masks(len(settings)), sampling_inputs(settings)
     assert by_kernel(*case, device) == by_twin(*case)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_the_search_keeps_the_tokens_that_a_sort_keeps(dtype, device, generator):
+    settings = [*SETTINGS[5:], {"top_k": WIDTH - 1}, {"top_k": 3000, "top_p": 0.99}]
+    inputs, masks = sampling_inputs(settings), torch.from_numpy(random_masks(len(settings)))
+    logits = (3 * torch.randn(len(settings), WIDTH, generator=generator) - torch.arange(len(settings))[:, None] * 3).to(
+        dtype
+    )
+    rows, table = torch.arange(len(settings)), torch.from_numpy(sampler._settings(inputs, WIDTH)).float()
+    floors = floors_with_triton(*(each.to(device) for each in (logits, masks, rows, table))).cpu()
+    masked = logits.to(torch.float32, copy=True)
+    mask_with_torch(masked, masks, rows)
+    params = [each.params for each in inputs]
+    scores = sampler._apply_temperature(masked, params)
+    assert ((masked >= floors[:, None]) == (scores >= sampler._cutoffs(scores, params))).all()
 
 
 @pytest.mark.parametrize("temperature", [0, 1e-5])

@@ -23,6 +23,7 @@ from maskwright.engine.quantization.layers import is_quantized
 from maskwright.engine.quantization.rounding import quantize
 from maskwright.engine.sampling import sampler
 from maskwright.engine.sampling.masks import MaskPool
+from maskwright.engine.sampling.penalties import PenalizedRow, PenaltyTable
 from maskwright.engine.sampling.sampler import SampledToken
 from maskwright.engine.scheduling.batch import Chunk
 from maskwright.engine.scheduling.limits import context_length, fit_limits
@@ -87,6 +88,7 @@ class EngineCore:
         self.scheduler = Scheduler(limits, caches_prefixes, metrics, not self.runner.image_support.is_bidirectional)
         self.drafter = Drafter(device.type, metrics) if config.drafts and self.runner.is_paged else None
         self._pool = MaskPool(vocabulary.size, device, limits.max_sequences * (MAX_DRAFT + 1) + 1)
+        self._penalties = PenaltyTable(vocabulary.size, device)
         self._mask_time = metrics.mask_time
         self._defers_output = device.type == "cuda"
         self._unsent: list[Sequence] = []
@@ -167,16 +169,18 @@ class EngineCore:
                 own = rows.sequence.state.mask_rows(self._pool, draft.tokens, draft.sample_offsets)
         return [self._pool.full_row() for _ in range(rows.end - rows.first - len(own))] + own
 
-    @staticmethod
-    def _biased(logits: torch.Tensor, layout: list[_Rows]) -> torch.Tensor:
+    def _biased(self, logits: torch.Tensor, layout: list[_Rows]) -> torch.Tensor:
         """Returns the logits with `logit_bias` and penalties applied. The input stays raw, for logprobs."""
-        penalized = [rows for rows in layout if rows.sequence.state.penalties.any]
-        biased = logits.to(torch.float32, copy=True) if penalized else logits
-        for rows in penalized:
-            if (draft := rows.sequence.draft) is not None:
-                for row, offset in enumerate(draft.sample_offsets, rows.first_sample):
-                    rows.sequence.state.penalties.apply(biased[row], draft.tokens[:offset])
-        return biased
+        penalized = [
+            PenalizedRow(row, penalties, draft.tokens[:offset])
+            for sequence, _, first_sample, _ in layout
+            if (penalties := sequence.state.penalties) and (draft := sequence.draft)
+            for row, offset in enumerate(draft.sample_offsets, first_sample)
+        ]
+        if penalized:
+            logits = logits.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+            self._penalties.apply(logits, penalized)
+        return logits
 
 
 def _to_host(tokens: torch.Tensor, logits: torch.Tensor, layout: list[_Rows]) -> list[tuple[int, float, int | None]]:

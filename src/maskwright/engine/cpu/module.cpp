@@ -5,6 +5,7 @@
 #include "attention.hpp"
 #include "quantize.hpp"
 #include "rows.hpp"
+#include "sample.hpp"
 #include "scan.hpp"
 
 namespace nb = nanobind;
@@ -88,6 +89,24 @@ NB_MODULE(_kernels, module) {
     module.def("silu_gate", [](Address gate_up, int64_t rows, int64_t width, Address out) {
         each_row(rows, [&](int64_t row) { silu_gate(at(gate_up, 2 * row * width), width, at(out, row * width)); });
     });
+
+    module.def(
+        "sample",
+        [](Address logits, int64_t rows, int64_t width, Address pool, int64_t mask_bytes, Address masks,
+           Address settings, Address tokens) {
+#pragma omp parallel if (rows > 1 && rows * width > 1 << 17)
+            {
+                Sampler sampler;
+#pragma omp for schedule(dynamic)
+                for (int64_t row = 0; row < rows; ++row) {
+                    const uint8_t* mask = at<uint8_t>(pool, *at<int64_t>(masks, row) * mask_bytes);
+                    *at<int64_t>(tokens, row) =
+                        sampler.sample(at(logits, row * width), width, mask,
+                                       settings ? *at<SamplingSettings>(settings, row) : SamplingSettings{});
+                }
+            }
+        },
+        nb::call_guard<nb::gil_scoped_release>());
 
     module.def(
         "scan",

@@ -75,4 +75,4 @@ class MaskPool:
             masks = upload(np.stack(list(self._unsent.values())), device)
             self._masks.index_copy_(0, upload(list(self._unsent), device), masks)
             self._unsent.clear()
-        return self._masks, upload(rows, device)
+        return self._masks, upload(np.array(rows, np.int64), device)

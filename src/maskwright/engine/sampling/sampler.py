@@ -7,13 +7,15 @@ the rest.
 
 import hashlib
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from maskwright.engine.cpu import _kernels, address
 from maskwright.engine.errors import GenerationError
 from maskwright.engine.kernels import kernels_run_on
 from maskwright.engine.models.transfer import upload
@@ -26,10 +28,6 @@ NOT_FINITE = -1
 _GREEDY_BELOW = 1e-5
 _FILTER_PENALTY = 64.0
 """Subtracted from tokens that top_k, top_p or min_p filter out. Noise cannot offset it, yet they stay ranked."""
-_NUCLEUS_GUESS = 256
-"""The top-p set usually fits in this many tokens, and `topk` is far cheaper than a full sort."""
-_SORTED_AT_ONCE = 64
-"""Rows sorted per call, which bounds the memory that top_p takes on CUDA."""
 
 
 class SamplingInput(NamedTuple):
@@ -65,38 +63,6 @@ class SampledToken(NamedTuple):
             raise GenerationError("non_finite_logits", "the model gave NaN or infinite logits")
 
 
-class Penalties:
-    """One sequence's `logit_bias` and penalties. They touch few logits, and keep all of them finite."""
-
-    def __init__(self, params: SamplingParams, prompt: Sequence[int]) -> None:
-        self._counts_tokens = bool(params.presence_penalty or params.frequency_penalty)
-        self.any = self._counts_tokens or params.repetition_penalty != 1 or bool(params.logit_bias)
-        self._params = params
-        self._seen = set(prompt) if params.repetition_penalty != 1 else set()
-        self._counts: Counter[int] = Counter()
-
-    def count(self, token: int) -> None:
-        """Records an output token."""
-        if self._params.repetition_penalty != 1:
-            self._seen.add(token)
-        if self._counts_tokens:
-            self._counts[token] += 1
-
-    def apply(self, logits: torch.Tensor, drafted: Sequence[int] = ()) -> None:
-        """Changes one row of logits in place. The `drafted` tokens before that row count as generated."""
-        params, device = self._params, logits.device
-        if params.logit_bias:
-            biases = upload(list(params.logit_bias.values()), device, logits.dtype)
-            logits[upload(list(params.logit_bias), device, torch.int64)] += biases
-        if self._seen:
-            tokens = upload([*self._seen, *(set(drafted) - self._seen)], device, torch.int64)
-            seen = logits[tokens]
-            logits[tokens] = torch.where(seen > 0, seen / params.repetition_penalty, seen * params.repetition_penalty)
-        if self._counts_tokens and (counts := self._counts + Counter(drafted) if drafted else self._counts):
-            times = upload(list(counts.values()), device, logits.dtype)
-            logits[upload(list(counts), device)] -= params.presence_penalty + params.frequency_penalty * times
-
-
 def derive_seed(*numbers: int) -> int:
     """31 bits that depend on all of `numbers`."""
     return int.from_bytes(hashlib.blake2s(repr(numbers).encode(), digest_size=4).digest()) >> 1
@@ -105,7 +71,15 @@ def derive_seed(*numbers: int) -> int:
 def sample(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]) -> torch.Tensor:
     """Samples a token from each `logits[i]` under the pool's mask `rows[i]`, or gives `NOT_FINITE` for that row."""
     if kernels_run_on(logits.device):
-        return _sample_with_kernel(logits, pool, rows, inputs)
+        return _sample_with_triton(logits, *pool.on_device(rows), _settings(inputs, logits.shape[1]))
+    if logits.device.type == "cpu":
+        return _sample_natively(logits, *pool.on_device(rows), _settings(inputs, logits.shape[1]))
+    return sample_with_torch(logits, pool, rows, inputs)
+
+
+def sample_with_torch(
+    logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]
+) -> torch.Tensor:
     # Check before masking, which could hide NaN logits and give valid-looking output with a normal finish reason.
     finite = logits.amax(-1).isfinite() & logits.amin(-1).isfinite()
     return scores(logits, pool, rows, inputs).max(-1).indices.where(finite, NOT_FINITE)
@@ -137,36 +111,46 @@ def perturb(logits: torch.Tensor, inputs: list[SamplingInput]) -> None:
     params, at = [inputs[row].params for row in rows], upload(rows, logits.device)
     scores = _apply_temperature(logits[at], params)
     if any(map(_has_filter, params)):
-        scores -= _FILTER_PENALTY * (scores < _cutoffs(scores, params, may_sync=True))
+        scores -= _FILTER_PENALTY * (scores < _cutoffs(scores, params))
     logits[at] = scores + _gumbel([inputs[row].key for row in rows], scores.shape[1], scores.device)
 
 
-def _sample_with_kernel(
-    logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]
+def _settings(inputs: list[SamplingInput], width: int) -> NDArray[np.float64] | None:
+    """Each row's temperature, top_k, top_p, min_p and key, with 0 for a greedy temperature. None if all are greedy."""
+    table: list[float] = []
+    for params, seed, position in inputs:
+        if params.temperature < _GREEDY_BELOW:
+            table += 0, 0, 1, 0, 0
+        else:
+            top_k = params.top_k if 0 < params.top_k < width else 0
+            table += params.temperature, top_k, params.top_p, params.min_p, derive_seed(seed, position)
+    return np.array(table, np.float64).reshape(-1, 5) if any(table[::5]) else None
+
+
+def _sample_natively(
+    logits: torch.Tensor, pool: torch.Tensor, rows: torch.Tensor, settings: NDArray[np.float64] | None
 ) -> torch.Tensor:
-    """Samples with the Triton kernel, with no host-device sync."""
+    logits, tokens = logits.float().contiguous(), torch.empty_like(rows)
+    masks = (address(pool), 4 * pool.shape[1], address(rows))
+    _kernels.sample(
+        address(logits), *logits.shape, *masks, 0 if settings is None else settings.ctypes.data, address(tokens)
+    )
+    return tokens
+
+
+def _sample_with_triton(
+    logits: torch.Tensor, pool: torch.Tensor, rows: torch.Tensor, settings: NDArray[np.float64] | None
+) -> torch.Tensor:
+    """It does not sync with the device."""
+    from maskwright.engine.kernels.filters import floors_with_triton
     from maskwright.engine.kernels.sample import Noise, sample_with_triton
 
-    noise = None
-    if any(each.is_random for each in inputs):
-        keys = upload([each.key for each in inputs], logits.device, torch.int32)
-        temperatures = [each.params.temperature if each.is_random else 0 for each in inputs]
-        noise = Noise(keys, upload(temperatures, logits.device, torch.float32), _floors(logits, pool, rows, inputs))
-    return sample_with_triton(logits, *pool.on_device(rows), noise)
-
-
-def _floors(logits: torch.Tensor, pool: MaskPool, rows: list[int], inputs: list[SamplingInput]) -> torch.Tensor:
-    """Returns the lowest logit that passes each row's filters. The kernel compares logits exactly, unlike scores."""
-    floors = logits.new_full((len(logits),), -torch.inf, dtype=torch.float32)
-    cut = [index for index, each in enumerate(inputs) if each.is_random and _has_filter(each.params)]
-    for first in range(0, len(cut), _SORTED_AT_ONCE):
-        some = cut[first : first + _SORTED_AT_ONCE]
-        params, at = [inputs[index].params for index in some], upload(some, logits.device)
-        masked = logits[at].float()
-        pool.apply(masked, [rows[index] for index in some])
-        scores = _apply_temperature(masked, params)
-        floors[at] = masked.masked_fill_(scores < _cutoffs(scores, params, may_sync=False), torch.inf).amin(-1)
-    return floors
+    if settings is None:
+        return sample_with_triton(logits, pool, rows, None)
+    exact = upload(settings, logits.device)
+    rounded = exact.float()
+    floors = floors_with_triton(logits, pool, rows, rounded)
+    return sample_with_triton(logits, pool, rows, Noise(exact[:, 4].int(), rounded[:, 0].contiguous(), floors))
 
 
 def _has_filter(params: SamplingParams) -> bool:
@@ -177,34 +161,16 @@ def _apply_temperature(logits: torch.Tensor, params: list[SamplingParams]) -> to
     return (logits - logits.amax(-1, keepdim=True)).div_(_column(logits, [p.temperature for p in params]))
 
 
-def _cutoffs(scores: torch.Tensor, params: list[SamplingParams], may_sync: bool) -> torch.Tensor:
-    """Returns the lowest score that passes each row's top_k, top_p and min_p. The best score, 0, always passes.
-
-    With `may_sync`, tries the top `_NUCLEUS_GUESS` tokens before a full sort. Checking that they sufficed syncs with
-    the device.
-    """
-    cutoffs = _column(scores, [math.log(p.min_p) if p.min_p else -math.inf for p in params])
-    width = scores.shape[1]
-    rows = [row for row, p in enumerate(params) if 0 < p.top_k < width or p.top_p < 1]
-    if not rows:
-        return cutoffs
-    at = upload(rows, scores.device)
-    scores = scores[at]
-    top_ks = [min(params[row].top_k, width) if params[row].top_k > 0 else width for row in rows]
-    top_k, top_p = _column(scores, top_ks), _column(scores, [params[row].top_p for row in rows])
-    guess = min(width, max([_NUCLEUS_GUESS, *(k + 1 for k in top_ks if k < width)]))
-    for count in (guess, width) if may_sync or width not in top_ks else (width,):
-        best = scores.topk(count).values if count < width else scores.sort(descending=True).values
-        in_top_k = torch.arange(count, device=scores.device) < top_k
-        weights = best.exp() * in_top_k
-        # top_p applies to the probability mass left after top_k.
-        total = torch.where(top_k < count, weights.sum(-1, keepdim=True), scores.exp().sum(-1, keepdim=True))
-        in_top_p = (weights.cumsum(-1) - weights < top_p * total) | (top_p == 1)
-        kept = (in_top_k & in_top_p).sum(-1, keepdim=True)
-        if not may_sync or (kept < count).all():
-            break
-    cutoffs[at] = torch.maximum(cutoffs[at], best.gather(1, (kept - 1).clamp_(min=0)))
-    return cutoffs
+def _cutoffs(scores: torch.Tensor, params: list[SamplingParams]) -> torch.Tensor:
+    """Returns the lowest score that passes each row's top_k, top_p and min_p. The best score, 0, always passes."""
+    ranked, width = scores.sort(descending=True).values, scores.shape[1]
+    top_k = upload([min(p.top_k, width) if p.top_k > 0 else width for p in params], scores.device)[:, None]
+    top_p = _column(scores, [p.top_p for p in params])
+    in_top_k = ranked >= ranked.gather(1, top_k - 1)
+    weights = ranked.exp() * in_top_k  # top_p applies to the probability mass left after top_k
+    in_top_p = (weights.cumsum(-1) - weights < top_p * weights.sum(-1, keepdim=True)) | (top_p == 1)
+    last = ranked.gather(1, ((in_top_k & in_top_p).sum(-1, keepdim=True) - 1).clamp_(min=0))
+    return torch.maximum(last, _column(scores, [math.log(p.min_p) if p.min_p else -math.inf for p in params]))
 
 
 def _column(like: torch.Tensor, values: Sequence[float]) -> torch.Tensor:

@@ -9,7 +9,8 @@ from maskwright.engine.errors import GenerationError
 from maskwright.engine.request import Decision, FinishReason, ReplyWarning, Request, Thinking
 from maskwright.engine.sampling.guide_state import GuideState
 from maskwright.engine.sampling.masks import MaskPool, mask_key
-from maskwright.engine.sampling.sampler import Penalties, SampledToken
+from maskwright.engine.sampling.penalties import Penalties
+from maskwright.engine.sampling.sampler import SampledToken
 from maskwright.engine.sequences.detokenizer import Detokenizer, StopMatch
 from maskwright.engine.sequences.reasoning import ReasoningState
 from maskwright.engine.sequences.repetition import LONG_LOOP, SHORT_LOOP, Loop, find_loop, place_in_json
@@ -31,7 +32,7 @@ class DecodeState:
         self.forced: list[bool] = []
         """For each output token, whether it was forced rather than sampled."""
         self.params = params = request.params
-        self.penalties = Penalties(params, request.prompt)
+        self.penalties = Penalties.of(params, self.tokens, len(request.prompt))
         is_standalone = request.guide is None and not request.continues_prompt
         self.text = Detokenizer(params.stop, is_standalone and tables.pieces.drops_first_space)
         self.finish_reason: FinishReason | None = None
@@ -312,7 +313,6 @@ class DecodeState:
     def _append(self, token: int, forced: bool, shown: bool) -> list[StopMatch]:
         self.tokens.append(token)
         self.forced.append(forced)
-        self.penalties.count(token)
         return self.text.append(self._tables.pieces.read(token, self.params.skip_special_tokens)) if shown else []
 
     def _stop_at(self, match: StopMatch) -> bool:

@@ -7,7 +7,8 @@ from maskwright.engine.request import Decision, Request
 from maskwright.engine.revision.edit import Edit
 from maskwright.engine.revision.reviser import Reviser
 from maskwright.engine.sampling.guide_state import GuideState
-from maskwright.engine.sampling.sampler import Penalties, SampledToken
+from maskwright.engine.sampling.penalties import Penalties
+from maskwright.engine.sampling.sampler import SampledToken
 from maskwright.engine.sequences.answer import Answer, may_cut_value
 from maskwright.engine.sequences.decode_state import LOOP_CHECK_INTERVAL, DecodeState
 from maskwright.engine.sequences.repetition import SHORT_LOOP
@@ -140,10 +141,7 @@ class JsonState(DecodeState):
         self._guide.rollback_to(kept)
         self._lookup.truncate(length)
         self.finish_reason, self.complete = None, False
-        if self.penalties.any:
-            self.penalties = Penalties(self.params, prompt)
-            for token in self.tokens[len(prompt) :]:
-                self.penalties.count(token)
+        self.penalties = Penalties.of(self.params, self.tokens, len(prompt))
 
     def _end_looping_value(self, reviser: Reviser) -> bool:
         """Ends a value that repeats itself, while the budget still has room for the required fields after it."""
