@@ -1,8 +1,11 @@
 """Prometheus metrics. Those that vLLM has keep its names, so its dashboards work."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
+from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.utils import floatToGoString
 
 _SECONDS = [scale * 10.0**power for power in range(-3, 3) for scale in (1, 2.5, 5)]
 _SHORT_SECONDS = [scale * 10.0**power for power in range(-6, 2) for scale in (1, 3)]
@@ -40,7 +43,10 @@ class Metrics:
         self.accepted = counter("vllm:spec_decode_num_accepted_tokens", "Drafted tokens accepted.")
 
         self.first_token = histogram("vllm:time_to_first_token_seconds", "From arrival to the first token.", _SECONDS)
-        self.between_tokens = histogram("vllm:inter_token_latency_seconds", "From one output to the next.", _SECONDS)
+        self.between_tokens = _BulkHistogram(
+            "vllm:inter_token_latency_seconds", "From one output to the next.", _SECONDS
+        )
+        registry.register(self.between_tokens)
         self.whole_time = histogram(
             "vllm:e2e_request_latency_seconds", "From arrival in the engine to the end.", _SECONDS
         )
@@ -69,6 +75,25 @@ class Metrics:
     def text(self, model_name: str) -> bytes:
         """In Prometheus' text format, with the label `model_name` on every sample."""
         return generate_latest(_Labelled(self._registry, {"model_name": model_name}))
+
+
+class _BulkHistogram:
+    """Takes a whole batch's values at once, from one thread."""
+
+    def __init__(self, name: str, text: str, buckets: list[float]) -> None:
+        self._name, self._text, self._bounds = name, text, [*buckets, float("inf")]
+        self._counts, self._sum = [0] * len(self._bounds), 0.0
+
+    def observe_all(self, values: list[float]) -> None:
+        values = sorted(values)
+        self._counts = [
+            count + bisect_right(values, bound) for count, bound in zip(self._counts, self._bounds, strict=True)
+        ]
+        self._sum += sum(values)
+
+    def collect(self) -> Iterator[Metric]:
+        buckets = list(zip(map(floatToGoString, self._bounds), self._counts, strict=True))
+        yield HistogramMetricFamily(self._name, self._text, buckets, self._sum)
 
 
 class _Labelled:

@@ -3,6 +3,7 @@
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from queue import SimpleQueue
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from support.engines import BareGuide, MockEngine, measure, watch_passes
 from support.models import tiny_model
 
-from maskwright.engine import EngineConfig, EngineStopped, Request, SamplingParams
+from maskwright.engine import EngineConfig, EngineStopped, Output, Request, SamplingParams
 from maskwright.engine.engine import Engine
 from maskwright.engine.sampling import sampler
 from maskwright.guided import ConstraintError, Regex, Vocabulary, load_backend
@@ -172,7 +173,27 @@ def test_shutdown_answers_open_requests(engine):
 def test_an_engine_that_dies_says_so_and_leaves_no_one_waiting(engine):
     engine._core.step = lambda: 1 / 0
     assert "ZeroDivisionError" in str(engine.ask().error)
-    assert not engine.healthy
+    assert not engine.healthy and "ZeroDivisionError" in engine.lost.result(0)
+
+
+def test_a_device_that_fails_for_good_stops_the_engine_and_blames_no_request(engine, monkeypatch):
+    def fail(*_):
+        raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered\nFor debugging, ...")
+
+    engine.follow(fail)
+    assert engine.ask().error.code == "model_failed" and engine.healthy
+    monkeypatch.setattr(torch.cpu, "synchronize", fail)
+    assert engine.ask().error.code == "engine_stopped" and not engine.healthy
+    assert engine.lost.result(0).endswith("failed for good: CUDA error: an illegal memory access was encountered")
+
+
+def test_a_request_that_is_not_streamed_gives_one_output_and_counts_each_token(engine):
+    engine.say("Hello world, hello")
+    streamed, outputs = engine.stream(), SimpleQueue()
+    engine.submit(replace(engine.request(), streamed=False), outputs.put)
+    assert outputs.get(timeout=60) == Output.join(streamed) and len(streamed) > 2
+    assert measure(engine, "generation_tokens") == 2 * len(streamed)
+    assert engine.metrics._registry.get_sample_value("vllm:inter_token_latency_seconds_count") == 2 * len(streamed) - 2
 
 
 def test_requests_from_many_threads_are_not_crossed(engine):

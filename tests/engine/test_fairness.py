@@ -54,7 +54,8 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(DecodeState, "mask_rows", timed)
     monkeypatch.setattr(fairness, "monotonic", lambda: clock.now)
-    monkeypatch.setattr(sequence, "thread_time", lambda: clock.now)
+    for name in ("perf_counter", "thread_time"):
+        monkeypatch.setattr(sequence, name, lambda: clock.now)
     return clock
 
 
@@ -81,8 +82,10 @@ def test_many_choices_fill_a_pass_only_while_nobody_else_is_there(tokenizer, clo
     assert shares(passes)[0] == {GREEDY: 16} and {GREEDY: 16} in shares(passes)[-20:]
 
 
-@pytest.mark.parametrize(("mask_s", "turns"), [(0.001, 20), (0.045, 3)])
+@pytest.mark.parametrize(("mask_s", "turns"), [(0.001, 20), (0.045, 4)])
 def test_a_costly_guide_sits_out_for_as_long_as_it_took(engine, clock, mask_s, turns):
+    """Its first slow mask only starts the timing."""
+
     def script(tokens):
         clock.now += 0.01 * (tokens[0] == MODEST)
         return {engine.token("x"): 50.0}

@@ -2,10 +2,10 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
-from typing import NamedTuple, TypeVar
+from itertools import repeat
+from typing import TypeVar
 
 import torch
 from transformers import PreTrainedModel
@@ -24,30 +24,25 @@ from maskwright.engine.quantization.rounding import quantize
 from maskwright.engine.sampling import sampler
 from maskwright.engine.sampling.masks import MaskPool
 from maskwright.engine.sampling.penalties import PenalizedRow, PenaltyTable
-from maskwright.engine.sampling.sampler import SampledToken
+from maskwright.engine.sampling.sampler import SampledToken, SamplingInput
 from maskwright.engine.scheduling.batch import Chunk
 from maskwright.engine.scheduling.limits import context_length, fit_limits
 from maskwright.engine.scheduling.scheduler import Batch, Scheduler
 from maskwright.engine.sequences.json_state import JsonState
 from maskwright.engine.sequences.sequence import Sequence
-from maskwright.engine.spec_decode.drafts import MAX_DRAFT, Drafter
+from maskwright.engine.spec_decode.drafts import MAX_BATCH, MAX_DRAFT, Drafter
 from maskwright.guided import Vocabulary
 from maskwright.metrics import Metrics
+from maskwright.reporting import first_line
 
 logger = logging.getLogger(__name__)
 
 _MAJORITY = math.log(0.5)
 
 
-class _Rows(NamedTuple):
-    """One sequence's range of logits rows. Rows before `first_sample` only give logprobs; the rest are sampled."""
-
-    sequence: Sequence
-    first: int
-    first_sample: int
-    end: int
-
-
+_Rows = tuple[Sequence, int, int, int]
+"""A sequence and its rows of the logits: the first, the first that is sampled, and the end. Rows that are not sampled
+only give logprobs."""
 _Entry = TypeVar("_Entry", tuple[Sequence, Chunk], _Rows)
 _Result = TypeVar("_Result")
 
@@ -62,7 +57,9 @@ class EngineCore:
         config: EngineConfig,
         ranks: WorkerGroup | None,
         metrics: Metrics,
+        hand_over: Callable[[], None],
     ) -> None:
+        """`hand_over` delivers the outputs that sequences have sent since its last call."""
         context = context_length(model.config.get_text_config(), config.max_model_len)
         if bits := WEIGHT_BITS.get(config.quantization or ""):
             check_quantization(config, model.device)
@@ -90,8 +87,8 @@ class EngineCore:
         self._pool = MaskPool(vocabulary.size, device, limits.max_sequences * (MAX_DRAFT + 1) + 1)
         self._penalties = PenaltyTable(vocabulary.size, device)
         self._mask_time = metrics.mask_time
-        self._defers_output = device.type == "cuda"
-        self._unsent: list[Sequence] = []
+        self._device = device
+        self._hand_over = hand_over
         self.description = (
             f"{type(model).__name__} in {dtype} on {device}, {path}, a context of {limits.max_model_len} tokens, "
             f"a KV cache of {limits.pages * limits.page_size} tokens"
@@ -100,26 +97,31 @@ class EngineCore:
             self.description += f", {limits.states} states for {limits.max_sequences} sequences"
 
     def step(self) -> None:
+        # On a GPU the forward pass is asynchronous, so it overlaps with handing over the last step's outputs and with
+        # computing the masks.
+        is_asynchronous = self._device.type == "cuda"
         batch = self._with_drafts(self.scheduler.schedule())
-        for logits, layout in _isolate_failures(self._forward, batch, "the model"):
-            # On a GPU the forward pass is asynchronous, so it overlaps with sending the last step's outputs and with
-            # computing the masks.
-            while self._unsent:
-                self._unsent.pop().flush()
-            for sampled in _isolate_failures(partial(self._sample, logits), layout, "sampling"):
-                for rows, samples in sampled:
-                    self._commit(rows, samples, logits)
+        if not is_asynchronous:
+            self._hand_over()
+        for logits, layout in self._isolate_failures(self._forward, batch, "the model"):
+            self._hand_over()
+            for part, samples in self._isolate_failures(partial(self._sample, logits), layout, "sampling"):
+                self._commit(part, samples, logits)
         self.scheduler.retire()
+        if not (is_asynchronous and batch and self.scheduler.has_work):
+            self._hand_over()
 
     def _with_drafts(self, batch: Batch) -> Batch:
         """Appends draft tokens to the batch, using only the token budget and KV pages that scheduling left over."""
+        if self.drafter is None or len(batch) > MAX_BATCH:
+            return batch
         spare = self.limits.max_batch_tokens - sum(chunk.end - chunk.start for _, chunk in batch)
         for index, (sequence, chunk) in enumerate(batch):
-            if self.drafter is not None and sequence.draft is not None and sequence.state.can_draft:
-                with sequence.guarded():
+            if sequence.draft is not None and sequence.state.can_draft:
+                with sequence:
                     draft = self.drafter.propose(sequence.state, spare, len(batch))
-                    if self.scheduler.reserve_draft(sequence, chunk.end + len(draft.tokens)):
-                        batch[index] = sequence, sequence.append_draft(draft, chunk)
+                    if draft.guesses and self.scheduler.reserve_draft(sequence, chunk.end + len(draft.tokens)):
+                        batch[index] = sequence, sequence.append_draft(self.drafter, draft, chunk)
                         spare -= len(draft.tokens)
         return batch
 
@@ -127,47 +129,53 @@ class EngineCore:
         logits = self.runner.forward([chunk for _, chunk in batch])
         layout, end = [], 0
         for sequence, chunk in batch:
+            draft = sequence.draft
             # Draft tokens count as computed only once they are accepted.
-            sequence.num_computed_tokens = min(chunk.end, len(sequence.state.tokens))
-            first, end = end, end + len(chunk.positions)
-            layout.append(_Rows(sequence, first, end - sequence.num_samples, end))
+            sequence.num_computed_tokens = chunk.end - len(draft.tokens) if draft else chunk.end
+            first, end = end, end + chunk.logits - len(chunk.unneeded)
+            layout.append((sequence, first, end - len(draft.sample_offsets) if draft else end, end))
         return logits, layout
 
-    def _sample(self, logits: torch.Tensor, layout: list[_Rows]) -> list[tuple[_Rows, list[SampledToken]]]:
+    def _sample(self, logits: torch.Tensor, layout: list[_Rows]) -> tuple[list[_Rows], list[SampledToken]]:
         """Samples one token per logits row. The sequences in `layout` must be contiguous in `logits`."""
         with self._mask_time.time():
-            masks = [mask for rows in layout for mask in self._masks(rows)]
-        sampling_inputs = [
-            each for rows in layout for each in rows.sequence.sampling_inputs(rows.first_sample - rows.first)
-        ]
-        biased = self._biased(logits, layout)[layout[0].first : layout[-1].end]
+            masks = self._masks(layout)
         if not masks:
-            return [(rows, []) for rows in layout]
-        tokens = sampler.sample(biased, self._pool, masks, sampling_inputs)
+            return layout, []
+        inputs: list[SamplingInput] = []
+        for sequence, first, first_sample, _ in layout:
+            inputs += sequence.sampling_inputs(first_sample - first)
+        own = slice(layout[0][1], layout[-1][3])
+        biased = self._biased(logits, layout)[own]
+        tokens = sampler.sample(biased, self._pool, masks, inputs)
 
         def scores(row: int) -> torch.Tensor:
-            return sampler.scores(biased[row : row + 1], self._pool, [masks[row]], [sampling_inputs[row]])[0]
+            return sampler.scores(biased[row : row + 1], self._pool, [masks[row]], [inputs[row]])[0]
 
-        results = _to_host(tokens, logits[layout[0].first : layout[-1].end], layout)
-        samples = (SampledToken(each[0], partial(scores, row), *each[1:]) for row, each in enumerate(results))
-        return [(rows, list(islice(samples, rows.end - rows.first))) for rows in layout]
+        on_host, logprobs, favourites = _to_host(tokens, logits[own], layout)
+        return layout, list(
+            map(SampledToken, on_host, map(partial, repeat(scores), range(len(masks))), logprobs, favourites)
+        )
 
-    def _commit(self, rows: _Rows, samples: list[SampledToken], logits: torch.Tensor) -> None:
-        sequence = rows.sequence
-        with sequence.guarded():
-            sequence.commit(samples, logits[rows.first : rows.end], self.drafter)
-        if self._defers_output and sequence.state.finish_reason is None:
-            self._unsent.append(sequence)
-        else:
+    def _commit(self, layout: list[_Rows], samples: list[SampledToken], logits: torch.Tensor) -> None:
+        offset = layout[0][1]
+        for sequence, first, first_sample, end in layout:
+            with sequence:
+                own_logits = partial(logits.narrow, 0, first, end - first)  # a view costs more than most commits
+                sequence.commit(samples[first - offset : end - offset], first_sample - first, own_logits)
             sequence.flush()
 
-    def _masks(self, rows: _Rows) -> list[int]:
+    def _masks(self, layout: list[_Rows]) -> list[int]:
         """Returns a mask pool index for each logits row. Rows whose sample is discarded get the all-allowed mask."""
-        own: list[int] = []
-        if (draft := rows.sequence.draft) is not None and not rows.sequence.done:
-            with rows.sequence.guarded():
-                own = rows.sequence.state.mask_rows(self._pool, draft.tokens, draft.sample_offsets)
-        return [self._pool.full_row() for _ in range(rows.end - rows.first - len(own))] + own
+        pool = self._pool
+        masks: list[int] = []
+        for sequence, first, _, end in layout:
+            own: list[int] = []
+            if (draft := sequence.draft) is not None and not sequence.done:
+                with sequence:
+                    own = sequence.state.mask_rows(pool, draft.tokens, draft.sample_offsets)
+            masks += own if len(own) == end - first else [pool.full_row()] * (end - first - len(own)) + own
+        return masks
 
     def _biased(self, logits: torch.Tensor, layout: list[_Rows]) -> torch.Tensor:
         """Returns the logits with `logit_bias` and penalties applied. The input stays raw, for logprobs."""
@@ -182,40 +190,52 @@ class EngineCore:
             self._penalties.apply(logits, penalized)
         return logits
 
+    def _isolate_failures(
+        self, work: Callable[[list[_Entry]], _Result], entries: list[_Entry], what: str
+    ) -> Iterator[_Result]:
+        """Yields `work(entries)`. If that raises, retries each entry alone and fails only those that raise again."""
+        if not entries:
+            return
+        try:
+            result = work(entries)
+        except EngineStopped:
+            raise
+        except Exception as cause:
+            check_device(self._device)
+            if len(entries) == 1:
+                logger.exception("%s failed", what)  # safe to log: `work` sees token ids, never client text
+                entries[0][0].fail(GenerationError("model_failed", f"{what} failed: {cause}"))
+                return
+        else:
+            yield result
+            return
+        # Retry outside the `except` block: after an out-of-memory error, its traceback keeps the tensors alive.
+        for entry in entries:
+            yield from self._isolate_failures(work, [entry], what)
 
-def _to_host(tokens: torch.Tensor, logits: torch.Tensor, layout: list[_Rows]) -> list[tuple[int, float, int | None]]:
-    """Each row's token, logprob and favourite, as in `SampledToken`. This is the step's only sync with the device."""
-    first = layout[0].first
-    weighed = [
-        row - first
-        for rows in layout
-        if isinstance(rows.sequence.state, JsonState)
-        for row in range(rows.first, rows.end)
-    ]
+
+def check_device(device: torch.device) -> None:
+    """After an illegal address or a failed assertion, a CUDA context fails every call until the process ends."""
+    try:
+        torch.get_device_module(device).synchronize(device)
+    except RuntimeError as error:
+        raise EngineStopped(f"the device {device} has failed for good: {first_line(error)}") from error
+
+
+def _to_host(
+    tokens: torch.Tensor, logits: torch.Tensor, layout: list[_Rows]
+) -> tuple[list[int], Iterable[float], Iterable[int | None]]:
+    """The rows' tokens, logprobs and favourites, as in `SampledToken`. This is the step's only sync with the device."""
+    offset = layout[0][1]
+    weighed: list[int] = []
+    for sequence, first, _, end in layout:
+        if isinstance(sequence.state, JsonState):
+            weighed += range(first - offset, end - offset)
     if not weighed:
-        return [(token, 0.0, None) for token in tokens.tolist()]
+        return tokens.tolist(), repeat(0.0), repeat(None)
     at = upload(weighed, tokens.device) if len(weighed) < len(tokens) else slice(None)
     table = logits.new_full((len(tokens), 4), -math.inf, dtype=torch.float32)
     table[:, 0], table[at, 1:] = tokens, sampler.weigh(logits[at], tokens[at])
-    return [(int(token), own, int(top) if best > _MAJORITY else None) for token, own, top, best in table.tolist()]
-
-
-def _isolate_failures(work: Callable[[list[_Entry]], _Result], entries: list[_Entry], what: str) -> Iterator[_Result]:
-    """Yields `work(entries)`. If that raises, retries each entry alone and fails only those that raise again."""
-    if not entries:
-        return
-    try:
-        result = work(entries)
-    except EngineStopped:
-        raise
-    except Exception as cause:
-        if len(entries) == 1:
-            logger.exception("%s failed", what)  # safe to log: `work` sees token ids, never client text
-            entries[0][0].fail(GenerationError("model_failed", f"{what} failed: {cause}"))
-            return
-    else:
-        yield result
-        return
-    # Retry outside the `except` block: after an out-of-memory error, its traceback keeps the tensors alive.
-    for entry in entries:
-        yield from _isolate_failures(work, [entry], what)
+    on_host, logprobs, tops, bests = table.T.tolist()
+    favourites = [int(top) if best > _MAJORITY else None for top, best in zip(tops, bests, strict=True)]
+    return list(map(int, on_host)), logprobs, favourites

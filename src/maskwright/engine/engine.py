@@ -7,8 +7,8 @@ import os
 import random
 import threading
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import Future
-from contextlib import closing
+from concurrent.futures import Future, InvalidStateError
+from contextlib import closing, suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Self
@@ -26,6 +26,7 @@ from maskwright.engine.request import Output, Request
 from maskwright.engine.sampling.sampler import derive_seed
 from maskwright.engine.scheduling.fairness import RequestShare
 from maskwright.engine.sequences.sequence import Sequence
+from maskwright.engine.sequences.stats import StepStats
 from maskwright.engine.sequences.token_tables import TokenTables
 from maskwright.engine.threads import ThreadGovernor, default_threads
 from maskwright.guided import Vocabulary
@@ -61,7 +62,12 @@ class Engine:
             raise ValueError(f"the vocabulary has {vocabulary.size} tokens, but the model has {width} logits")
         self.config, self.ranks = config, ranks
         self.metrics = metrics or Metrics()
-        self._unreported_metrics = Metrics()
+        self.lost: Future[str] = Future()
+        """Gets the reason if the engine stops by itself, for good."""
+        self.after_outputs: Callable[[], None] = lambda: None
+        """Called on the engine's thread after the callbacks of each step."""
+        self._stats, self._unreported_stats = StepStats(self.metrics), StepStats(Metrics())
+        self._outbox: list[tuple[Callback, list[Sequence], Output]] = []
         self._tables = TokenTables(vocabulary, tokenizer)
         self._seeds = random.Random(config.seed)
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -74,13 +80,13 @@ class Engine:
         # Tensor parallel ranks have shared the threads out already.
         self._threads = torch.get_num_threads() if ranks else config.threads or default_threads()
         ready: Future[EngineCore] = Future()
-        build = partial(EngineCore, model, vocabulary, config, ranks, self.metrics)
+        build = partial(EngineCore, model, vocabulary, config, ranks, self.metrics, self._hand_over)
         self._thread = threading.Thread(target=self._run, args=(build, ready), name="maskwright-engine", daemon=True)
         self._thread.start()
         self._core = ready.result()
         atexit.register(self.shutdown)  # a daemon thread that is inside torch at exit aborts the process
         if ranks is not None:
-            ranks.lost.add_done_callback(lambda lost: self._stop(f"the engine died: {lost.result()}"))
+            ranks.lost.add_done_callback(lambda lost: self._die(lost.result()))
         self.dtype = model.dtype
         self.max_model_len = self._core.limits.max_model_len
         self.description = self._core.description + f", {self._threads} threads" * (model.device.type == "cpu")
@@ -185,25 +191,24 @@ class Engine:
             self._stopped = self._stopped or reason
         self._inbox.put(lambda: None)
 
+    def _die(self, reason: str) -> None:
+        self._stop(f"the engine died: {reason}")
+        with suppress(InvalidStateError):
+            self.lost.set_result(reason)
+
     def _sequences(self, request: Request, callback: Callback, share: RequestShare) -> list[Sequence]:
         sequences: list[Sequence] = []
 
         def send(output: Output) -> None:
-            if output.finished:
-                self._open.discard(sequences[output.index])
-            try:
-                callback(output)
-            except Exception as error:
-                log_failure(logger, "a request is aborted, since its callback failed", error)
-                self._abort(sequences)
+            self._outbox.append((callback, sequences, output))
 
         seed = self._seeds.getrandbits(63) if request.params.seed is None else int(request.params.seed)
         room = self.max_model_len - len(request.prompt)
-        metrics = self.metrics if request.record_stats else self._unreported_metrics
+        stats = self._stats if request.record_stats else self._unreported_stats
         adapter = [None, *self.config.lora_modules].index(request.adapter)
         for index in range(request.params.n):
             own_seed = derive_seed(seed, index)
-            sequences.append(Sequence(request, share, index, own_seed, self._tables, room, send, metrics, adapter))
+            sequences.append(Sequence(request, share, index, own_seed, self._tables, room, send, stats, adapter))
         return sequences
 
     # The rest runs on the engine's thread.
@@ -224,10 +229,12 @@ class Engine:
                 self._serve(core, governor)
         except BaseException as error:
             logger.exception("the engine's thread died")
-            self._stop(f"the engine died: {error!r}")
+            self._die(str(error) if isinstance(error, EngineStopped) else repr(error))
         for sequence in list(self._open):
             sequence.fail(EngineStopped(self._stopped))
-        core.runner.close()
+        self._hand_over()
+        with suppress(RuntimeError):  # a device that has failed cannot even free memory
+            core.runner.close()
 
     def _serve(self, core: EngineCore, governor: ThreadGovernor) -> None:
         while self._stopped is None:
@@ -240,6 +247,25 @@ class Engine:
             if core.scheduler.has_work:
                 core.step()
                 governor.adjust()
+            else:  # the last requests were aborted
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        self._stats.report()
+        self._unreported_stats.report()
+        outbox, self._outbox = self._outbox, []
+        for callback, sequences, output in outbox:
+            if not sequences:  # they were aborted
+                continue
+            if output.finished:
+                self._open.discard(sequences[output.index])
+            try:
+                callback(output)
+            except Exception as error:
+                log_failure(logger, "a request is aborted, since its callback failed", error)
+                self._abort(sequences)
+        if outbox:
+            self.after_outputs()
 
     def _add(self, sequences: list[Sequence]) -> None:
         for sequence in sequences:

@@ -1,7 +1,6 @@
 """The `EngineClient` of an engine that runs on a thread of this process."""
 
 from collections.abc import Collection, Mapping
-from concurrent.futures import Future
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -14,7 +13,7 @@ from maskwright.engine.scheduling.fairness import RequestShare
 class InProcessClient:
     def __init__(self, engine: Engine) -> None:
         self.info = engine.info
-        self.lost: Future[str] = engine.ranks.lost if engine.ranks else Future()
+        self.lost = engine.lost
         self._engine = engine
         self._aborts: dict[RequestId, Abort] = {}
         self._shares: WeakValueDictionary[int, RequestShare] = WeakValueDictionary()  # its sequences keep each alive

@@ -156,6 +156,8 @@ class Request:
     """A token that counts as EOS in this request's answer, though the vocabulary has it as text."""
     prompt_logprobs: bool = False
     """Whether `params.logprobs` covers the prompt too. Then no part of it is taken from the prefix cache."""
+    streamed: bool = True
+    """If not, a choice that has no logprobs gives just one output, at its end."""
 
     def __post_init__(self) -> None:
         check_option("on_length", self.on_length, get_args(OnLength))

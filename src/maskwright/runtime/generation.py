@@ -66,6 +66,7 @@ class Generation:
         """It grows with each delta that is read."""
         self._tasks, self._prepare_task, self._executor = tasks, prepare, executor
         self._engine, self._limiter, self._metrics = engine, limiter, metrics
+        self._is_streamed = stream
         self._waiter: Blocking | OnEventLoop = Blocking()
         self._collector = OutputCollector(stream, limiter.max_unread)
         self._reservation = limiter.reservation()
@@ -152,7 +153,7 @@ class Generation:
         self._defer(self._reservation.release_all)
         self._choices = choices
         firsts = (Source(indices.start) for indices in self._choices_of_task)
-        self._submit({first: task.request() for first, task in zip(firsts, tasks, strict=True)})
+        self._submit({first: task.request(self._is_streamed) for first, task in zip(firsts, tasks, strict=True)})
 
     def _submit(self, requests: Mapping[Source, Request]) -> None:
         """Each key is the `Source` of that request's first sequence."""

@@ -46,9 +46,9 @@ class PreparedTask:
     def num_seqs(self) -> int:
         return self.unguided.params.n * self.seqs_per_choice
 
-    def request(self) -> Request:
+    def request(self, streamed: bool = True) -> Request:
         """The engine's request. Waits for the guide, and raises `ConstraintError` if it was refused."""
-        return replace(self.unguided, guide=self.guide.result()) if self.guide else self.unguided
+        return replace(self.unguided, guide=self.guide.result() if self.guide else None, streamed=streamed)
 
     def validate(self, text: str, finish: Finish, calls: Sequence[ToolCall] = ()) -> Finish:
         """`finish` with its fields and warnings, or failed if `text` should fit the constraint and does not."""

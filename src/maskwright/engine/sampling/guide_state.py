@@ -4,14 +4,13 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from typing import cast
 
-import numpy as np
 import torch
 
 from maskwright.engine.errors import GenerationError
 from maskwright.engine.sampling.closing import ClosingMatcher, best_fitting, fits
 from maskwright.engine.sampling.jump_forward import CONTEXT_TOKENS, Retokenizer
 from maskwright.guided import Vocabulary
-from maskwright.guided.masks import allows_any, edited
+from maskwright.guided.masks import edited
 from maskwright.guided.protocol import Closes, Forces, Guide, RollsBack
 
 
@@ -93,7 +92,7 @@ class GuideState:
         return tokens if is_valid else None
 
     def allows(self, token: int | None) -> bool:
-        return token is not None and allows_any(self.matcher.mask(), np.array([token]))
+        return token is not None and bool(int(self.matcher.mask()[token >> 5]) >> (token & 31) & 1)
 
     def within_budget(self, token: int, scores: Callable[[], torch.Tensor], stops: Collection[int]) -> int:
         """Returns `token` if the output can still complete within the budget, else the best token that lets it."""
@@ -120,6 +119,10 @@ class GuideState:
         same_phase = (at for at in reversed(self._needed_at) if (len(self._tokens) - at) % period == 0)
         earlier = next(islice(same_phase, 1, None), None)
         return needed > period and (earlier is None or needed < self._needed_at[earlier])
+
+    @property
+    def has_forced_bytes(self) -> bool:
+        return self._retokenizer is not None and bool(cast(Forces, self.matcher).forced_bytes())
 
     def forced_tokens(self) -> Iterator[int]:
         """Yields the jump-forward tokens. The caller must advance by each one before taking the next."""

@@ -45,12 +45,12 @@ class MaskPool:
 
             self._mask = mask_with_triton
 
-    def row(self, key: Hashable, make: Callable[[], Mask]) -> int:
+    def row(self, key: Hashable, make: Callable[..., Mask], *arguments: object) -> int:
         """Returns the pool row of the mask `key`. Calls `make` only on a cache miss."""
-        if key in self._rows:
+        if (row := self._rows.get(key)) is not None:
             self._rows.move_to_end(key)
-            return self._rows[key]
-        mask = make()
+            return row
+        mask = make(*arguments)
         if mask.shape != self._masks.shape[1:]:
             raise GenerationError("guide_failed", "the guide was compiled for a vocabulary of another size")
         if not mask.any():

@@ -1,6 +1,5 @@
 """Fair sharing of the batch between requests. It affects only timing, never a request's output."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
@@ -23,6 +22,10 @@ class RequestShare:
     """CPU time spent on this request in the current step, outside the forward pass."""
     usual_s: float = 0.0
     """`guide_s` per sequence, in the last step that scheduled this request."""
+    is_timed: bool = field(default=False, init=False)
+    """Whether its guide has ever seemed slow. Until then `guide_s` is not kept, since the CPU clock is slow too."""
+    pass_tokens: int = field(default=0, init=False)
+    pass_sequences: int = field(default=0, init=False)
 
 
 class TokenBudget:
@@ -38,19 +41,19 @@ class TokenBudget:
         self.is_throttling = False
         """Whether requests with slow guides are skipped in this pass."""
         self._throttle_until = 0.0
-        self._tokens: Counter[RequestShare] = Counter()
-        self._sequences: Counter[RequestShare] = Counter()
+        self._scheduled: list[RequestShare] = []
 
     def begin_pass(self, requests: int) -> None:
         """Charges the last step's usage to its requests, and resets the budget for `requests` active requests."""
         slow_s = 0.0
-        for share, sequences in self._sequences.items():
-            share.tokens += self._tokens[share]
-            share.usual_s = share.guide_s / sequences
-            slow_s += share.guide_s if share.usual_s > _SLOW_GUIDE_S else 0
-            share.guide_s = 0.0
-        self._tokens.clear()
-        self._sequences.clear()
+        for share in self._scheduled:
+            share.tokens += share.pass_tokens
+            if share.is_timed:
+                share.usual_s = share.guide_s / share.pass_sequences
+                slow_s += share.guide_s if share.usual_s > _SLOW_GUIDE_S else 0
+                share.guide_s = 0.0
+            share.pass_tokens = share.pass_sequences = 0
+        self._scheduled.clear()
         now = monotonic()
         self._throttle_until = max(self._throttle_until, now + slow_s)
         self.is_throttling = now < self._throttle_until
@@ -59,16 +62,18 @@ class TokenBudget:
 
     def available(self, share: RequestShare) -> int:
         """Returns how many tokens another sequence of `share` may schedule in this pass."""
-        sequences = self._sequences[share]
-        is_out_of_time = sequences and share.guide_s + (sequences + 1) * share.usual_s > _MAX_GUIDE_S_PER_STEP
-        if is_out_of_time or (self.is_throttling and share.usual_s > _SLOW_GUIDE_S):
-            return 0
-        if share.tokens < self._pass_tokens:
-            return self.left
-        return max(0, min(self.left, self._heavy_tokens - self._tokens[share]))
+        if share.is_timed:
+            sequences = share.pass_sequences
+            is_out_of_time = sequences and share.guide_s + (sequences + 1) * share.usual_s > _MAX_GUIDE_S_PER_STEP
+            if is_out_of_time or (self.is_throttling and share.usual_s > _SLOW_GUIDE_S):
+                return 0
+        left, allowance = self.left, self._heavy_tokens - share.pass_tokens
+        return left if left <= allowance or share.tokens < self._pass_tokens else max(0, allowance)
 
     def take(self, share: RequestShare, tokens: int) -> None:
         """Records that a sequence of `share` was scheduled with `tokens` tokens."""
+        if not share.pass_sequences:
+            self._scheduled.append(share)
         self.left -= tokens
-        self._tokens[share] += tokens
-        self._sequences[share] += 1
+        share.pass_tokens += tokens
+        share.pass_sequences += 1

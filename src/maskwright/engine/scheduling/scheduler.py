@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from maskwright.engine.scheduling.batch import CacheState, Chunk
@@ -13,6 +14,8 @@ from maskwright.engine.sequences.sequence import Sequence
 from maskwright.metrics import Metrics
 
 Batch = list[tuple[Sequence, Chunk]]
+
+_SHARE_OF = attrgetter("share")
 
 
 class _PrefixHit(NamedTuple):
@@ -59,11 +62,10 @@ class Scheduler:
 
     def schedule(self) -> Batch:
         """Returns the next batch. It may be empty, as when jump-forward completed every output."""
-        running = self._running_counts()
-        if self._has_starved_request and max(running.values(), default=0) > 1:
+        if self._has_starved_request and max(self._running_counts().values(), default=0) > 1:
             self._preempt(self._running)
         self._has_starved_request = False
-        self._budget.begin_pass(len(running.keys() | self._waiting.keys()))
+        self._budget.begin_pass(len({*map(_SHARE_OF, self._running), *self._waiting}))
         if not (batch := self._fill()) and self._budget.is_throttling:  # nothing else can run, so stop throttling
             self._budget.is_throttling = False
             batch = self._fill()
@@ -81,10 +83,11 @@ class Scheduler:
 
     def retire(self) -> None:
         """Publishes newly full pages to the prefix cache, and releases finished sequences."""
+        size = self._limits.page_size
         for sequence in self._running:
             if self._states is not None:
                 self._states.settle(sequence)
-            if self._caches_prefixes:
+            if self._caches_prefixes and sequence.num_computed_tokens // size > sequence.cache_state.published:
                 self._publish(sequence)
             if sequence.done:
                 self._release(sequence)
@@ -94,16 +97,17 @@ class Scheduler:
 
     def _fill(self) -> Batch:
         batch: Batch = []
-        seen = 0
-        while self._budget.left > 0 and (seen < len(self._running) or self._admit()):
-            sequence = self._running[seen]
-            if tokens := self._budget.available(sequence.share):
-                if not self._reserve(sequence, sequence.target):
-                    self._preempt(self._running[seen:])
+        seen, budget, running, size = 0, self._budget, self._running, self._limits.page_size
+        while budget.left > 0 and (seen < len(running) or self._admit()):
+            sequence = running[seen]
+            if tokens := budget.available(sequence.share):
+                is_full = len(sequence.state.tokens) > len(sequence.cache_state.pages) * size
+                if is_full and not self._reserve(sequence, sequence.target):
+                    self._preempt(running[seen:])
                     continue
                 chunk = sequence.next_chunk(tokens if self._splits_images else sequence.to_image_end(tokens))
                 batch.append((sequence, chunk))
-                self._budget.take(sequence.share, chunk.end - chunk.start)
+                budget.take(sequence.share, chunk.end - chunk.start)
             seen += 1
         return batch
 
@@ -197,7 +201,7 @@ class Scheduler:
             cache_state.published += 1
 
     def _running_counts(self) -> Counter[RequestShare]:
-        return Counter(sequence.share for sequence in self._running)
+        return Counter(map(_SHARE_OF, self._running))
 
     def _missing_pages(self, sequence: Sequence, tokens: int) -> int:
         return pages_for(tokens, self._limits.page_size) - len(sequence.cache_state.pages)

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import islice, pairwise
 
 from maskwright.engine.errors import GenerationError
@@ -13,7 +12,7 @@ from maskwright.engine.sampling.penalties import Penalties
 from maskwright.engine.sampling.sampler import SampledToken
 from maskwright.engine.sequences.detokenizer import Detokenizer, StopMatch
 from maskwright.engine.sequences.reasoning import ReasoningState
-from maskwright.engine.sequences.repetition import LONG_LOOP, SHORT_LOOP, Loop, find_loop, place_in_json
+from maskwright.engine.sequences.repetition import LONG_LOOP, LOOP_WINDOW, SHORT_LOOP, Loop, find_loop, place_in_json
 from maskwright.engine.sequences.token_tables import TokenTables
 from maskwright.engine.spec_decode.prompt_lookup import Guess, PromptLookup
 from maskwright.guided.masks import Mask, edited, mask_of
@@ -142,6 +141,8 @@ class DecodeState:
 
     def mask_rows(self, pool: MaskPool, draft: Sequence[int], sample_offsets: Sequence[int]) -> list[int]:
         """Returns the pool row of the mask after `draft[:offset]`, for each of `sample_offsets`."""
+        if self._reasoning.is_over and not draft:
+            return [self._mask_row(pool, len(self.forced))]
         if self._reasoning.is_open:
             return [pool.row("reasoning", lambda: self._tables.free_mask)] * len(sample_offsets)
         if not self._reasoning.may_answer:
@@ -167,7 +168,7 @@ class DecodeState:
         if self._request.thinking is not None:
             allow |= self._reasoning.options
             refuse |= self._thinking.reserved - allow
-        return pool.row((key, allow, refuse), partial(self._mask, allow, refuse))
+        return pool.row((key, allow, refuse), self._mask, allow, refuse)
 
     def extend(self, sample: SampledToken) -> None:
         """Appends a sampled token, and any tokens that the guide forces after it."""
@@ -176,11 +177,12 @@ class DecodeState:
             if self._reasoning.is_open or token in self._reasoning.options:
                 return self._extend_reasoning(token)
             self._begin_answer()
-        stops = self._stops(len(self))
+        stops = self._stops(len(self.forced))
         if self._guide_state is not None:
-            was_closing = self._closing
+            was_closed = self._guide_state.closed_early
             token = self._guide_state.within_budget(token, sample.scores, stops)
-            if self._closing and not was_closing and (loop := self._loop(SHORT_LOOP)):
+            is_first = self._guide_state.closed_early and not (was_closed or self._guide_state.is_overworked)
+            if is_first and (loop := self._loop(SHORT_LOOP)):
                 self._warn_of(loop)
         # Under a guide, EOS is never text. A suppressed EOS is sampled only if nothing else is allowed, so stop.
         if token in stops or (self._guide_state is not None and token in self._tables.vocabulary.stop_ids):
@@ -198,7 +200,8 @@ class DecodeState:
     def _extend_answer(self, token: int, sample: SampledToken) -> None:
         """`token` is that of `sample`, unless the budget has replaced it."""
         self._commit(token, forced=False)
-        self._write_forced()
+        if self.is_guided:
+            self._write_forced()
 
     def _extend_reasoning(self, token: int) -> None:
         """Appends a token that comes before the answer. EOS closes the block, since the answer must still follow."""
@@ -285,7 +288,7 @@ class DecodeState:
         return narrowed if narrowed.any() else mask
 
     def _write_forced(self) -> None:
-        if self._guide_state is not None and self.finish_reason is None:
+        if self._guide_state is not None and self.finish_reason is None and self._guide_state.has_forced_bytes:
             for token in self._guide_state.forced_tokens():
                 self._commit(token, forced=True)
                 if self.finish_reason is not None:
@@ -295,11 +298,11 @@ class DecodeState:
         if self._guide_state is not None:
             self._guide_state.advance(token)
         matches = self._append(token, forced, shown=True)
-        if len(self) > self.params.min_tokens:
+        if matches and len(self) > self.params.min_tokens:
             for match in matches:
                 if self._stop_at(match):
                     return
-        if len(self) % LOOP_CHECK_INTERVAL == 0:
+        if len(self.forced) % LOOP_CHECK_INTERVAL == 0:
             self._look_for_loop()
         self._check_end()
 
@@ -342,7 +345,7 @@ class DecodeState:
         return 0
 
     def _loop(self, min_length: int) -> Loop | None:
-        return find_loop(self.tokens[len(self._request.prompt) :], min_length) if len(self) >= min_length else None
+        return find_loop(self.tokens[-min(len(self), LOOP_WINDOW) :], min_length) if len(self) >= min_length else None
 
     def _warn_of(self, loop: Loop) -> None:
         unit_text = b"".join(map(self._tables.pieces.read, loop.unit)).decode(errors="replace")
@@ -353,7 +356,7 @@ class DecodeState:
     def _check_end(self) -> None:
         if self._guide_state is not None and self._guide_state.must_stop:
             self._finish("stop", complete=True)
-        elif len(self) == self._budget:
+        elif len(self.forced) == self._budget:
             self._finish("length", complete=self._guide_state is not None and self._guide_state.matcher.is_complete)
 
     def _finish(self, reason: FinishReason, complete: bool) -> None:

@@ -39,7 +39,7 @@ class Detokenizer:
         self.text = ""
         self._stops = stops
         self._drop_space = drop_first_space
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._undecoded = b""  # the start of a character
         self._taken = 0
 
     def append(self, piece: bytes) -> list[StopMatch]:
@@ -47,16 +47,19 @@ class Detokenizer:
         if piece and self._drop_space:
             piece, self._drop_space = piece.removeprefix(b" "), False
         old = len(self.text)
-        self.text += self._decoder.decode(piece)
+        new, used = codecs.utf_8_decode(piece := self._undecoded + piece, "replace")
+        self.text, self._undecoded = self.text + new, piece[used:]
+        if not self._stops:
+            return []
         return sorted(match for stop in self._stops for match in self._find(stop, old - len(stop) + 1))
 
     def cut(self, length: int) -> None:
         self.text = self.text[:length]
-        self._decoder.reset()
+        self._undecoded = b""
 
     def flush(self) -> None:
         """Decodes an incomplete last character as U+FFFD, as tokenizers do."""
-        self.text += self._decoder.decode(b"", final=True)
+        self.text, self._undecoded = self.text + self._undecoded.decode(errors="replace"), b""
 
     def take(self, final: bool, unsettled: int = 0) -> str:
         """Returns the text added since the last call, less its last `unsettled` characters.

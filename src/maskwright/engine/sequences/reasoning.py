@@ -19,6 +19,7 @@ class ReasoningState:
         """Tokens between the delimiters."""
         self.pending: list[int] = []
         """The start of an opening of several tokens. The answer or its header may start the same way."""
+        self.is_over = False
         self._thinking = thinking = thinking or Thinking()
         self._vocabulary = vocabulary
         self._limit = thinking.budget
@@ -44,10 +45,6 @@ class ReasoningState:
     @property
     def is_open(self) -> bool:
         return self._stage == "open"
-
-    @property
-    def is_over(self) -> bool:
-        return self._stage == "over"
 
     @property
     def is_due(self) -> bool:
@@ -99,7 +96,7 @@ class ReasoningState:
         self._limit = self.spent
 
     def leave(self) -> None:
-        self._stage, self._fixed = "over", ()
+        self._stage, self._fixed, self.is_over = "over", (), True
 
     def _take_start(self, token: int) -> None:
         start, taken = self._thinking.start, len(self.pending) + 1

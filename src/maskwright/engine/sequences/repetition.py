@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from maskwright.guided.pointers import pointer
@@ -14,6 +15,8 @@ SHORT_LOOP = 32
 
 _MIN_REPEATS = 5
 _MAX_PERIOD = 256
+LOOP_WINDOW = _MIN_REPEATS * _MAX_PERIOD
+"""`find_loop` looks at no more of the last tokens than this."""
 _JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"?|[][{},:]')
 
 
@@ -26,10 +29,13 @@ def find_loop(tokens: Sequence[int], min_length: int) -> Loop | None:
     """Returns the loop that ends `tokens`, if it has at least `_MIN_REPEATS` repeats and `min_length` tokens."""
     if len(tokens) < min_length:
         return None
-    for period in range(1, min(_MAX_PERIOD, len(tokens) // _MIN_REPEATS) + 1):
-        span = max(min_length, _MIN_REPEATS * period)
-        if tokens[-1] == tokens[-1 - period] and tokens[-span:-period] == tokens[period - span :]:
-            return Loop(tokens[-period:], span // period)
+    backwards, period = tokens[::-1], 0
+    with suppress(ValueError):  # the last token does not occur again
+        while True:
+            period = backwards.index(backwards[0], period + 1, min(_MAX_PERIOD, len(tokens) // _MIN_REPEATS) + 1)
+            span = max(min_length, _MIN_REPEATS * period)
+            if backwards[1] == backwards[period + 1] and backwards[: span - period] == backwards[period:span]:
+                return Loop(tokens[-period:], span // period)
     return None
 
 

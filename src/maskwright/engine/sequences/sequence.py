@@ -1,11 +1,10 @@
 """One sequence of a request: which of its tokens are computed, and which outputs were sent."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from math import nan
-from time import thread_time
+from time import perf_counter, thread_time
 
 import torch
 
@@ -17,16 +16,17 @@ from maskwright.engine.scheduling.fairness import RequestShare
 from maskwright.engine.scheduling.pages import PrefixHashes
 from maskwright.engine.sequences.decode_state import DecodeState
 from maskwright.engine.sequences.json_state import JsonState
-from maskwright.engine.sequences.stats import SequenceStats
+from maskwright.engine.sequences.stats import SequenceStats, StepStats
 from maskwright.engine.sequences.token_tables import TokenTables
-from maskwright.engine.spec_decode.drafts import Draft, Drafter
-from maskwright.metrics import Metrics
+from maskwright.engine.spec_decode.drafts import NO_DRAFT, Draft, Drafter
 from maskwright.reporting import log_failure
 
 logger = logging.getLogger(__name__)
 
 _SCORED_PER_PASS = 32
 """Maximum forced tokens per sequence that get logprobs in one pass, since each needs a row of logits."""
+_SEEMS_SLOW_S = 0.0005
+_NONE: frozenset[int] = frozenset()
 
 
 class Sequence:
@@ -34,6 +34,8 @@ class Sequence:
 
     Forced tokens are appended before the model has computed them. If logprobs are requested, their output is held back
     until the forward pass that computes them, so a finished sequence may still need a pass. So may one with a probe.
+
+    `with sequence:` fails only this sequence if the block raises, and charges the block's CPU time to its request.
     """
 
     def __init__(
@@ -45,7 +47,7 @@ class Sequence:
         tables: TokenTables,
         room: int,
         send: Callable[[Output], None],
-        metrics: Metrics,
+        stats: StepStats,
         adapter: int = 0,
     ) -> None:
         self.state = (DecodeState if request.json is None else JsonState)(request, tables, room)
@@ -62,12 +64,16 @@ class Sequence:
         """The draft that this pass verifies, possibly empty. None if this pass samples nothing, as in mid-prefill."""
         self.done = False
         """Whether its last output was sent, or it was aborted."""
+        self._drafter: Drafter | None = None
         self._adapter = adapter
         self._index = index
         self._seed = seed
         self._pieces = tables.pieces
         self._send = send
-        self._stats = SequenceStats(metrics, len(request.prompt))
+        self._stats = SequenceStats(stats, len(request.prompt), index == 0)
+        self._has_logprobs = request.params.logprobs is not None
+        self._is_streamed = request.streamed or self._has_logprobs
+        self._began, self._began_cpu = 0.0, 0.0
         self._prompt_length = len(request.prompt)
         self._first_scored = 0 if request.prompt_logprobs else self._prompt_length
         first = request.prompt[0]
@@ -91,15 +97,10 @@ class Sequence:
         settled = self.state.settled
         return settled if settled == len(self.state.tokens) else settled - 1
 
-    @property
-    def num_samples(self) -> int:
-        """How many tokens are sampled in this pass."""
-        return 0 if self.draft is None else len(self.draft.sample_offsets)
-
     def begin(self) -> None:
         """Starts the guide and sends the tokens that it forces before the first sample, possibly the whole output."""
         self.has_begun = True
-        with self.guarded():
+        with self:
             self.state.begin()
         self.flush()
 
@@ -117,16 +118,21 @@ class Sequence:
         )
 
     def next_chunk(self, max_tokens: int) -> Chunk:
-        end = min(self.target, self.num_computed_tokens + max_tokens, self.skippable + _SCORED_PER_PASS)
-        self.draft = Draft() if end == len(self.state.tokens) else None
-        first = max(self.skippable, self.num_computed_tokens)
-        unneeded = frozenset(range(first + 1, min(end, self._scored - 1)))  # between a probe and the next sample
-        start, logits = self.num_computed_tokens, max(0, end - first)
-        return Chunk(self.state.tokens, start, end, logits, self.cache_state, unneeded, self._adapter, self.images)
+        state, start, unneeded = self.state, self.num_computed_tokens, _NONE
+        length = len(state.tokens)
+        if self._has_logprobs or state.probe is not None or state.finish_reason is not None:
+            end = min(self.target, start + max_tokens, self.skippable + _SCORED_PER_PASS)
+            first = max(self.skippable, start)
+            unneeded = frozenset(range(first + 1, min(end, self._scored - 1)))  # between a probe and the next sample
+            logits = max(0, end - first)
+        else:
+            end, logits = (length, 1) if length <= start + max_tokens else (start + max_tokens, 0)
+        self.draft = NO_DRAFT if end == length else None
+        return Chunk(state.tokens, start, end, logits, self.cache_state, unneeded, self._adapter, self.images)
 
-    def append_draft(self, draft: Draft, chunk: Chunk) -> Chunk:
+    def append_draft(self, drafter: Drafter, draft: Draft, chunk: Chunk) -> Chunk:
         """Sets this pass's draft, and returns `chunk` extended by its tokens."""
-        self.draft, size = draft, len(draft.tokens)
+        self._drafter, self.draft, size = drafter, draft, len(draft.tokens)
         if not size:
             return chunk
         unneeded = frozenset(chunk.end - 1 + offset for offset in range(size) if offset not in draft.sample_offsets)
@@ -139,24 +145,31 @@ class Sequence:
 
     def sampling_inputs(self, unused: int) -> list[SamplingInput]:
         """Returns one input per logits row. The first `unused` rows only give logprobs."""
+        params, position = self.state.params, len(self.state.forced)
+        if self.draft is NO_DRAFT and not unused:
+            return [SamplingInput(params, self._seed, position)]
         offsets = [0] * unused + (self.draft.sample_offsets if self.draft else [])
-        return [SamplingInput(self.state.params, self._seed, len(self.state) + offset) for offset in offsets]
+        return [SamplingInput(params, self._seed, position + offset) for offset in offsets]
 
-    def commit(self, samples: list[SampledToken], logits: torch.Tensor, drafter: Drafter | None) -> None:
-        """Takes a pass's results. `samples` has one entry per row of `logits`; the last `num_samples` are appended."""
-        first_sample, state = len(samples) - self.num_samples, self.state
-        for sample in samples[:first_sample]:
-            sample.check()
+    def commit(self, samples: list[SampledToken], unused: int, logits: Callable[[], torch.Tensor]) -> None:
+        """Takes a pass's results. `samples` has one entry per row of `logits`; those after `unused` are appended."""
+        state = self.state
         if self.done:
             return
-        if first_sample and isinstance(state, JsonState) and state.probe is not None:
-            state.end_probe(samples[0])
-        if self.draft is not None:
-            self._verify(self.draft, samples[first_sample:], drafter)
-        if state.rewound_to is None:
-            self._score(logits)
-        else:
-            self._rewind(state.rewound_to, logits)
+        if unused:
+            for sample in samples[:unused]:
+                sample.check()
+            if isinstance(state, JsonState) and state.probe is not None:
+                state.end_probe(samples[0])
+        if self.draft is NO_DRAFT:
+            samples[unused].check()
+            state.extend(samples[unused])
+        elif self.draft is not None:
+            self._verify(self.draft, samples[unused:])
+        if state.rewound_to is not None:
+            self._rewind(state.rewound_to, logits())
+        elif self._has_logprobs:
+            self._score(logits())
 
     def _rewind(self, kept: int, logits: torch.Tensor) -> None:
         """Drops what was computed from the tokens after the first `kept`, which a revision has replaced."""
@@ -166,7 +179,7 @@ class Sequence:
         self.num_computed_tokens = min(self.num_computed_tokens, kept, self.skippable)
         self.prefix_hashes.truncate(kept)
 
-    def _verify(self, draft: Draft, samples: list[SampledToken], drafter: Drafter | None) -> None:
+    def _verify(self, draft: Draft, samples: list[SampledToken]) -> None:
         """Appends sampled tokens up to and including the first that differs from the draft."""
         state, start = self.state, self.num_computed_tokens
         sampled, accepted = [], 0
@@ -179,8 +192,8 @@ class Sequence:
             sampled.append(sample.token)
             accepted = offset
         self.num_computed_tokens += accepted
-        if drafter is not None:
-            drafter.record_acceptance(state, draft, sampled, accepted)
+        if self._drafter is not None:
+            self._drafter.record_acceptance(state, draft, sampled, accepted)
 
     def _score(self, logits: torch.Tensor) -> None:
         """Computes pending logprobs from the logits of the chunk that just ran."""
@@ -199,15 +212,22 @@ class Sequence:
     def flush(self) -> None:
         """Sends the output that has settled, unless some of its logprobs or a last probe are still pending."""
         state = self.state
-        ended, length = state.finish_reason is not None, state.settled - self._prompt_length
-        is_pending = self._scored < len(state.tokens) or (ended and state.probe is not None)
-        if self.done or is_pending or (self._sent == length and not ended):
+        ended, settled = state.finish_reason is not None, state.settled
+        length = settled - self._prompt_length
+        if (
+            self.done
+            or (self._has_logprobs and self._scored < len(state.tokens))
+            or (ended and state.probe is not None)
+        ):
+            return
+        self._stats.advance(length, ended)
+        if not ended and (self._sent == length or not self._is_streamed):
             return
         of_prompt = self._prompt_length - self._first_scored
         output = Output(
             self._index,
             state.take_text(),
-            tuple(state.tokens[self._prompt_length + self._sent : state.settled]),
+            tuple(state.tokens[self._prompt_length + self._sent : settled]),
             tuple(state.forced[self._sent : length]),
             tuple(self._logprobs[of_prompt + self._sent : of_prompt + length]),
             prompt_logprobs=() if self._sent else tuple(self._logprobs[:of_prompt]),
@@ -232,19 +252,21 @@ class Sequence:
             self.done = True
             self._send(Output(self._index, warnings=tuple(self.state.warnings), error=error))
 
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """Fails only this sequence if the block raises, and charges the block's CPU time to the request."""
-        began = thread_time()
-        try:
-            yield
-        except GenerationError as error:
-            self.fail(error)
-        except Exception as cause:
-            log_failure(logger, "a guide failed", cause)
-            self.fail(GenerationError("guide_failed", f"the guide failed: {cause}"))
-        finally:
-            self.share.guide_s += thread_time() - began
+    def __enter__(self) -> None:
+        self._began, self._began_cpu = perf_counter(), thread_time() if self.share.is_timed else 0.0
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if self.share.is_timed:
+            self.share.guide_s += thread_time() - self._began_cpu
+        elif perf_counter() - self._began > _SEEMS_SLOW_S:
+            self.share.is_timed = True
+        if error is None or not isinstance(error, Exception):
+            return False
+        if not isinstance(error, GenerationError):
+            log_failure(logger, "a guide failed", error)
+            error = GenerationError("guide_failed", f"the guide failed: {error}")
+        self.fail(error)
+        return True
 
     @property
     def _scored(self) -> int:

@@ -17,6 +17,8 @@ MAX_DRAFT = 15
 
 _PASS_COST = {"cpu": 12.0, "cuda": 100.0}
 """Fixed cost of a forward pass, in tokens: roughly the device's ratio of compute to memory bandwidth."""
+MAX_BATCH = 48
+"""In a larger batch, looking for drafts costs more host time than they could save."""
 _EMA_WEIGHT = 1 / 32
 
 
@@ -29,6 +31,10 @@ class Draft:
     """The offsets at which a token is sampled: `n` means after `tokens[:n]`."""
     guesses: list[Guess] = field(default_factory=list)
     """The guess at each sample offset. The last may be absent from `tokens`, if it was not worth drafting."""
+
+
+NO_DRAFT = Draft()
+"""For a pass that samples one token. It is shared, so it must not be changed."""
 
 
 class Drafter:
