@@ -1,7 +1,7 @@
 """Prometheus metrics. Those that vLLM has keep its names, so its dashboards work."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 from prometheus_client.core import HistogramMetricFamily
@@ -15,7 +15,9 @@ _TOKENS = [scale * 10**power for power in range(6) for scale in (1, 2, 5)]
 class Metrics:
     """One engine's metrics, in a registry of their own. No label holds a client's text."""
 
-    def __init__(self) -> None:
+    def __init__(self, remote: Callable[[], list[Metric]] = list) -> None:
+        """`remote` gives the `families` of the engine's process, if it has its own. They are added to these."""
+        self._remote = remote
         self._registry = registry = CollectorRegistry()
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
@@ -72,9 +74,19 @@ class Metrics:
         self.warnings = counter("maskwright:warnings", "Warnings on replies.", "code")
         self.errors = counter("maskwright:errors", "Requests that were refused, and replies that failed.", "code")
 
+    def families(self) -> list[Metric]:
+        families = {family.name: family for family in self._registry.collect()}
+        for remote in self._remote():
+            samples = {(sample.name, *sample.labels.items()): sample for sample in families[remote.name].samples}
+            for sample in remote.samples:
+                own = samples.get(key := (sample.name, *sample.labels.items()))
+                samples[key] = sample._replace(value=sample.value + (own.value if own else 0))
+            families[remote.name].samples = list(samples.values())
+        return list(families.values())
+
     def text(self, model_name: str) -> bytes:
         """In Prometheus' text format, with the label `model_name` on every sample."""
-        return generate_latest(_Labelled(self._registry, {"model_name": model_name}))
+        return generate_latest(_Labelled(self.families(), {"model_name": model_name}))
 
 
 class _BulkHistogram:
@@ -97,11 +109,11 @@ class _BulkHistogram:
 
 
 class _Labelled:
-    def __init__(self, registry: CollectorRegistry, labels: dict[str, str]) -> None:
-        self._registry, self._labels = registry, labels
+    def __init__(self, families: list[Metric], labels: dict[str, str]) -> None:
+        self._families, self._labels = families, labels
 
     def collect(self) -> Iterator[Metric]:
-        for family in self._registry.collect():
+        for family in self._families:
             kept = (sample for sample in family.samples if not sample.name.endswith("_created"))
             family.samples = [sample._replace(labels=sample.labels | self._labels) for sample in kept]
             yield family

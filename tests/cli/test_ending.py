@@ -31,7 +31,9 @@ def streaming(tmp_path, tokenizer):
         command = [sys.executable, "-m", "maskwright", "serve", str(tmp_path), "--port", "0", *flags]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
             try:
-                url = next(found[0] for line in server.stderr if (found := re.search(r"http://\S+/v1", line)))
+                url = server.url = next(
+                    found[0] for line in server.stderr if (found := re.search(r"http://\S+/v1", line))
+                )
                 with httpx.stream("POST", f"{url}/completions", json=LONG, timeout=60, trust_env=False) as response:
                     events = filter(None, response.iter_lines())
                     next(events)
@@ -50,10 +52,11 @@ def test_sigterm_lets_open_requests_finish(streaming):
         assert server.wait(60) in (0, -signal.SIGTERM)
 
 
-def test_a_dead_rank_fails_open_requests_and_ends_the_server(streaming):
-    with streaming("--tensor-parallel-size", "2") as (server, events):
-        [rank] = psutil.Process(server.pid).children()
-        rank.kill()
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_dead_engine_or_rank_fails_open_requests_and_health_and_ends_the_server(streaming, ranks):
+    with streaming("--tensor-parallel-size", str(ranks)) as (server, events):
+        psutil.Process(server.pid).children(recursive=True)[ranks - 1].kill()
         *_, error, _ = events
         assert "engine_stopped" in error
+        assert httpx.get(server.url.replace("/v1", "/health"), trust_env=False).status_code == 503
         assert "the server has ended, because" in server.communicate(timeout=60)[1] and server.returncode == 1

@@ -91,7 +91,7 @@ def test_an_engine_that_stops_during_admission_leaves_nothing_reserved(runtime, 
 
 def test_an_interrupted_batch_aborts_and_releases_its_guides(runtime, engine, monkeypatch):
     released = []
-    monkeypatch.setattr(runtime.guides, "touch", lambda backend, constraint: released.append(constraint.pattern))
+    monkeypatch.setattr(runtime.guides, "touch", lambda backend, key: released.append(key))
 
     def interrupt(place):
         raise KeyboardInterrupt
@@ -99,7 +99,7 @@ def test_an_interrupted_batch_aborts_and_releases_its_guides(runtime, engine, mo
     engine.on_submit = interrupt
     with pytest.raises(KeyboardInterrupt):
         runtime.run([replace(FREE, constraint=Regex(pattern)) for pattern in "ab"])
-    assert sorted(released) == ["a", "b"] and len(engine.requests) == 2 and not engine.open
+    assert set(released) == {Regex("a").key, Regex("b").key} and len(engine.requests) == 2 and not engine.open
 
 
 def test_one_task_can_be_aborted_while_the_others_go_on(runtime, engine):

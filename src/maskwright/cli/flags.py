@@ -19,6 +19,7 @@ from maskwright.guided import backend_name
 from maskwright.images.settings import ImageSettings
 from maskwright.reporting import first_line
 from maskwright.runtime import GuidedOptions, Runtime
+from maskwright.runtime.engine_process.loading import load_apart
 from maskwright.templates import PromptError
 
 T = TypeVar("T")
@@ -162,10 +163,11 @@ class ModelFlags:
         }
         return {name: value for name, value in settings.items() if value is not None}
 
-    def load(self) -> Runtime:
+    def load(self, is_apart: bool = False) -> Runtime:
+        """With `is_apart`, the engine gets a process of its own."""
         config, settings = self.config(), self.settings()
         try:
-            return Runtime.load(config, **settings)
+            return (load_apart if is_apart else Runtime.load)(config, **settings)
         except InvalidParameter as error:
             raise bad_flag(error) from None
         except PromptError as error:

@@ -5,6 +5,7 @@ import os
 import resource
 import socket
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 _UNREAD_TIMEOUT_S = 60.0
 """A client that reads nothing for this long is disconnected, and its pending response is dropped."""
+_LINGER_S = 5.0
+"""How long `/health` and new requests are told that the engine has died, before the server exits."""
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -59,16 +62,20 @@ def run(
     server = http_server(app, log_level=log_level, timeout_graceful_shutdown=drain_s, timeout_keep_alive=keep_alive_s)
 
     def end(_: Future[str]) -> None:
-        server.should_exit = True
+        _later(_LINGER_S, setattr, server, "should_exit", True)
         # A GPU collective can hang on a dead rank, which would block a graceful exit.
-        last_resort = threading.Timer(drain_s + 10, os._exit, [1])
-        last_resort.daemon = True
-        last_resort.start()
+        _later(_LINGER_S + drain_s + 10, os._exit, 1)
 
     lost.add_done_callback(end)
     server.run([listener])
     if lost.done():
         raise CommandError(f"the server has ended, because {lost.result()}", status=1)
+
+
+def _later(delay_s: float, action: Callable[..., object], *arguments: object) -> None:
+    timer = threading.Timer(delay_s, action, arguments)
+    timer.daemon = True
+    timer.start()
 
 
 def _allow_many_connections() -> None:

@@ -12,11 +12,11 @@ from typer import Argument, Context, Option
 
 from maskwright.cli.errors import CommandError
 from maskwright.cli.flags import DEFAULT_MODEL, MODEL_HELP, flag, read_size, switch, with_model_flags
-from maskwright.cli.interpreter import tuned_for_serving
 from maskwright.cli.listening import bind, listen, run
 from maskwright.cli.server_flags import ServerFlags
 from maskwright.cli.terminal import start_logging
 from maskwright.runtime import Runtime
+from maskwright.runtime.interpreter import tuned_for_serving
 from maskwright.server.admission import KEEP_ALIVE_TIMEOUT_S, MAX_QUEUED_SEQUENCES, Admission
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def serve(
     flags = replace(flags, model=model_tag or flags.model).resolved()
     flags.options()  # a mistake in them need not wait for the model
     with bind(host, port) as listener, ExitStack() as cleanup:
-        open_app = partial(_open_app, flags, max_queued_seqs, not disable_diagnose)
+        open_app = partial(_open_app, flags, max_queued_seqs, not disable_diagnose, replicas is None)
         lost = Future[str]()
         if replicas is None:
             runtime, app = cleanup.enter_context(open_app())
@@ -89,9 +89,11 @@ def serve(
 
 
 @contextmanager
-def _open_app(flags: ServerFlags, max_queued: int, can_diagnose: bool) -> Iterator[tuple[Runtime, "ASGIApp"]]:
+def _open_app(
+    flags: ServerFlags, max_queued: int, can_diagnose: bool, is_apart: bool
+) -> Iterator[tuple[Runtime, "ASGIApp"]]:
     start_logging()  # a replica is a process of its own
-    with closing(flags.load()) as runtime, tuned_for_serving():
+    with closing(flags.load(is_apart)) as runtime, tuned_for_serving():
         logger.info("%s: %s", flags.model_name, runtime.info.description)
         if not runtime.inputs.renderer.has_template:
             logger.warning("the model has no chat template: only /v1/completions works, unless you give one")

@@ -149,9 +149,9 @@ class ServerFlags(ModelFlags):
             )
         return settings
 
-    def load(self) -> Runtime:
+    def load(self, is_apart: bool = False) -> Runtime:
         sampling = self._sampling_defaults()
-        runtime = super().load()
+        runtime = super().load(is_apart)
         if sampling is not None:
             runtime.inputs.sampling_defaults = sampling
         return runtime

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import tokenizers
@@ -141,12 +141,23 @@ def _mid_text_encoder(config: dict[str, Any]) -> Callable[[str], list[int]]:
             step["prepend_scheme"] = "never"
         elif step["type"] == "ByteLevel":
             step["add_prefix_space"] = False
-    source = json.dumps({**config, "truncation": None, "padding": None})
+    return _Encoder(json.dumps({**config, "truncation": None, "padding": None}))
 
-    @cache
-    def copy() -> tokenizers.Tokenizer:
-        tokenizer = tokenizers.Tokenizer.from_str(source)
+
+class _Encoder:
+    """Builds its tokenizer at the first call. It can be pickled."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    def __call__(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def __getstate__(self) -> dict[str, str]:
+        return {"_source": self._source}  # a pickled tokenizer forgets `encode_special_tokens`
+
+    @cached_property
+    def _tokenizer(self) -> tokenizers.Tokenizer:
+        tokenizer = tokenizers.Tokenizer.from_str(self._source)
         tokenizer.encode_special_tokens = True
         return tokenizer
-
-    return lambda text: list(copy().encode(text, add_special_tokens=False).ids)

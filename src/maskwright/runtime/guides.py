@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from concurrent.futures import Future
-from typing import cast
+from typing import Protocol, cast
 
 from maskwright.engine import InvalidParameter
 from maskwright.fsm_cache import CacheKey, GuideCache
@@ -18,6 +18,19 @@ from maskwright.guided.protocol import Backend, Closes, Forces, Guide
 from maskwright.metrics import Metrics
 from maskwright.runtime.calling import InvalidTool
 from maskwright.runtime.options import GuidedOptions
+
+GUIDE_CACHE_BYTES = 256 << 20
+
+
+class GuideSource(Protocol):
+    """What a `Runtime` needs of `Guides`, which are in the engine's process."""
+
+    def get(
+        self, backend: str, constraint: AnyConstraint, options: GuidedOptions, tool: str | None = None
+    ) -> Future[Guide]: ...
+    def touch(self, backend: str, constraint_key: str) -> None: ...
+    def shed_load(self) -> None: ...
+    def close(self) -> None: ...
 
 
 class Guides:
@@ -61,7 +74,7 @@ class Guides:
         If the machine is at fault, it fails with `CompilerUnavailable` or `CompilerBusy`.
         `tool` names the tool whose parameters the constraint is.
         """
-        key = self._key(backend, constraint)
+        key = self._key(backend, constraint.key)
         self._metrics.guide_queries.inc()
         self._metrics.guide_hits.inc(key in self._cache)
         compiled = self._cache.get(key, lambda: self._compile(backend, constraint))
@@ -82,8 +95,8 @@ class Guides:
         compiled.add_done_callback(check)
         return checked
 
-    def touch(self, backend: str, constraint: AnyConstraint) -> None:
-        self._cache.touch(self._key(backend, constraint))
+    def touch(self, backend: str, constraint_key: str) -> None:
+        self._cache.touch(self._key(backend, constraint_key))
 
     def close(self) -> None:
         self._cache.close()
@@ -91,8 +104,8 @@ class Guides:
             if close := getattr(backend, "close", None):
                 close()
 
-    def _key(self, backend: str, constraint: AnyConstraint) -> CacheKey:
-        return CacheKey(backend, self._vocabulary.fingerprint, constraint.key)
+    def _key(self, backend: str, constraint_key: str) -> CacheKey:
+        return CacheKey(backend, self._vocabulary.fingerprint, constraint_key)
 
     def _compile(self, name: str, constraint: AnyConstraint) -> Guide:
         backend = self.backend(name)

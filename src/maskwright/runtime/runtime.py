@@ -21,7 +21,7 @@ from maskwright.runtime.calling import InvalidTool, call_syntax, leave_frame_to_
 from maskwright.runtime.choice_scorer import ChoiceScorer
 from maskwright.runtime.delta import Delta
 from maskwright.runtime.generation import Generation
-from maskwright.runtime.guides import Guides
+from maskwright.runtime.guides import GUIDE_CACHE_BYTES, Guides, GuideSource
 from maskwright.runtime.input_processor import InputProcessor
 from maskwright.runtime.json_reply import json_reply, schemas_in
 from maskwright.runtime.limiter import Limiter
@@ -47,7 +47,12 @@ class Runtime:
     """Every method may be called from any thread. `backend` is the guide backend of tasks that name none."""
 
     def __init__(
-        self, inputs: InputProcessor, guides: Guides, engine: EngineClient, metrics: Metrics, backend: str = "native"
+        self,
+        inputs: InputProcessor,
+        guides: GuideSource,
+        engine: EngineClient,
+        metrics: Metrics,
+        backend: str = "native",
     ) -> None:
         self.inputs, self.guides, self.metrics, self.backend = inputs, guides, metrics, backend
         self.vocabulary = inputs.vocabulary
@@ -74,7 +79,7 @@ class Runtime:
         config: EngineConfig | None = None,
         *,
         backend: str = "native",
-        guide_cache_bytes: int = 256 << 20,
+        guide_cache_bytes: int = GUIDE_CACHE_BYTES,
         cache_dir: str | os.PathLike[str] | None = None,
         compile_timeout: float = CompileSettings.timeout_s,
         **template_settings: Any,
@@ -144,7 +149,7 @@ class Runtime:
             guide = self.guides.get(backend, constraint, task.options, tool)
         except ToolError as error:
             raise InvalidTool(error) from None
-        release = partial(self.guides.touch, backend, constraint)
+        release = partial(self.guides.touch, backend, constraint.key)
         request = replace(request, json=json_reply(task, constraint, request.prompt, self.vocabulary))
         warnings = (*_left_out(task), *self._warnings(task, request))
         again = partial(self._prepare_again, task)

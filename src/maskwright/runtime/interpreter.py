@@ -1,4 +1,4 @@
-"""Tunes the GIL and the garbage collector for running the engine and the HTTP server in one process."""
+"""Tunes the GIL and the garbage collector for a process whose threads must all answer quickly."""
 
 import gc
 import sys
