@@ -235,6 +235,8 @@ class Output:
     @classmethod
     def join(cls, outputs: Sequence["Output"]) -> "Output":
         """One choice's outputs, in order, as one."""
+        if len(outputs) == 1:
+            return outputs[0]
         return replace(
             outputs[-1],
             text="".join(output.text for output in outputs),

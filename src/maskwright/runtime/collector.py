@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from maskwright.engine import EngineError, InvalidParameter, Output
 
+_MERGED_FROM = 4
+"""Once a choice has this many outputs waiting, later ones are merged with the last. So a busy server catches up."""
+
 
 class ReaderTooSlow(EngineError):
     code = "reader_too_slow"
@@ -35,7 +38,9 @@ class OutputCollector:
         self._stream = stream
         self._max_unread = max_unread
         self._lock = threading.Lock()
-        self._ready: deque[tuple[Source, Output]] = deque()
+        self._ready: deque[tuple[Source, list[Output]]] = deque()
+        self._newest: dict[Source, list[Output]] = {}
+        self._waiting: defaultdict[Source, int] = defaultdict(int)
         self._unfinished: defaultdict[Source, list[Output]] = defaultdict(list)
         self._unread = 0
         self._wakeup: Future[None] | None = None
@@ -54,9 +59,9 @@ class OutputCollector:
                 self._ready.clear()
                 self._unfinished.clear()
             elif self._stream and source.option is None:
-                self._ready.append((source, output))
+                self._add(source, output)
             elif output.finished:
-                self._ready.append((source, Output.join([*self._unfinished.pop(source, ()), output])))
+                self._add(source, Output.join([*self._unfinished.pop(source, ()), output]))
             else:
                 self._unfinished[source].append(output)
                 return None  # waking the reader for every token would take the GIL from the engine for nothing
@@ -75,13 +80,24 @@ class OutputCollector:
                 self._wakeup = Future()
                 self._wakeup.set_running_or_notify_cancel()  # so that a reader that is cancelled cannot cancel it
                 return self._wakeup
-            arrival = self._ready.popleft()
-            self._unread -= self._weight(*arrival) if self._stream else 0
-            return arrival
+            source, outputs = self._ready.popleft()
+            self._waiting[source] -= 1
+            self._unread -= sum(self._weight(source, output) for output in outputs) if self._stream else 0
+        return source, Output.join(outputs)
+
+    def _add(self, source: Source, output: Output) -> None:
+        if self._waiting[source] >= _MERGED_FROM:
+            self._newest[source].append(output)
+        else:
+            self._ready.append((source, [output]))
+            self._newest[source] = self._ready[-1][1]
+            self._waiting[source] += 1
 
     def _weight(self, source: Source, output: Output) -> int:
         if source.option is not None:
             return 0
+        if not (output.logprobs or output.prompt_logprobs):
+            return self._stream
         return self._stream + sum(1 + len(logprob.top) for logprob in (*output.prompt_logprobs, *output.logprobs))
 
     def _overflow_error(self) -> EngineError:

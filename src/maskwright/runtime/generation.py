@@ -203,7 +203,8 @@ class Generation:
         if delta.finish is None:
             return delta
         text, calls = "".join(choice.texts), ToolCall.join(choice.calls)
-        finish = await self._waiter.call(partial(choice.task.validate, text, delta.finish, calls))
+        validate = partial(choice.task.validate, text, delta.finish, calls)
+        finish = validate() if choice.task.constraint is None else await self._waiter.call(validate)
         if choice.task.scorer is None or finish.error is not None:
             return self._end(delta, finish)
         try:
