@@ -122,8 +122,9 @@ async def attempt(http: httpx.AsyncClient, trial: Trial, usual_s: float) -> tupl
 async def try_limits(model: str, only: str) -> dict[str, bool]:
     async with own_server(model) as (server, http):
         usual_s = median([await neighbour(http) for _ in range(9)])
-        cap = server.memory_info().data + SPARE_BYTES
-        server.rlimit(psutil.RLIMIT_DATA, (cap, cap))
+        for process in (server, *server.children()):
+            cap = process.memory_info().data + SPARE_BYTES
+            process.rlimit(psutil.RLIMIT_DATA, (cap, cap))
         trials = [trial for trial in (*past_a_limit(), *greedy()) if only in trial.name]
         checks = dict([await attempt(http, trial, usual_s) for trial in trials])
         return checks | {f"the server is still up (alone, the neighbour takes {usual_s:.2f} s)": await is_up(http)}

@@ -145,7 +145,7 @@ async def soak(model: str, minutes: float, clients: int, kv_bytes: str) -> dict[
         work = asyncio.gather(*(crowd.work(random.Random(seed), until) for seed in range(clients)))
         for _ in range(20):
             await asyncio.sleep(3 * minutes)
-            memory_mb.append(server.memory_info().rss >> 20)
+            memory_mb.append(sum(each.memory_info().rss for each in (server, *server.children())) >> 20)
         await work
         await asyncio.sleep(2)
         end = await crowd.metrics()

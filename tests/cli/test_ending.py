@@ -10,6 +10,7 @@ import httpx
 import psutil
 import pytest
 from support.models import tiny_model
+from transformers import AutoConfig
 
 LONG = {
     "prompt": "Hi",
@@ -42,6 +43,12 @@ def streaming(tmp_path, tokenizer):
                 server.kill()
 
     return streaming
+
+
+def test_a_model_that_the_engines_process_cannot_load_is_one_line(tmp_path, run):
+    AutoConfig.for_model("bert").save_pretrained(tmp_path)
+    status, _, errors = run("serve", str(tmp_path), "--port", "0")
+    assert status == 1 and "it is a bert model" in errors.splitlines()[-1]
 
 
 def test_sigterm_lets_open_requests_finish(streaming):

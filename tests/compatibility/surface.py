@@ -97,9 +97,10 @@ def _routes():
 
 
 def _metrics():
-    for metric in vars(Metrics()).values():
-        for family in metric.describe() if hasattr(metric, "describe") else ():
-            yield f"metric {family.name} {family.type} {list(metric._labelnames)}"
+    metrics = Metrics()
+    for collector in metrics._registry._collector_to_names:
+        for family in collector.collect():
+            yield f"metric {family.name} {family.type} {list(getattr(collector, '_labelnames', ()))}"
 
 
 if __name__ == "__main__":

@@ -125,9 +125,10 @@ def test_a_quant_picks_one_file_of_a_repository(gguf_file, tmp_path, monkeypatch
         gguf.find_gguf("org/m:Q8_0", None)
 
 
-def refusal(capsys, *arguments):
+def refusal(capsys, model, *flags):
+    """From `generate`, which loads the model in this process."""
     with pytest.raises(SystemExit):
-        main(["serve", *map(str, arguments), "--port", "0"])
+        main(["generate", "Hello", "--model", str(model), *flags])
     return capsys.readouterr().err.splitlines()[-1]
 
 

@@ -11,7 +11,6 @@ from support.models import tiny_model
 from maskwright.engine import EngineConfig, EngineStopped, InvalidParameter
 from maskwright.guided import Choice, ConstraintError, Regex
 from maskwright.runtime import GuidedOptions, Runtime, Task
-from maskwright.runtime.engine_process.loading import load_apart
 from maskwright.runtime.task import Chat
 
 CHAT = Chat([{"role": "user", "content": "Hello world"}])
@@ -37,7 +36,7 @@ def config(tmp_path_factory, tokenizer):
 @pytest.fixture(scope="module")
 def apart(config):
     logging.getLogger("maskwright").setLevel(logging.INFO)
-    with closing(load_apart(config)) as runtime:
+    with closing(Runtime.load(config, is_apart=True)) as runtime:
         logging.getLogger("maskwright").setLevel(logging.NOTSET)
         yield runtime
 

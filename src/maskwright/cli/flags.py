@@ -19,7 +19,6 @@ from maskwright.guided import backend_name
 from maskwright.images.settings import ImageSettings
 from maskwright.reporting import first_line
 from maskwright.runtime import GuidedOptions, Runtime
-from maskwright.runtime.engine_process.loading import load_apart
 from maskwright.templates import PromptError
 
 T = TypeVar("T")
@@ -167,7 +166,7 @@ class ModelFlags:
         """With `is_apart`, the engine gets a process of its own."""
         config, settings = self.config(), self.settings()
         try:
-            return (load_apart if is_apart else Runtime.load)(config, **settings)
+            return Runtime.load(config, is_apart=is_apart, **settings)
         except InvalidParameter as error:
             raise bad_flag(error) from None
         except PromptError as error:

@@ -20,6 +20,7 @@ from maskwright.metrics import Metrics
 from maskwright.runtime.calling import InvalidTool, call_syntax, leave_frame_to_guide, target_of, without_faulty_tools
 from maskwright.runtime.choice_scorer import ChoiceScorer
 from maskwright.runtime.delta import Delta
+from maskwright.runtime.engine_process.loading import load_apart
 from maskwright.runtime.generation import Generation
 from maskwright.runtime.guides import GUIDE_CACHE_BYTES, Guides, GuideSource
 from maskwright.runtime.input_processor import InputProcessor
@@ -62,8 +63,15 @@ class Runtime:
         self._engine = engine
 
     @classmethod
-    def load(cls, config: EngineConfig, images: ImageSettings | None = None, **settings: Any) -> "Runtime":
-        """Loads the checkpoint that `config` names. `settings` are the keywords of `from_model`."""
+    def load(
+        cls, config: EngineConfig, images: ImageSettings | None = None, is_apart: bool = False, **settings: Any
+    ) -> "Runtime":
+        """Loads the checkpoint that `config` names. `settings` are the keywords of `from_model`.
+
+        With `is_apart`, the engine gets a process of its own. Constraints must then be picklable.
+        """
+        if is_apart:
+            return cls(*load_apart(config, images or ImageSettings(), **settings))
         from maskwright.engine.loader import load_model, load_tokenizer
         from maskwright.images.loader import load_image_processor
 

@@ -1,4 +1,4 @@
-"""Starts a `Runtime` whose engine is in a child process."""
+"""Loads the model in a child process, and its tokenizer and templates in this one."""
 
 import logging
 import os
@@ -16,22 +16,21 @@ from maskwright.runtime.engine_process.client import ProcessClient
 from maskwright.runtime.engine_process.guides import RemoteGuides
 from maskwright.runtime.guides import GUIDE_CACHE_BYTES, Guides
 from maskwright.runtime.input_processor import InputProcessor
-from maskwright.runtime.runtime import Runtime
 
 _METRICS_TIMEOUT_S = 5
 
 
 def load_apart(
     config: EngineConfig,
-    images: ImageSettings | None = None,
+    images: ImageSettings,
     *,
     backend: str = "native",
     guide_cache_bytes: int = GUIDE_CACHE_BYTES,
     cache_dir: str | os.PathLike[str] | None = None,
     compile_timeout: float = CompileSettings.timeout_s,
     **template_settings: Any,
-) -> Runtime:
-    """As `Runtime.load`. Its constraints must be picklable, as all that come over HTTP are."""
+) -> tuple[InputProcessor, RemoteGuides, ProcessClient, Metrics, str]:
+    """Returns the parts of a `Runtime`."""
     compiling = CompileSettings(compile_timeout, disk=None if cache_dir is None else DiskCache(cache_dir))
     backend, engine = backend_name(backend), ProcessClient()
     with ExitStack() as on_failure:
@@ -43,7 +42,7 @@ def load_apart(
         width, pickled = loading.result()
         tokenizer = load_tokenizer(config)
         model_config, generation = pickle.loads(pickled)
-        processor = load_image_processor(config, model_config, tokenizer, images or ImageSettings())
+        processor = load_image_processor(config, model_config, tokenizer, images)
         configs = (model_config, model_config.get_text_config())
         inputs = InputProcessor(tokenizer, width, configs, generation, image_processor=processor, **template_settings)
         engine.info = engine.call("start", inputs.vocabulary, tokenizer, backend, guide_cache_bytes, compiling).result()
@@ -56,4 +55,4 @@ def load_apart(
             return []
 
     guides = RemoteGuides(engine, Guides(inputs.vocabulary, guide_cache_bytes, compiling, Metrics()))
-    return Runtime(inputs, guides, engine, Metrics(engine_metrics), backend)
+    return inputs, guides, engine, Metrics(engine_metrics), backend
