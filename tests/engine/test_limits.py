@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from maskwright.engine import EngineConfig, InvalidParameter
+from maskwright.engine.config import EngineConfig, for_device
 from maskwright.engine.scheduling.limits import fit_limits
 
 
@@ -17,3 +18,8 @@ def test_a_model_without_attention_may_spend_all_its_memory_on_states():
     assert fit(8192) == fit(9000) and fit(8192).max_model_len == 512
     with pytest.raises(InvalidParameter, match="raise kv_cache_memory_bytes"):
         fit(1000)
+
+
+def test_more_sequences_run_on_cuda_unless_a_number_is_asked_for():
+    configs = [(EngineConfig(), "cpu"), (EngineConfig(), "cuda"), (EngineConfig(max_num_seqs=64), "cuda")]
+    assert [for_device(*each).max_num_seqs for each in configs] == [64, 256, 64]

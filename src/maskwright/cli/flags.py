@@ -73,7 +73,9 @@ class ModelFlags:
         float | None, flag("Constraint", "The limit for another library's compile.", "SECONDS")
     ] = None
 
-    max_num_seqs: Annotated[int, flag("Engine", "Sequences that run at once.")] = EngineConfig.max_num_seqs
+    max_num_seqs: Annotated[
+        int | None, flag("Engine", "Sequences that run at once. By default 64, or 256 on CUDA.", "N")
+    ] = None
     max_num_batched_tokens: Annotated[str, flag("Engine", "Tokens in one forward pass.", "SIZE")] = "auto"
     kv_cache_memory_bytes: Annotated[str, flag("Engine", "Memory for the KV cache.", "SIZE")] = "auto"
     gpu_memory_utilization: Annotated[float, flag("Engine", "The share of the GPU's memory to use.")] = (
@@ -126,6 +128,8 @@ class ModelFlags:
         }
         for name in ("max_model_len", "max_num_batched_tokens", "kv_cache_memory_bytes"):
             settings[name] = read_size(f"--{name.replace('_', '-')}", settings[name])
+        if self.max_num_seqs is None:
+            del settings["max_num_seqs"]
         try:
             return EngineConfig(**{**settings, "model": model, "lora_modules": self.adapters()})
         except InvalidParameter as error:

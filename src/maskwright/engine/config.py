@@ -1,7 +1,7 @@
 """Engine settings: model loading, batch limits and KV cache size."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from maskwright.engine.checks import check_integer, check_number, check_option
 from maskwright.engine.errors import InvalidParameter
@@ -25,6 +25,13 @@ QUANTIZATIONS = {
 """Maps each accepted name to the format that the checkpoint must have. Only `WEIGHT_BITS` change what is done."""
 
 
+class _UnlessOnCuda(int):
+    """A default that reads as a number, yet can be told from the same number that was asked for."""
+
+
+_CUDA_MAX_NUM_SEQS = 256
+
+
 @dataclass(frozen=True)
 class EngineConfig:
     """The engine's settings. A bad one raises `InvalidParameter`."""
@@ -43,8 +50,8 @@ class EngineConfig:
     """Number of tensor parallel ranks. Each is a process, with its own GPU on CUDA."""
     max_model_len: int | None = None
     """Maximum prompt plus output tokens. Defaults to the model's context length, capped by the KV cache size."""
-    max_num_seqs: int = 64
-    """Maximum number of running sequences. The rest wait in the queue."""
+    max_num_seqs: int = _UnlessOnCuda(64)
+    """Maximum number of running sequences, by default 256 on CUDA. The rest wait in the queue."""
     max_num_batched_tokens: int | None = None
     """Maximum tokens per forward pass. Defaults to 512 on a CPU and 8,192 on CUDA."""
     kv_cache_memory_bytes: int | None = None
@@ -86,3 +93,9 @@ class EngineConfig:
         for name, low in (("max_model_len", 2), ("max_num_batched_tokens", 1), ("kv_cache_memory_bytes", 1)):
             if getattr(self, name) is not None:
                 check_integer(name, getattr(self, name), low)
+
+
+def for_device(config: EngineConfig, device_type: str) -> EngineConfig:
+    """`config` with the defaults of that device."""
+    is_default = isinstance(config.max_num_seqs, _UnlessOnCuda)
+    return replace(config, max_num_seqs=_CUDA_MAX_NUM_SEQS) if is_default and device_type == "cuda" else config

@@ -17,7 +17,7 @@ import torch
 from transformers import PreTrainedModel
 
 from maskwright.engine.client import EngineInfo
-from maskwright.engine.config import EngineConfig
+from maskwright.engine.config import EngineConfig, for_device
 from maskwright.engine.core import EngineCore
 from maskwright.engine.errors import EngineStopped
 from maskwright.engine.models.checkpoint import logits_width
@@ -56,7 +56,7 @@ class Engine:
         config: EngineConfig | None = None,
         metrics: Metrics | None = None,
     ) -> None:
-        config = config or EngineConfig()
+        config = for_device(config or EngineConfig(), model.device.type)
         ranks: WorkerGroup | None = getattr(model, "ranks", None)
         if vocabulary.size != (width := logits_width(model)):
             raise ValueError(f"the vocabulary has {vocabulary.size} tokens, but the model has {width} logits")

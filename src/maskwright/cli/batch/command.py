@@ -58,5 +58,5 @@ def _answer_the_rest(flags: ServerFlags, requests: "Requests", results: "Results
             results.add(line, answer)
             progress.update(bar, advance=1, description=f"Answering ({results.failures} failed)")
 
-        width = 2 * flags.max_num_seqs  # keeps the batch full while guides compile
+        width = 2 * runtime.info.config.max_num_seqs  # keeps the batch full while guides compile
         asyncio.run(answer_in_order(flags.app(runtime), requests.after(results.count), width, emit, flags.seed))
