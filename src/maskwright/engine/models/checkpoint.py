@@ -60,13 +60,11 @@ def read_checkpoint(config: EngineConfig, **placement: Any) -> PreTrainedModel:
         dtype = torch.float32 if stored_format(description) else description.dtype or torch.float32
     else:
         dtype = _fast_dtype(device, description.dtype) if name == "auto" else getattr(torch, name)
-    if not placement and stored_format(description):  # quantized layers cannot be moved once they are loaded
-        placement = {"device_map": {"": device}}
+    placement = placement or {"device_map": {"": device}}  # so that the weights never pile up in host memory
     options = {"dtype": dtype, **placement, **loading_options(description, device)}
     if is_gguf(config.model):  # reading its metadata again would take seconds
         options["config"] = description
-    model = _with_or_without_tower(description, config, options)
-    return model if placement else torch.nn.Module.to(model, device)
+    return _with_or_without_tower(description, config, options)
 
 
 def _with_or_without_tower(description: Any, config: EngineConfig, options: dict[str, Any]) -> PreTrainedModel:
