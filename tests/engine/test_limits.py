@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from maskwright.engine import EngineConfig, InvalidParameter
-from maskwright.engine.config import EngineConfig, for_device
+from maskwright.engine.config import for_device
 from maskwright.engine.scheduling.limits import fit_limits
 
 

@@ -1,6 +1,7 @@
 """Whole passes and whole requests on the kernels and graphs, against plain transformers."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -19,7 +20,7 @@ from maskwright.engine.models.select import select_runner
 from maskwright.engine.scheduling.batch import CacheState, Chunk
 
 PAGES, PAGE_SIZE = 12, 3
-CONFIG = {"max_num_seqs": 3, "max_model_len": 32, "block_size": PAGE_SIZE, "drafts": False}
+CONFIG = {"max_num_seqs": 3, "max_model_len": 32, "block_size": PAGE_SIZE, "drafts": False, "async_scheduling": False}
 
 
 @pytest.fixture
@@ -199,6 +200,9 @@ def test_the_engine_gives_its_twins_tokens_and_waits_once_a_step(
     assert [choice.token_ids for [choice] in actual] == [choice.token_ids for [choice] in expected]
     assert syncs == [1] * 4
     assert len(replays) == (0 if eager else 4)
+    with Engine(model, vocabulary, tokenizer, replace(config, async_scheduling=True)) as engine:
+        overlapped = engine.generate(mixed_requests(vocabulary))
+    assert [choice.token_ids for [choice] in overlapped] == [choice.token_ids for [choice] in expected]
 
 
 @pytest.mark.gpu

@@ -8,7 +8,7 @@ import torch
 from support.engines import engine_of
 from support.models import tiny_model
 
-from maskwright.engine import EngineConfig
+from maskwright.engine import EngineConfig, overlap
 from maskwright.engine.spec_decode import drafts
 from maskwright.runtime import Chat, Delta, GuidedOptions, Runtime, Task
 
@@ -20,6 +20,8 @@ FIELDS = {
 }
 SCHEMA = {"type": "object", "properties": FIELDS, "required": list(FIELDS)}
 PLAIN = {"enable_prefix_caching": False, "drafts": False}
+TIGHT = {"max_num_batched_tokens": 16, "max_num_seqs": 4}
+OVERLAPPED = {"async_scheduling": True, "drafts": False}
 
 
 def tasks(**sampling):
@@ -41,9 +43,10 @@ def run(tokenizer, model, tasks, **config):
 
 
 @pytest.mark.parametrize("sampling", [{}, {"frequency_penalty": 0.5}], ids=str)
-@pytest.mark.parametrize("config", [{}, {"max_num_batched_tokens": 16, "max_num_seqs": 4}], ids=str)
-def test_drafts_and_the_prefix_cache_change_no_token_and_no_field(tokenizer, vocabulary, config, sampling, monkeypatch):
+@pytest.mark.parametrize("config", [{}, TIGHT, OVERLAPPED, OVERLAPPED | TIGHT], ids=str)
+def test_fast_paths_change_no_token_and_no_field(tokenizer, vocabulary, config, sampling, monkeypatch):
     monkeypatch.setitem(drafts._PASS_COST, "cpu", 1e4)  # so that even poor guesses are drafted
+    monkeypatch.setattr(overlap, "_MAX_MISS_RATE", 2)
     plain, _ = run(tokenizer, tiny_model(vocab_size=vocabulary.size), tasks(**sampling), **PLAIN)
     fast, _ = run(tokenizer, tiny_model(vocab_size=vocabulary.size), tasks(**sampling), **config)
     assert any(warning.code == "guess_omitted" for reply in plain for warning in reply.finish.warnings)

@@ -89,6 +89,9 @@ class ModelFlags:
     seed: Annotated[int | None, flag("Engine", "Seeds the requests that bring no seed.")] = None
     enable_prefix_caching: Annotated[bool, flag("Engine", "Reuse the KV cache of shared prompt prefixes.")] = True
     drafts: Annotated[bool, flag("Engine", "Speculative decoding by prompt lookup.")] = True
+    async_scheduling: Annotated[
+        bool | None, flag("Engine", "Schedule a large batch while the device works. By default on CUDA.")
+    ] = None
     enforce_eager: Annotated[bool, switch("Engine", "Use no CUDA graphs.", "--enforce-eager")] = False
     skip_self_check: Annotated[
         bool, switch("Engine", "Do not compare the engine with plain transformers at start-up.", "--skip-self-check")

@@ -73,6 +73,8 @@ class EngineConfig:
     """LoRA adapters by name. Each is a PEFT folder or a Hugging Face id."""
     threads: int | None = None
     """The most CPU threads for a forward pass. Defaults to the cores that this process may use."""
+    async_scheduling: bool | None = None
+    """Launches each pass of a large batch before the last one's tokens are read. By default, only on CUDA."""
 
     @property
     def is_int8(self) -> bool:
@@ -97,5 +99,7 @@ class EngineConfig:
 
 def for_device(config: EngineConfig, device_type: str) -> EngineConfig:
     """`config` with the defaults of that device."""
-    is_default = isinstance(config.max_num_seqs, _UnlessOnCuda)
-    return replace(config, max_num_seqs=_CUDA_MAX_NUM_SEQS) if is_default and device_type == "cuda" else config
+    is_cuda = device_type == "cuda"
+    if is_cuda and isinstance(config.max_num_seqs, _UnlessOnCuda):
+        config = replace(config, max_num_seqs=_CUDA_MAX_NUM_SEQS)
+    return replace(config, async_scheduling=True) if is_cuda and config.async_scheduling is None else config

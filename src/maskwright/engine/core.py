@@ -2,10 +2,10 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import repeat
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from transformers import PreTrainedModel
@@ -40,10 +40,24 @@ logger = logging.getLogger(__name__)
 _MAJORITY = math.log(0.5)
 
 
-_Rows = tuple[Sequence, int, int, int]
+Rows = tuple[Sequence, int, int, int]
 """A sequence and its rows of the logits: the first, the first that is sampled, and the end. Rows that are not sampled
 only give logprobs."""
-_Entry = TypeVar("_Entry", tuple[Sequence, Chunk], _Rows)
+
+
+class Sampling(NamedTuple):
+    """The sampling of a pass's logits from `first_row` on. On a GPU it may still be running."""
+
+    layout: list[Rows]
+    logits: torch.Tensor
+    first_row: int
+    tokens: torch.Tensor
+    results: torch.Tensor
+    """All that the host reads of it: see `_results`."""
+    scores: Callable[[int], torch.Tensor]
+
+
+_Entry = TypeVar("_Entry", tuple[Sequence, Chunk], Rows)
 _Result = TypeVar("_Result")
 
 
@@ -74,6 +88,7 @@ class EngineCore:
                 config, context, self.runner, device, vocabulary.size, is_quantized(model)
             )
             self.runner.reserve(limits.pages, limits.states)
+            self._prepare_runner()
             if not config.enforce_eager:
                 self.runner.capture(limits.max_sequences, limits.max_batch_tokens, limits.max_model_len)
             if check is not None:
@@ -97,19 +112,28 @@ class EngineCore:
             self.description += f", {limits.states} states for {limits.max_sequences} sequences"
 
     def step(self) -> None:
+        self._run(self.scheduler.schedule())
+
+    def _run(self, batch: Batch) -> None:
         # On a GPU the forward pass is asynchronous, so it overlaps with handing over the last step's outputs and with
         # computing the masks.
         is_asynchronous = self._device.type == "cuda"
-        batch = self._with_drafts(self.scheduler.schedule())
+        batch = self._with_drafts(batch)
         if not is_asynchronous:
             self._hand_over()
         for logits, layout in self._isolate_failures(self._forward, batch, "the model"):
             self._hand_over()
-            for part, samples in self._isolate_failures(partial(self._sample, logits), layout, "sampling"):
-                self._commit(part, samples, logits)
+            for sampling in self._isolate_failures(partial(self._sample, logits), layout, "sampling"):
+                self._commit(sampling, sampling.results.tolist())  # the step's only sync with the device
         self.scheduler.retire()
         if not (is_asynchronous and batch and self.scheduler.has_work):
             self._hand_over()
+
+    def _prepare_runner(self) -> None:
+        """A subclass's turn, before graphs are captured."""
+
+    def _note_misses(self, misses: int, sequences: int) -> None:
+        """Tells a subclass how many of a step's commits did more than append their token."""
 
     def _with_drafts(self, batch: Batch) -> Batch:
         """Appends draft tokens to the batch, using only the token budget and KV pages that scheduling left over."""
@@ -125,7 +149,7 @@ class EngineCore:
                         spare -= len(draft.tokens)
         return batch
 
-    def _forward(self, batch: Batch) -> tuple[torch.Tensor, list[_Rows]]:
+    def _forward(self, batch: Batch) -> tuple[torch.Tensor, list[Rows]]:
         logits = self.runner.forward([chunk for _, chunk in batch])
         layout, end = [], 0
         for sequence, chunk in batch:
@@ -136,36 +160,40 @@ class EngineCore:
             layout.append((sequence, first, end - len(draft.sample_offsets) if draft else end, end))
         return logits, layout
 
-    def _sample(self, logits: torch.Tensor, layout: list[_Rows]) -> tuple[list[_Rows], list[SampledToken]]:
+    def _sample(self, logits: torch.Tensor, layout: list[Rows]) -> Sampling:
         """Samples one token per logits row. The sequences in `layout` must be contiguous in `logits`."""
         with self._mask_time.time():
             masks = self._masks(layout)
-        if not masks:
-            return layout, []
         inputs: list[SamplingInput] = []
         for sequence, first, first_sample, _ in layout:
             inputs += sequence.sampling_inputs(first_sample - first)
         own = slice(layout[0][1], layout[-1][3])
         biased = self._biased(logits, layout)[own]
-        tokens = sampler.sample(biased, self._pool, masks, inputs)
+        tokens = sampler.sample(biased, self._pool, masks, inputs) if masks else biased.new_empty(0, dtype=torch.int64)
 
         def scores(row: int) -> torch.Tensor:
             return sampler.scores(biased[row : row + 1], self._pool, [masks[row]], [inputs[row]])[0]
 
-        on_host, logprobs, favourites = _to_host(tokens, logits[own], layout)
-        return layout, list(
-            map(SampledToken, on_host, map(partial, repeat(scores), range(len(masks))), logprobs, favourites)
-        )
+        return Sampling(layout, logits, own.start, tokens, _results(tokens, logits[own], layout), scores)
 
-    def _commit(self, layout: list[_Rows], samples: list[SampledToken], logits: torch.Tensor) -> None:
-        offset = layout[0][1]
+    def _commit(self, sampling: Sampling, results: list[Any]) -> list[tuple[Sequence, SampledToken]]:
+        """Returns the misses: each sequence that did more than append one sampled token, with its last sample."""
+        layout, logits, offset = sampling[:3]
+        samples, misses = _samples(results, sampling.scores), []
         for sequence, first, first_sample, end in layout:
+            if first == end:
+                continue
+            is_plain = False
             with sequence:
                 own_logits = partial(logits.narrow, 0, first, end - first)  # a view costs more than most commits
-                sequence.commit(samples[first - offset : end - offset], first_sample - first, own_logits)
+                is_plain = sequence.commit(samples[first - offset : end - offset], first_sample - first, own_logits)
             sequence.flush()
+            if not is_plain:
+                misses.append((sequence, samples[end - offset - 1]))
+        self._note_misses(len(misses), len(layout))
+        return misses
 
-    def _masks(self, layout: list[_Rows]) -> list[int]:
+    def _masks(self, layout: list[Rows]) -> list[int]:
         """Returns a mask pool index for each logits row. Rows whose sample is discarded get the all-allowed mask."""
         pool = self._pool
         masks: list[int] = []
@@ -177,7 +205,7 @@ class EngineCore:
             masks += own if len(own) == end - first else [pool.full_row()] * (end - first - len(own)) + own
         return masks
 
-    def _biased(self, logits: torch.Tensor, layout: list[_Rows]) -> torch.Tensor:
+    def _biased(self, logits: torch.Tensor, layout: list[Rows]) -> torch.Tensor:
         """Returns the logits with `logit_bias` and penalties applied. The input stays raw, for logprobs."""
         penalized = [
             PenalizedRow(row, penalties, draft.tokens[:offset])
@@ -222,20 +250,26 @@ def check_device(device: torch.device) -> None:
         raise EngineStopped(f"the device {device} has failed for good: {first_line(error)}") from error
 
 
-def _to_host(
-    tokens: torch.Tensor, logits: torch.Tensor, layout: list[_Rows]
-) -> tuple[list[int], Iterable[float], Iterable[int | None]]:
-    """The rows' tokens, logprobs and favourites, as in `SampledToken`. This is the step's only sync with the device."""
+def _results(tokens: torch.Tensor, logits: torch.Tensor, layout: list[Rows]) -> torch.Tensor:
+    """The tokens as one row. If any is for JSON, the three columns of `sampler.weigh` follow as rows."""
     offset = layout[0][1]
     weighed: list[int] = []
     for sequence, first, _, end in layout:
         if isinstance(sequence.state, JsonState):
             weighed += range(first - offset, end - offset)
     if not weighed:
-        return tokens.tolist(), repeat(0.0), repeat(None)
+        return tokens[None]
     at = upload(weighed, tokens.device) if len(weighed) < len(tokens) else slice(None)
-    table = logits.new_full((len(tokens), 4), -math.inf, dtype=torch.float32)
-    table[:, 0], table[at, 1:] = tokens, sampler.weigh(logits[at], tokens[at])
-    on_host, logprobs, tops, bests = table.T.tolist()
+    table = logits.new_full((4, len(tokens)), -math.inf, dtype=torch.float32)
+    table[0], table[1:, at] = tokens, sampler.weigh(logits[at], tokens[at]).T
+    return table
+
+
+def _samples(results: list[Any], scores: Callable[[int], torch.Tensor]) -> list[SampledToken]:
+    tokens, *weights = results
+    own_scores = map(partial, repeat(scores), range(len(tokens)))
+    if not weights:
+        return list(map(SampledToken, tokens, own_scores))
+    logprobs, tops, bests = weights
     favourites = [int(top) if best > _MAJORITY else None for top, best in zip(tops, bests, strict=True)]
-    return list(map(int, on_host)), logprobs, favourites
+    return list(map(SampledToken, map(int, tokens), own_scores, logprobs, favourites))

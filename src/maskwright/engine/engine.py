@@ -22,6 +22,7 @@ from maskwright.engine.core import EngineCore
 from maskwright.engine.errors import EngineStopped
 from maskwright.engine.models.checkpoint import logits_width
 from maskwright.engine.models.tensor_parallel import WorkerGroup
+from maskwright.engine.overlap import OverlappingCore
 from maskwright.engine.request import Output, Request
 from maskwright.engine.sampling.sampler import derive_seed
 from maskwright.engine.scheduling.fairness import RequestShare
@@ -80,7 +81,15 @@ class Engine:
         # Tensor parallel ranks have shared the threads out already.
         self._threads = torch.get_num_threads() if ranks else config.threads or default_threads()
         ready: Future[EngineCore] = Future()
-        build = partial(EngineCore, model, vocabulary, config, ranks, self.metrics, self._hand_over)
+        build = partial(
+            OverlappingCore if config.async_scheduling else EngineCore,
+            model,
+            vocabulary,
+            config,
+            ranks,
+            self.metrics,
+            self._hand_over,
+        )
         self._thread = threading.Thread(target=self._run, args=(build, ready), name="maskwright-engine", daemon=True)
         self._thread.start()
         self._core = ready.result()

@@ -18,6 +18,9 @@ from maskwright.engine.models.vision import Vision, image_refusal
 from maskwright.engine.quantization.layers import is_quantized
 from maskwright.engine.scheduling.batch import Chunk, ImageSupport
 
+PLACEHOLDER = 1 << 30
+"""The token `PLACEHOLDER + i` stands for the one last sampled from row `i`, which only the device knows yet."""
+
 
 class PagedRunner:
     """Runs all chunks in one forward pass."""
@@ -35,6 +38,7 @@ class PagedRunner:
         is_bidirectional = any(each.is_bidirectional for each in self.own_layers.patterns)
         self.image_support = ImageSupport(refusal, is_bidirectional)
         self._vision = None if refusal else Vision(model, self._adapters, is_bidirectional)
+        self._sampled: torch.Tensor | None = None
         self._model = model
         self._device = model.device
         self._pass = NativePass if is_native(model.device, model.dtype) else PagedPass
@@ -50,6 +54,11 @@ class PagedRunner:
         self._kv_cache = KVCache(pages, self._kv_cache.page_size, self._kv_cache.dtype)
         self.state_bytes = self._state_cache.state_bytes or self.state_bytes
         self._state_cache = StateCache(states)
+
+    def allow_placeholders(self, rows: int) -> torch.Tensor:
+        """Returns the tensor that must hold the sampled tokens. Call it before `capture`."""
+        self._sampled = torch.zeros(rows, dtype=torch.int64, device=self._device)
+        return self._sampled
 
     def capture(self, max_sequences: int, max_batch_tokens: int, max_model_len: int) -> None:
         """No-op: `PagedPass` builds its indices on the host, so it cannot be captured in a CUDA graph."""
@@ -78,5 +87,8 @@ class PagedRunner:
         return self._decode(ForwardBatch(inputs[0], inputs[1], inputs[2], paged, states, adapter_ids, images))
 
     def _decode(self, batch: ForwardBatch) -> torch.Tensor:
+        if self._sampled is not None:  # a row that was not finite has -1
+            sampled = self._sampled[(batch.tokens - PLACEHOLDER).clamp_(min=0)].clamp_(min=0)
+            batch = batch._replace(tokens=sampled.where(batch.tokens >= PLACEHOLDER, batch.tokens))
         with self._adapters.applied(batch.adapters, batch.rows):
             return self.decoder(batch)

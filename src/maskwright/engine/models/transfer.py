@@ -1,5 +1,6 @@
-"""Asynchronous host-to-device copies."""
+"""Asynchronous copies between the host and the device."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,3 +18,17 @@ def staged(values: Any, device: torch.device, dtype: torch.dtype | None = None) 
         return tensor
     with torch.cuda.device(device):
         return tensor.pin_memory()
+
+
+def download(tensor: torch.Tensor) -> Callable[[], list[Any]]:
+    """Starts a copy to the host. The result waits for that copy, but not for work that is launched after it."""
+    if tensor.device.type != "cuda":
+        return tensor.tolist
+    on_host = torch.empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor, non_blocking=True)
+    copied = torch.cuda.current_stream(tensor.device).record_event()
+
+    def wait() -> list[Any]:
+        copied.synchronize()
+        return on_host.tolist()
+
+    return wait

@@ -100,7 +100,7 @@ class Scheduler:
         seen, budget, running, size = 0, self._budget, self._running, self._limits.page_size
         while budget.left > 0 and (seen < len(running) or self._admit()):
             sequence = running[seen]
-            if tokens := budget.available(sequence.share):
+            if not sequence.sits_out and (tokens := budget.available(sequence.share)):
                 is_full = len(sequence.state.tokens) > len(sequence.cache_state.pages) * size
                 if is_full and not self._reserve(sequence, sequence.target):
                     self._preempt(running[seen:])

@@ -62,6 +62,8 @@ class Sequence:
         self.prefix_hashes = PrefixHashes(self.state.tokens, salt, request.images)
         self.draft: Draft | None = None
         """The draft that this pass verifies, possibly empty. None if this pass samples nothing, as in mid-prefill."""
+        self.sits_out = False
+        """Whether it must not be scheduled, because its last pass is still in flight."""
         self.done = False
         """Whether its last output was sent, or it was aborted."""
         self._drafter: Drafter | None = None
@@ -71,8 +73,8 @@ class Sequence:
         self._pieces = tables.pieces
         self._send = send
         self._stats = SequenceStats(stats, len(request.prompt), index == 0)
-        self._has_logprobs = request.params.logprobs is not None
-        self._is_streamed = request.streamed or self._has_logprobs
+        self.has_logprobs = request.params.logprobs is not None
+        self._is_streamed = request.streamed or self.has_logprobs
         self._began, self._began_cpu = 0.0, 0.0
         self._prompt_length = len(request.prompt)
         self._first_scored = 0 if request.prompt_logprobs else self._prompt_length
@@ -120,7 +122,7 @@ class Sequence:
     def next_chunk(self, max_tokens: int) -> Chunk:
         state, start, unneeded = self.state, self.num_computed_tokens, _NONE
         length = len(state.tokens)
-        if self._has_logprobs or state.probe is not None or state.finish_reason is not None:
+        if self.has_logprobs or state.probe is not None or state.finish_reason is not None:
             end = min(self.target, start + max_tokens, self.skippable + _SCORED_PER_PASS)
             first = max(self.skippable, start)
             unneeded = frozenset(range(first + 1, min(end, self._scored - 1)))  # between a probe and the next sample
@@ -151,25 +153,36 @@ class Sequence:
         offsets = [0] * unused + (self.draft.sample_offsets if self.draft else [])
         return [SamplingInput(params, self._seed, position + offset) for offset in offsets]
 
-    def commit(self, samples: list[SampledToken], unused: int, logits: Callable[[], torch.Tensor]) -> None:
-        """Takes a pass's results. `samples` has one entry per row of `logits`; those after `unused` are appended."""
-        state = self.state
+    def commit(self, samples: list[SampledToken], unused: int, logits: Callable[[], torch.Tensor]) -> bool:
+        """Takes a pass's results. `samples` has one entry per row of `logits`; those after `unused` are appended.
+
+        Returns whether it only appended the last sample's token, and goes on.
+        """
+        state, length = self.state, len(self.state.tokens)
         if self.done:
-            return
+            return False
         if unused:
             for sample in samples[:unused]:
                 sample.check()
             if isinstance(state, JsonState) and state.probe is not None:
                 state.end_probe(samples[0])
-        if self.draft is NO_DRAFT:
+        if self.draft is not None and self.draft.guesses:
+            self._verify(self.draft, samples[unused:])
+        elif unused < len(samples):
             samples[unused].check()
             state.extend(samples[unused])
-        elif self.draft is not None:
-            self._verify(self.draft, samples[unused:])
         if state.rewound_to is not None:
             self._rewind(state.rewound_to, logits())
-        elif self._has_logprobs:
+            return False
+        if self.has_logprobs:
             self._score(logits())
+        return len(state.tokens) == length + 1 and state.tokens[length] == samples[-1].token and not state.finish_reason
+
+    def discard_ahead(self, index: int, token: int) -> None:
+        """A pass has run ahead with `token` at `index`, and its logits are not wanted. Its KV cache may be."""
+        is_kept = self.state.tokens[index : index + 1] == [token]
+        self.num_computed_tokens = min(self.num_computed_tokens, index + is_kept, self.skippable)
+        self.draft = None
 
     def _rewind(self, kept: int, logits: torch.Tensor) -> None:
         """Drops what was computed from the tokens after the first `kept`, which a revision has replaced."""
@@ -214,11 +227,7 @@ class Sequence:
         state = self.state
         ended, settled = state.finish_reason is not None, state.settled
         length = settled - self._prompt_length
-        if (
-            self.done
-            or (self._has_logprobs and self._scored < len(state.tokens))
-            or (ended and state.probe is not None)
-        ):
+        if self.done or (self.has_logprobs and self._scored < len(state.tokens)) or (ended and state.probe is not None):
             return
         self._stats.advance(length, ended)
         if not ended and (self._sent == length or not self._is_streamed):
