@@ -22,8 +22,8 @@ class RequestShare:
     """CPU time spent on this request in the current step, outside the forward pass."""
     usual_s: float = 0.0
     """`guide_s` per sequence, in the last step that scheduled this request."""
-    is_timed: bool = field(default=False, init=False)
-    """Whether its guide has ever seemed slow. Until then `guide_s` is not kept, since the CPU clock is slow too."""
+    timed_passes: int = field(default=0, init=False)
+    """For how many more passes `guide_s` is kept. The CPU clock is too slow to read for guides that seem fast."""
     pass_tokens: int = field(default=0, init=False)
     pass_sequences: int = field(default=0, init=False)
 
@@ -48,7 +48,8 @@ class TokenBudget:
         slow_s = 0.0
         for share in self._scheduled:
             share.tokens += share.pass_tokens
-            if share.is_timed:
+            if share.timed_passes:
+                share.timed_passes -= 1
                 share.usual_s = share.guide_s / share.pass_sequences
                 slow_s += share.guide_s if share.usual_s > _SLOW_GUIDE_S else 0
                 share.guide_s = 0.0
@@ -62,7 +63,7 @@ class TokenBudget:
 
     def available(self, share: RequestShare) -> int:
         """Returns how many tokens another sequence of `share` may schedule in this pass."""
-        if share.is_timed:
+        if share.timed_passes:
             sequences = share.pass_sequences
             is_out_of_time = sequences and share.guide_s + (sequences + 1) * share.usual_s > _MAX_GUIDE_S_PER_STEP
             if is_out_of_time or (self.is_throttling and share.usual_s > _SLOW_GUIDE_S):

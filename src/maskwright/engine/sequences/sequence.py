@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 _SCORED_PER_PASS = 32
 """Maximum forced tokens per sequence that get logprobs in one pass, since each needs a row of logits."""
 _SEEMS_SLOW_S = 0.0005
+_TIMED_PASSES = 16
+"""After guide work that takes this long on the wall clock, its request's CPU time is measured for so many passes."""
 _NONE: frozenset[int] = frozenset()
 
 
@@ -262,13 +264,13 @@ class Sequence:
             self._send(Output(self._index, warnings=tuple(self.state.warnings), error=error))
 
     def __enter__(self) -> None:
-        self._began, self._began_cpu = perf_counter(), thread_time() if self.share.is_timed else 0.0
+        self._began, self._began_cpu = perf_counter(), thread_time() if self.share.timed_passes else 0.0
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if self.share.is_timed:
+        if self.share.timed_passes:
             self.share.guide_s += thread_time() - self._began_cpu
-        elif perf_counter() - self._began > _SEEMS_SLOW_S:
-            self.share.is_timed = True
+        if perf_counter() - self._began > _SEEMS_SLOW_S:
+            self.share.timed_passes = _TIMED_PASSES
         if error is None or not isinstance(error, Exception):
             return False
         if not isinstance(error, GenerationError):
