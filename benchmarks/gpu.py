@@ -1,4 +1,4 @@
-"""Measures the three CUDA targets on random weights in Llama-3-8B's shape. It needs no network, and 40 GB.
+"""Measures the CUDA targets on random weights in Llama-3-8B's shape. It needs no network, and 40 GB.
 
     python benchmarks/gpu.py
     python benchmarks/gpu.py --tiny
@@ -24,12 +24,14 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import torch
+from torch.profiler import DeviceType, ProfilerActivity
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedModel
 
 import maskwright as mw
 from maskwright.engine import EngineConfig, Output, Request, SamplingParams
 from maskwright.engine.cuda.capture import Recorder
 from maskwright.engine.engine import Engine
+from maskwright.engine.kernels.filters import floors_with_triton
 from maskwright.engine.kernels.mask import mask_with_triton
 from maskwright.engine.kernels.sample import Noise, sample_with_triton
 
@@ -126,9 +128,11 @@ def measure_masking(setup: Setup) -> None:
     pool = torch.randint(-(2**31), 2**31, (batch, width // 32), device=device).int()
     rows, ones = torch.arange(batch, device=device), torch.ones(batch, device=device)
     noise = Noise(rows.int(), ones, ones * -torch.inf)
+    top_p = torch.tensor([[1, 0, 0.9, 0]] * batch, device=device)
     for name, kernel, passes, target in (
         ("masking fused with greedy sampling", partial(sample_with_triton, noise=None), 1, "target: at most 1.5"),
         ("masking fused with noisy sampling", partial(sample_with_triton, noise=noise), 1, "no target"),
+        ("the search for top_p's cutoff", partial(floors_with_triton, settings=top_p), 1, "no target"),
         ("masking in place", mask_with_triton, 2, "target: at most 1.5"),  # last, as it changes the logits
     ):
         time = device_seconds(lambda kernel=kernel: [kernel(one, pool, rows) for one in logits], setup) / sets
@@ -168,6 +172,26 @@ def step_seconds(engine: Engine, setup: Setup, batch: int, temperature: float, g
     return (full[-1] - full[0]) / (len(full) - 1)
 
 
+def idle_share(engine: Engine, setup: Setup, guide: object) -> float:
+    """The share of the time without a kernel or a copy on the device, over the last half of a batch's decoding."""
+    is_cuda = setup.device != "cpu"
+    with torch.profiler.profile(activities=[ProfilerActivity.CUDA if is_cuda else ProfilerActivity.CPU]) as profile:
+        step_s = step_seconds(engine, setup, setup.batch, 1, guide)
+        torch.zeros(1, device=setup.device)  # on a CPU, only this thread's operations are seen
+    kind = DeviceType.CUDA if is_cuda else DeviceType.CPU
+    spans = sorted(
+        (each.time_range.start, each.time_range.end) for each in profile.events() if each.device_type == kind
+    )
+    # The first prompts end a few steps before the last, so the very end is left out.
+    window_us = step_s * 1e6 * setup.reply / 2
+    last = spans[-1][1] - window_us / 8
+    reached, busy_us = last - window_us, 0.0
+    for start, end in spans:
+        busy_us += max(0.0, min(end, last) - max(start, reached))
+        reached = max(reached, end)
+    return 1 - busy_us / window_us
+
+
 def measure_steps(setup: Setup) -> None:
     model, vocabulary = random_model(setup), synthetic_vocabulary(setup.vocabulary)
     baseline = generate_seconds(model, setup)
@@ -179,6 +203,10 @@ def measure_steps(setup: Setup) -> None:
         print(engine.description)
         step = partial(step_seconds, engine, setup)
         rounds = [(step(setup.batch, 1), step(setup.batch, 1, guide), step(1, 0)) for _ in range(1 + setup.rounds)]
+        for name, own in (("free", None), ("guided", guide)):
+            print(
+                f"idle device at batch {setup.batch}, {name}: {idle_share(engine, setup, own):.1%} (target: under 10%)"
+            )
     free, guided, alone = map(median, zip(*rounds[1:], strict=True))
     report(f"guided step at batch {setup.batch}", guided, "free", free, "target: at most 1.02")
     report("transformers' token at batch 1", baseline, "ours", alone, "target: at least 3")
