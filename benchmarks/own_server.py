@@ -1,11 +1,11 @@
-"""Starts a Maskwright server on loopback for a benchmark."""
+"""Starts a server on loopback for a benchmark."""
 
 import asyncio
 import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 import httpx
@@ -16,13 +16,16 @@ CHAT = "/v1/chat/completions"
 LOG = "server.log"
 
 
+def own_server(model: str, *flags: str) -> AbstractAsyncContextManager[tuple[psutil.Process, httpx.AsyncClient]]:
+    return running([sys.executable, "-m", "maskwright", "serve", model, "--uvicorn-log-level", "warning", *flags])
+
+
 @asynccontextmanager
-async def own_server(model: str, *flags: str) -> AsyncIterator[tuple[psutil.Process, httpx.AsyncClient]]:
-    """The server's process once it is up, and a client for it."""
+async def running(command: list[str]) -> AsyncIterator[tuple[psutil.Process, httpx.AsyncClient]]:
+    """The server's process once it is up, and a client for it. `--port` is added to the command."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    command = [sys.executable, "-m", "maskwright", "serve", model, "--port", port, "--uvicorn-log-level", "warning"]
-    with open(LOG, "wb") as log, subprocess.Popen([*command, *flags], stdout=log, stderr=log) as server:
+    with open(LOG, "wb") as log, subprocess.Popen([*command, "--port", port], stdout=log, stderr=log) as server:
         try:
             async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False) as http:
                 while not await is_up(http):
