@@ -35,7 +35,7 @@ class Sampler {
 
   private:
     using Bits = uint32_t __attribute__((vector_size(4 * LANES)));
-    static constexpr Bits LANE{0, 1, 2, 3, 4, 5, 6, 7};
+    static constexpr Bits LANE{0, 1, 2, 3, 4, 5, 6, 7}, LANE_BIT{1, 2, 4, 8, 16, 32, 64, 128};
 
     // Keeps the allowed logits, and returns the largest. Returns NaN if any logit is not finite, allowed or not.
     float read(const float* logits, int64_t width, const uint8_t* mask) {
@@ -43,7 +43,7 @@ class Sampler {
         Floats peaks = all(-INFINITY), poison = {};
         for (int64_t at = 0; at < width; at += LANES) {
             const uint32_t allowed = mask[at / LANES] & 0xFF >> std::max<int64_t>(0, at + LANES - width);
-            const Floats values = load(&scores_[at]), kept = (allowed >> LANE & 1) != 0 ? values : all(-INFINITY);
+            const Floats values = load(&scores_[at]), kept = Ints(allowed & LANE_BIT) != 0 ? values : all(-INFINITY);
             store(&scores_[at], kept), peaks = max(peaks, kept), poison += 0 * values;
         }
         return largest(peaks) + sum(poison);
