@@ -17,7 +17,7 @@ from maskwright import Choice, ConstraintError, Regex
 from maskwright.engine import EngineStopped, GenerationError, InvalidParameter, Logprob, Output
 from maskwright.runtime import Chat, Delta, GuidedOptions, Task, Text, Tool, Tools, Usage
 from maskwright.runtime.collector import OutputCollector, ReaderTooSlow, ReplyTooLarge, Source
-from maskwright.runtime.limiter import QueueFull
+from maskwright.runtime.limiter import Limiter, QueueFull
 
 FREE = Task(Text([5, 6, 7]))
 TWO = replace(FREE, sampling={"n": 2})
@@ -209,6 +209,20 @@ def test_an_unstreamed_choice_wakes_its_reader_only_at_its_end():
     assert not wakeup.done()
     collector.put(Source(0), Output(0, finish_reason="stop"))
     assert wakeup.done() and collector.get() == (Source(0), Output(0, "abc", finish_reason="stop"))
+
+
+@pytest.mark.parametrize(("others", "pieces"), [(0, ["a", "b", "c", "d"]), (100, ["a", "bcd"])])
+def test_a_busy_runtime_merges_the_pieces_that_wait_for_a_reader(others, pieces):
+    limiter = Limiter()
+    limiter.reservation().take({0: others})
+    collector = OutputCollector(stream=True, max_unread=10, is_busy=limiter.is_busy)
+    collector.put(Source(0), Output(0, "a"))
+    read = [collector.get()]
+    for letter in "bcd":
+        collector.put(Source(0), Output(0, letter))
+    while isinstance(arrival := collector.get(), tuple):
+        read.append(arrival)
+    assert [output.text for _, output in read] == pieces
 
 
 def test_it_can_block_inside_a_running_event_loop(runtime, engine):

@@ -2,13 +2,11 @@
 
 import threading
 from collections import defaultdict, deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
 from maskwright.engine import EngineError, InvalidParameter, Output
-
-_MERGED_FROM = 4
-"""Once a choice has this many outputs waiting, later ones are merged with the last. So a busy server catches up."""
 
 
 class ReaderTooSlow(EngineError):
@@ -31,16 +29,17 @@ class OutputCollector:
     """A queue with one reader. It fails once more than `max_unread` logprobs and stream outputs wait in it.
 
     Only a stream's own choices come piece by piece. Other sequences come joined, at their end.
+    While `is_busy`, a piece is merged with the choice's last if that is still unread, so that the server catches up.
     Logprobs that are not streamed stay in the reply, so they count as unread to the end.
     """
 
-    def __init__(self, stream: bool, max_unread: float) -> None:
+    def __init__(self, stream: bool, max_unread: float, is_busy: Callable[[], bool] = lambda: False) -> None:
         self._stream = stream
         self._max_unread = max_unread
+        self._is_busy = is_busy
         self._lock = threading.Lock()
         self._ready: deque[tuple[Source, list[Output]]] = deque()
         self._newest: dict[Source, list[Output]] = {}
-        self._waiting: defaultdict[Source, int] = defaultdict(int)
         self._unfinished: defaultdict[Source, list[Output]] = defaultdict(list)
         self._unread = 0
         self._wakeup: Future[None] | None = None
@@ -57,6 +56,7 @@ class OutputCollector:
             self._unread += self._weight(source, output)
             if self.has_overflowed:
                 self._ready.clear()
+                self._newest.clear()
                 self._unfinished.clear()
             elif self._stream and source.option is None:
                 self._add(source, output)
@@ -81,17 +81,17 @@ class OutputCollector:
                 self._wakeup.set_running_or_notify_cancel()  # so that a reader that is cancelled cannot cancel it
                 return self._wakeup
             source, outputs = self._ready.popleft()
-            self._waiting[source] -= 1
+            if self._newest[source] is outputs:
+                del self._newest[source]
             self._unread -= sum(self._weight(source, output) for output in outputs) if self._stream else 0
         return source, Output.join(outputs)
 
     def _add(self, source: Source, output: Output) -> None:
-        if self._waiting[source] >= _MERGED_FROM:
+        if source in self._newest and self._is_busy():
             self._newest[source].append(output)
         else:
             self._ready.append((source, [output]))
             self._newest[source] = self._ready[-1][1]
-            self._waiting[source] += 1
 
     def _weight(self, source: Source, output: Output) -> int:
         if source.option is not None:

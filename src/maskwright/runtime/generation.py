@@ -68,7 +68,7 @@ class Generation:
         self._engine, self._limiter, self._metrics = engine, limiter, metrics
         self._is_streamed = stream
         self._waiter: Blocking | OnEventLoop = Blocking()
-        self._collector = OutputCollector(stream, limiter.max_unread)
+        self._collector = OutputCollector(stream, limiter.max_unread, limiter.is_busy)
         self._reservation = limiter.reservation()
         self._group, self._request_numbers = next(_groups), count()
         self._choices: dict[int, _Choice] = {}

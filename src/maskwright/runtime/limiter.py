@@ -8,6 +8,9 @@ from math import inf
 from maskwright.engine import EngineError, InvalidParameter
 from maskwright.runtime.prepared import PreparedTask
 
+_BUSY_SEQS = 32
+"""With more sequences than this, sending a chunk for each token may take longer than generating it."""
+
 
 class QueueFull(EngineError):
     code = "server_busy"
@@ -40,6 +43,9 @@ class Limiter:
         """Raises `QueueFull` unless `seqs` more fit. An empty queue takes any number, so every request can get in."""
         if (queued := self.queued_seqs) and queued + seqs > self.max_queued_seqs:
             raise QueueFull(f"{queued} sequences are running or waiting")
+
+    def is_busy(self) -> bool:
+        return self.queued_seqs > _BUSY_SEQS
 
     def reservation(self) -> "Reservation":
         return Reservation(self, self._lock)
