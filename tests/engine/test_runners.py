@@ -242,7 +242,8 @@ def test_a_changed_layer_is_not_fused_away(caplog):
 @needs_packing
 @pytest.mark.parametrize("packer", [PackedLinear, HalfLinear])
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "gpt_oss", "deepseek_v3", "nemotron_h"])
-def test_packed_weights_match_plain_ones_and_can_be_undone(architecture, packer):
+def test_packed_weights_match_plain_ones_and_can_be_undone(architecture, packer, monkeypatch):
+    monkeypatch.setattr(PackedLinear, "_MAX_PLAIN_WEIGHTS", 0)
     model, tokens = with_biases_and_norms(tiny_model(architecture)).bfloat16().float(), torch.arange(10)[None]
     expected = model(tokens).logits
     pack(model, packer)

@@ -37,13 +37,18 @@ class PackedLinear(Packed):
     label = "packed weights"
     _TYPICAL_TOKENS = 64
     """The batch size hint for packing. With a hint of 1, matmuls of 2 to 8 tokens took 1.5 times as long."""
+    _MAX_PLAIN_WEIGHTS = 1 << 14
+    """Up to this size the plain matmul is faster. oneDNN would also spend 0.7 ms compiling for each new batch size."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         super().__init__(weight.shape, weight.dtype, bias)
         self._packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), self._TYPICAL_TOKENS)
+        self._plain = weight.detach().clone() if weight.numel() <= self._MAX_PLAIN_WEIGHTS else None
         self._multiply = torch.ops.mkldnn._linear_pointwise.default
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if self._plain is not None:
+            return torch.nn.functional.linear(inputs, self._plain, self.bias)
         outputs: torch.Tensor = self._multiply(inputs, self._packed, self.bias, "none", [], "")
         return outputs
 
@@ -102,7 +107,7 @@ def choose_packer(device: torch.device, dtype: torch.dtype, config: EngineConfig
 def runs(packer: Packer, dtype: torch.dtype) -> bool:
     """Whether `packer` works on this torch build and CPU. It relies on private operators."""
     try:
-        packer(torch.ones(8, 8, dtype=dtype), None)(torch.ones(2, 8, dtype=dtype))
+        packer(torch.ones(256, 256, dtype=dtype), None)(torch.ones(2, 256, dtype=dtype))
     except (AttributeError, RuntimeError):
         return False
     return True
