@@ -93,7 +93,7 @@ def _open_app(
     flags: ServerFlags, max_queued: int, can_diagnose: bool, is_apart: bool
 ) -> Iterator[tuple[Runtime, "ASGIApp"]]:
     start_logging()  # a replica is a process of its own
-    with closing(flags.load(is_apart)) as runtime, tuned_for_serving():
+    with closing(flags.load(is_apart)) as runtime, tuned_for_serving(has_engine=not is_apart):
         logger.info("%s: %s", flags.model_name, runtime.info.description)
         if not runtime.inputs.renderer.has_template:
             logger.warning("the model has no chat template: only /v1/completions works, unless you give one")
