@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import torch
@@ -111,6 +112,12 @@ def test_healthy(expect, body):
 @pytest.mark.parametrize("quirks", [[], [foreign.no_logprobs, foreign.no_token_prompts]], ids=["full", "bare"])
 def test_healthy_from_outside(expect, quirks):
     assert "agrees with plain transformers" in expect("healthy", CITY, quirks=quirks).summary
+
+
+def test_the_rounding_of_int4_is_no_fault(expect, weights, real_tokenizer):
+    with serving(copy.deepcopy(weights), real_tokenizer, config=replace(CONFIG, quantization="int4")) as rounded:
+        for body in (CITY, AGE, GREETING):
+            expect("healthy", body, runtime=rounded.runtime)
 
 
 # Model and engine
