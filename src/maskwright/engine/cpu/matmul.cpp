@@ -45,7 +45,7 @@ INLINE Ints broadcast(const void* word) { return load<int32_t>(word) + Ints{}; }
 
 INLINE Floats to_floats(Halves halves) { return Floats(_mm512_cvtph_ps(__m256i(halves))); }
 
-template <int BITS>
+template <int BITS, int GROUP>
 struct Dot {
     static INLINE Ints start(const auto& activations) { return broadcast(&activations.start); }
     static INLINE Ints add(Ints sums, Ints weights, Ints inputs) {
@@ -89,7 +89,10 @@ INLINE Shorts signed_pair_products(Ints weights, Ints inputs) {
     return (a << 8 >> 8) * (b << 8 >> 8) + (a >> 8) * (b >> 8);
 }
 
-INLINE Shorts pair_products(Ints weights, Ints inputs) { return signed_pair_products(weights, inputs); }
+INLINE Shorts pair_products(Ints weights, Ints inputs) {
+    const Shorts a = Shorts(weights), b = Shorts(inputs);
+    return (a & 255) * (b << 8 >> 8) + (a >> 8 & 255) * (b >> 8);
+}
 
 INLINE Ints pair_sums(Shorts pairs) { return (Ints(pairs) << 16 >> 16) + (Ints(pairs) >> 16); }
 
@@ -98,10 +101,10 @@ INLINE Ints in_order(Ints sums) { return sums; }
 #endif
 
 // Below 8 bits, a whole group is summed in 16-bit lanes. They may wrap around on the way, but the result fits.
-template <int BITS>
+template <int BITS, int GROUP>
 struct Dot {
     static INLINE Ints start(const auto& activations) {
-        static_assert(sizeof(activations.codes) / 2 * 127 << (BITS - 1) < 1 << 15);
+        static_assert(GROUP / 2 * 127 << (BITS - 1) < 1 << 15);
         return broadcast(activations.half_starts);
     }
     static INLINE Ints add(Ints sums, Ints weights, Ints inputs) {
@@ -110,10 +113,13 @@ struct Dot {
     static INLINE Ints finish(Ints sums) { return pair_sums(Shorts(sums)); }
 };
 
-template <>
-struct Dot<8> {
-    static INLINE Ints start(const auto&) { return Ints{}; }
+template <int GROUP>
+struct Dot<8, GROUP> {
+    static constexpr bool MAY_SATURATE = 2 * 255 * activation_peak(8, GROUP) >= 1 << 15;
+
+    static INLINE Ints start(const auto& activations) { return MAY_SATURATE ? Ints{} : broadcast(&activations.start); }
     static INLINE Ints add(Ints sums, Ints weights, Ints inputs) {
+        if (!MAY_SATURATE) return in_order(sums + pair_sums(pair_products(weights, inputs)));
         return in_order(sums + pair_sums(signed_pair_products(weights ^ int32_t(0x80808080), inputs)));
     }
     static INLINE Ints finish(Ints sums) { return sums; }
@@ -147,7 +153,7 @@ void multiply_tokens(const Matmul& m, int64_t tile, int64_t token) {
             const Activations<GROUP>* group = inputs + first + part;
             Ints sums[TOKENS][VECTORS];
             UNROLLED for (int t = 0; t < TOKENS; ++t) {
-                UNROLLED for (int v = 0; v < VECTORS; ++v) sums[t][v] = Dot<BITS>::start(group[t * groups]);
+                UNROLLED for (int v = 0; v < VECTORS; ++v) sums[t][v] = Dot<BITS, GROUP>::start(group[t * groups]);
             }
             UNROLLED for (int index = 0; index < STEPS; ++index) {
                 // Steps that share a word follow each other.
@@ -159,7 +165,7 @@ void multiply_tokens(const Matmul& m, int64_t tile, int64_t token) {
                 UNROLLED for (int t = 0; t < TOKENS; ++t) {
                     const Ints codes = broadcast(group[t * groups].codes + 4 * step);
                     UNROLLED for (int v = 0; v < VECTORS; ++v) sums[t][v] =
-                        Dot<BITS>::add(sums[t][v], weights[v], codes);
+                        Dot<BITS, GROUP>::add(sums[t][v], weights[v], codes);
                 }
             }
             const uint16_t* scales = m.scales + first_scale + (first + part) * TILE_ROWS;
@@ -167,7 +173,7 @@ void multiply_tokens(const Matmul& m, int64_t tile, int64_t token) {
             UNROLLED for (int v = 0; v < VECTORS; ++v) {
                 const Floats scale = to_floats(load<Halves>(scales + v * LANES));
                 UNROLLED for (int t = 0; t < TOKENS; ++t) {
-                    const Floats dot = __builtin_convertvector(Dot<BITS>::finish(sums[t][v]), Floats);
+                    const Floats dot = __builtin_convertvector(Dot<BITS, GROUP>::finish(sums[t][v]), Floats);
                     results[t][v] += dot * (scale * group[t * groups].scale);
                 }
             }

@@ -5,7 +5,7 @@
 
 namespace mw {
 
-// GROUP activations of one token, rounded to 8 bits.
+// GROUP activations of one token, rounded to at most `activation_peak`.
 template <int GROUP>
 struct Activations {
     int8_t codes[GROUP];
@@ -15,6 +15,10 @@ struct Activations {
     int32_t start;
     int16_t half_starts[2];
 };
+
+// The largest activation code. Rotated activations have no outliers, and can spare a bit beside 8-bit weights. Then
+// AVX2's sum of two products cannot saturate, which makes the matmul a third faster.
+constexpr int activation_peak(int bits, int group_size) { return bits == 8 && group_size == 64 ? 63 : 127; }
 
 struct Matmul {
     int bits, group_size;

@@ -58,8 +58,9 @@ struct Group {
 };
 
 template <int GROUP>
-inline void round_activations(const Group<GROUP>& group, int zero_point, Activations<GROUP>& out) {
-    const float peak = group.peak(), inverse = peak > 1e-30f ? 127 / peak : 0;
+inline void round_activations(const Group<GROUP>& group, int bits, Activations<GROUP>& out) {
+    const int zero_point = 1 << (bits - 1), top = activation_peak(bits, GROUP);
+    const float peak = group.peak(), inverse = peak > 1e-30f ? top / peak : 0;
     Ints totals = {};
     for (int v = 0; v < group.VECTORS; ++v) {
         const Ints codes = __builtin_convertvector(round(group.values[v] * inverse), Ints);
@@ -67,7 +68,7 @@ inline void round_activations(const Group<GROUP>& group, int zero_point, Activat
     }
     const int32_t low = totals[0] + totals[1] + totals[4] + totals[5];
     const int32_t high = totals[2] + totals[3] + totals[6] + totals[7];
-    out.scale = peak / 127, out.sum = out.scale * float(low + high), out.start = -zero_point * (low + high);
+    out.scale = peak / top, out.sum = out.scale * float(low + high), out.start = -zero_point * (low + high);
     out.half_starts[0] = int16_t(-zero_point * low), out.half_starts[1] = int16_t(-zero_point * high);
 }
 
@@ -75,7 +76,7 @@ VECTORISED inline void round_token(const Matmul& m, const float* row, int64_t wi
                                    void* out) {
     auto each_group = [&]<int GROUP>(Activations<GROUP>* groups) {
         for (int64_t i = 0; i < m.groups; ++i)
-            round_activations(Group<GROUP>(row, i * GROUP, width, column_scales), 1 << (m.bits - 1), groups[i]);
+            round_activations(Group<GROUP>(row, i * GROUP, width, column_scales), m.bits, groups[i]);
     };
     if (m.group_size == 16) each_group(static_cast<Activations<16>*>(out));
     else if (m.group_size == 32) each_group(static_cast<Activations<32>*>(out));
