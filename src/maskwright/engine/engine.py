@@ -98,7 +98,8 @@ class Engine:
             ranks.lost.add_done_callback(lambda lost: self._die(lost.result()))
         self.dtype = model.dtype
         self.max_model_len = self._core.limits.max_model_len
-        self.description = self._core.description + f", {self._threads} threads" * (model.device.type == "cpu")
+        threads = ", one thread" if self._threads == 1 else f", {self._threads} threads"
+        self.description = self._core.description + threads * (model.device.type == "cpu")
         dtype = str(self.dtype).removeprefix("torch.")
         refusal = self._core.runner.image_support.refusal
         self.info = EngineInfo(
