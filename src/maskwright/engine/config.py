@@ -55,7 +55,7 @@ class EngineConfig:
     max_num_batched_tokens: int | None = None
     """Maximum tokens per forward pass. Defaults to 512 on a CPU and 8,192 on CUDA."""
     kv_cache_memory_bytes: int | None = None
-    """KV cache size. Defaults to at most 4 GiB on a CPU, and to what `gpu_memory_utilization` leaves on CUDA."""
+    """KV cache size. By default at most 4 GiB on a CPU (2 if quantized); on CUDA see `gpu_memory_utilization`."""
     gpu_memory_utilization: float = 0.9
     block_size: int = 16
     """Tokens per KV cache page."""

@@ -23,7 +23,7 @@ _KL_THRESHOLDS = {"float32": (1e-4, 0.01), "half": (0.01, 0.1), "quantized": (0.
 
 
 class SelfCheck:
-    """Records reference logits. Create it before packing or quantization, so the original weights need not be kept."""
+    """Records reference logits. Create it before fusing or packing, so the original weights need not be kept."""
 
     def __init__(self, reference: Runner, dtype: torch.dtype, vocabulary: Vocabulary, context: int) -> None:
         self._tokens = (vocabulary.encode(_PROBE) or [token % vocabulary.size for token in _PROBE.encode()])[:context]
