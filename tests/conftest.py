@@ -29,9 +29,11 @@ def _is_slow(path):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """Skips files whose imports alone are slow, or fail: a GPU machine may lack the web framework."""
+    """Skips files whose imports alone are slow, or fail: a GPU machine may lack the web framework and the extras."""
     if config.option.markexpr == "gpu" and collection_path.parent.name == "tests":
         return collection_path.name not in ("engine", "kernels") or None
+    if config.option.markexpr == "gpu" and collection_path.match("engine/test_*.py"):
+        return "mark.gpu" not in collection_path.read_text() or None
     return (config.option.markexpr == "not slow" and _is_slow(collection_path)) or None
 
 
