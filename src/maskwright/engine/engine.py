@@ -80,6 +80,7 @@ class Engine:
         self._pid = os.getpid()
         # Tensor parallel ranks have shared the threads out already.
         self._threads = torch.get_num_threads() if ranks else config.threads or default_threads()
+        self._is_on_cpu = model.device.type == "cpu"
         ready: Future[EngineCore] = Future()
         build = partial(
             OverlappingCore if config.async_scheduling else EngineCore,
@@ -99,7 +100,7 @@ class Engine:
         self.dtype = model.dtype
         self.max_model_len = self._core.limits.max_model_len
         threads = ", one thread" if self._threads == 1 else f", {self._threads} threads"
-        self.description = self._core.description + threads * (model.device.type == "cpu")
+        self.description = self._core.description + threads * self._is_on_cpu
         dtype = str(self.dtype).removeprefix("torch.")
         refusal = self._core.runner.image_support.refusal
         self.info = EngineInfo(
@@ -256,7 +257,8 @@ class Engine:
                 core.scheduler.retire()
             if core.scheduler.has_work:
                 core.step()
-                governor.adjust()
+                if self._is_on_cpu:
+                    governor.adjust()
             else:  # the last requests were aborted
                 self._hand_over()
 
