@@ -14,6 +14,7 @@ from maskwright.doctor.examination import Progress, examine
 from maskwright.doctor.experiments import Subject
 from maskwright.doctor.local import LocalServer
 from maskwright.doctor.remote import TIMEOUT_S, RemoteServer
+from maskwright.doctor.second_run import compared, read_first_run
 from maskwright.engine import EngineConfig, InvalidParameter
 from maskwright.guided import ConstraintError
 from maskwright.guided.errors import CompilerUnavailable
@@ -31,6 +32,7 @@ def diagnose(
     api_key: str | None = None,
     timeout: float = TIMEOUT_S,
     tolerance: float | None = None,
+    compare: Diagnosis | Mapping[str, Any] | None = None,
     progress: Progress = lambda message: None,
     chat_template: str | None = None,
     guided_decoding_backend: str = "native",
@@ -40,14 +42,15 @@ def diagnose(
 
     It runs on `model`; or on the server at `url`; or, given both, on that server with `model` as the reference.
     `timeout` is the seconds that the server may stay silent, and `tolerance` the KL from the reference that it
-    may show. The rest is as for `LLM`. Raises `ValueError` if the request cannot be put to the server.
+    may show. `compare` is an earlier diagnosis of the same request, from before a restart. The rest is as for `LLM`.
+    Raises `ValueError` if the request cannot be put to the server.
     """
     if not isinstance(request, Mapping):
         raise TypeError(f"request is a chat or completions body as a dict, not {type(request).__name__}")
     case = open_case(json.dumps(dict(request)), GuidedOptions(), url)
     config = None if model is None else EngineConfig(model=os.fspath(model), **settings)
     load = partial(Runtime.load, chat_template=chat_template, backend=guided_decoding_backend)
-    return diagnose_case(case, config, load, url, api_key, timeout, tolerance, progress)
+    return diagnose_case(case, config, load, url, api_key, timeout, tolerance, progress, compare)
 
 
 def open_case(text: str, defaults: GuidedOptions, url: str | None) -> Case:
@@ -66,11 +69,13 @@ def diagnose_case(
     timeout_s: float,
     tolerance: float | None,
     progress: Progress,
+    compare: Diagnosis | Mapping[str, Any] | None = None,
 ) -> Diagnosis:
     """`load` starts the engine, which is needed only where there is no `url`."""
     for name, value in (("timeout", timeout_s), ("tolerance", tolerance)):
         if value is not None and not (math.isfinite(value) and 0 < value <= 1e6):
             raise CannotDiagnose(f"the {name} must be above 0 and at most a million, not {value}")
+    first_run = None if compare is None else read_first_run(compare)
     with ExitStack() as cleanup:
         subject: Subject
         if url is not None:
@@ -92,6 +97,7 @@ def diagnose_case(
                 subject.spell = reference.prompt_text
         subject.tolerance = tolerance or subject.tolerance
         try:
-            return examine(case, subject, reference, progress, notes)
+            diagnosis = examine(case, subject, reference, progress, notes)
         except (CompilerUnavailable, ConstraintError, InvalidParameter, PromptError) as error:
             raise CannotDiagnose(str(error)) from None
+    return diagnosis if first_run is None else compared(first_run, diagnosis)

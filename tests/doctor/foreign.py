@@ -111,13 +111,20 @@ class Foreign:
 
 
 @contextmanager
-def foreign(upstream, *quirks):
-    """Serves on loopback. `upstream` is the client of a Maskwright server, whose own marks are taken off."""
+def foreign(upstream, *quirks, owner=None, routes=None):
+    """Serves on loopback. `upstream` is the client of a Maskwright server, whose own marks are taken off.
+
+    `routes` has a function from a body to a reply for each path beside OpenAI's.
+    """
+    routes = {"/v1/models": lambda _: {"data": [{"id": "first", "owned_by": owner}]}, **(routes or {})}
     front = Foreign(quirks=quirks)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self.send(Answer(200, {"data": [{"id": "first"}]}))
+            self.send(self.other_route(None))
+
+        def other_route(self, body):
+            return Answer(200, routes[self.path](body)) if self.path in routes else Answer(404, {"detail": "Not Found"})
 
         def do_POST(self):
             raw = self.rfile.read(int(self.headers["Content-Length"]))
@@ -127,6 +134,8 @@ def foreign(upstream, *quirks):
                 try:
                     if front.api_key and self.headers["Authorization"] != f"Bearer {front.api_key}":
                         raise Answer(401, {"error": "Unauthorized"})
+                    if not self.path.endswith("/completions"):
+                        raise self.other_route(body)
                     for quirk in front.quirks:
                         quirk(body)
                     self.relay({name: value for name, value in body.items() if not name.startswith("guided_w")})

@@ -2,7 +2,7 @@
 
 from support.models import MockModel, says
 
-from maskwright.doctor.findings import PROBE_ANSWER, PROBE_PROMPT
+from maskwright.doctor.probes import PROBE_ANSWER, PROBE_PROMPT
 
 HI = {"messages": [{"role": "user", "content": "Hi"}], "temperature": 0}
 AS_JSON = {**HI, "response_format": {"type": "json_object"}}

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from doctor import faults, foreign
+from doctor import dialects, faults, foreign
 from doctor.faults import VICUNA
 from server.harness import serving
 from support.models import REAL_MODEL
@@ -114,10 +114,13 @@ def test_healthy_from_outside(expect, quirks):
     assert "agrees with plain transformers" in expect("healthy", CITY, quirks=quirks).summary
 
 
-def test_the_rounding_of_int4_is_no_fault(expect, weights, real_tokenizer):
+def test_the_rounding_of_int4_is_no_fault(expect, reference, weights, real_tokenizer):
     with serving(copy.deepcopy(weights), real_tokenizer, config=replace(CONFIG, quantization="int4")) as rounded:
         for body in (CITY, AGE, GREETING):
             expect("healthy", body, runtime=rounded.runtime)
+        for dialect in (dialects.ollama, dialects.bare):
+            with dialect(rounded.client) as front:
+                assert front.diagnose(AGE, reference).verdict == "healthy"
 
 
 # Model and engine
@@ -159,6 +162,11 @@ def test_spoiled_weights(expect, spoiled, body):
 def test_wrong_positions(expect, server, monkeypatch, request, position, body):
     faults.wrap_forward(monkeypatch, server.runtime, faults.decoding_at(position))
     expect("engine", {**body, "cache_salt": request.node.name})  # no other case may meet the spoiled pages
+
+
+def test_a_small_fault_is_not_taken_for_rounding_where_the_weights_are_exact(expect, server, monkeypatch):
+    faults.wrap_forward(monkeypatch, server.runtime, faults.decoding_at(lambda own: max(0, own - 1)))
+    expect("engine", {**AGE, "cache_salt": "small fault"}, quirks=[])
 
 
 @pytest.mark.parametrize("quirks", [[], [foreign.no_logprobs]], ids=["logprobs", "text only"])

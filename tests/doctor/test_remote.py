@@ -69,14 +69,6 @@ def test_token_ids_that_are_misread_are_not_held_against_the_engine(server, refe
     assert any("<|im_start|>user" in body.get("prompt", "") for body in front.seen)
 
 
-def test_without_a_completions_route(server, reference, tokenizer, monkeypatch):
-    with foreign(server.client, quirks.no_completions) as front:
-        assert front.diagnose(HI, reference).verdict == "healthy"
-        monkeypatch.setattr(server.runtime.inputs, "renderer", PromptRenderer(tokenizer, VICUNA))
-        diagnosis = front.diagnose(HI, reference)
-    assert diagnosis.verdict == "inconclusive" and "completions route" in diagnosis.summary
-
-
 @pytest.mark.parametrize("quirk", [quirks.empty_past_context, quirks.refuses_past_context])
 def test_a_budget_as_large_as_the_context_needs_no_reference(server, quirk):
     with foreign(server.client, quirk(1024)) as front:
@@ -119,18 +111,6 @@ def test_the_request_goes_out_as_it_came(server):
     assert request | {"logprobs": True, "top_logprobs": 5} in front.seen
 
 
-def test_a_tool_call_is_not_an_empty_reply(server, reference):
-    message = {"content": None, "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}
-
-    def calls_a_tool(body):
-        if "tools" in body:
-            raise completion(None, "tool_calls", message=message)
-
-    with foreign(server.client, calls_a_tool) as front:
-        diagnosis = front.diagnose(HI | {"tools": [{"type": "function", "function": {"name": "f"}}]}, reference)
-    assert diagnosis.verdict == "healthy" and "template was not checked" in diagnosis.evidence[-1].finding
-
-
 @pytest.mark.parametrize(
     ("answer", "told"),
     [
@@ -153,6 +133,7 @@ def test_a_server_that_only_fails(server, reference, answer, told):
     with foreign(server.client, always(answer)) as front:
         diagnosis = front.diagnose(HI, reference)
     assert diagnosis.verdict == "inconclusive" and told in diagnosis.evidence[0].finding
+    assert told in diagnosis.summary and diagnosis.summary.endswith("in the server's log.")
 
 
 def test_a_server_that_hangs(server):

@@ -6,7 +6,9 @@ from itertools import combinations
 import pytest
 
 from maskwright.doctor.experiments import Experiment, Kind, Observation
-from maskwright.doctor.findings import PROBE_ANSWER, Comparison, Findings, Result
+from maskwright.doctor.findings import Findings
+from maskwright.doctor.probes import PROBE_ANSWER
+from maskwright.doctor.results import Comparison, Result
 from maskwright.doctor.symptoms import Symptom
 from maskwright.doctor.verdict import judge
 from maskwright.runtime import Task, Text
@@ -98,7 +100,7 @@ def test_the_template_is_not_blamed_for_what_only_the_other_route_cures():
     assert scored(*results, free=DIFFERS, free_own=DIFFERS).name == "engine"
 
 
-def test_with_no_completions_route_engine_and_template_cannot_be_told_apart():
+def test_with_no_completions_route_and_no_usage_engine_and_template_cannot_be_told_apart():
     verdict = scored(result(Kind.REPLAY, Symptom.LOOP), result(Kind.BRIEF), free=DIFFERS, free_own=None)
     assert verdict.name == "inconclusive" and "completions route" in verdict.summary
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,18 +12,27 @@ from typer import Argument, Exit, Option
 
 from maskwright.cli.documents import Document
 from maskwright.cli.errors import CommandError
-from maskwright.cli.flags import ModelFlags, flag, with_model_flags
+from maskwright.cli.flags import MODEL_HELP, ModelFlags, flag, with_model_flags
 from maskwright.reporting import printable
+
+
+@dataclass(frozen=True)
+class DoctorFlags(ModelFlags):
+    model: Annotated[str | None, flag("Model", f"{MODEL_HELP} With --url, the one that the server runs.")] = None
 
 
 @with_model_flags
 def doctor(
-    flags: ModelFlags,
+    flags: DoctorFlags,
     request: Annotated[Path, Argument(metavar="REQUEST.json", help="A chat or completions request body.")],
     as_json: Annotated[bool, Option("--json", help="Print the diagnosis as JSON.")] = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write it as one self-contained page.")] = None,
     tolerance: Annotated[
-        float | None, Option(metavar="NATS", help="The mean KL from the reference to allow, as for quantised weights.")
+        float | None,
+        Option(metavar="NATS", help="The mean KL from the reference to allow, in place of a measured one."),
+    ] = None,
+    compare: Annotated[
+        Path | None, Option(metavar="FILE", help="An earlier run's --json output, from before a restart.")
     ] = None,
     url: Annotated[
         str | None, flag("Another server", "Diagnose this server. --model is then the reference.", "BASE/v1")
@@ -53,10 +62,13 @@ def doctor(
     def progress(message: str) -> None:
         Console(stderr=True).print(Text(printable(message), "dim"), soft_wrap=True)
 
+    first = None if compare is None else Document.read(compare).data()
     config = None if flags.model is None else flags.config()
     engine = replace(flags, skip_self_check=True)
     try:
-        diagnosis = diagnose_case(case, config, lambda _: engine.load(), url, api_key, timeout, tolerance, progress)
+        diagnosis = diagnose_case(
+            case, config, lambda _: engine.load(), url, api_key, timeout, tolerance, progress, first
+        )
     except CannotDiagnose as error:
         raise _in_field(file, error) or CommandError(str(error)) from None
     except CommandError as error:

@@ -1,31 +1,33 @@
 """Runs rounds of experiments until a verdict is reached."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from maskwright.doctor.experiments import (
     MEASUREMENTS,
+    ON_REFERENCE,
+    RAW,
     UNNAMED_BACKEND,
-    Candidate,
     Case,
     Experiment,
     Kind,
     Observation,
     Subject,
 )
-from maskwright.doctor.findings import Comparison, Findings, Result
-from maskwright.doctor.masks import walk
+from maskwright.doctor.findings import STRICT_TOLERANCE, Findings, tolerance_for
+from maskwright.doctor.measurements import chat_probe
+from maskwright.doctor.notes import prompt_note, refused_token_note
 from maskwright.doctor.plan import Plan
-from maskwright.doctor.report import Diagnosis, diagnosis, quote
+from maskwright.doctor.probes import CHAT_PROBE
+from maskwright.doctor.report import Diagnosis, diagnosis
+from maskwright.doctor.results import Comparison, Result
 from maskwright.doctor.symptoms import symptoms
-from maskwright.doctor.trace import piece_text, trace
-from maskwright.doctor.values import doubts
+from maskwright.doctor.trace import trace
+from maskwright.doctor.values import constraint_fault, doubts
 from maskwright.doctor.verdict import judge
 from maskwright.guided import backend_name
-from maskwright.guided.protocol import Guide
 from maskwright.templates import PromptError
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ SAMPLES = 3
 """A sampled request without a seed runs with this many seeds, the same ones in every experiment."""
 
 _REFERENCE_FAILURES = (RuntimeError, IndexError)  # out of memory, or past the model's last position
-_PROMPT_FIELDS = ("tools", "functions", "documents", "reasoning_effort", "chat_template", "suffix")
+_PROMPT_FIELDS = ("functions", "documents", "reasoning_effort", "chat_template", "suffix")
 
 
 def examine(
@@ -57,34 +59,46 @@ class _Examination:
         self, case: Case, subject: Subject, reference: "Reference | None", progress: Progress, notes: list[str]
     ) -> None:
         self.case, self.subject, self.reference, self.progress = case, subject, reference, progress
-        self.findings = Findings(is_remote=subject.is_remote, tolerance=subject.tolerance, notes=notes)
+        self.findings = Findings(
+            is_remote=subject.is_remote,
+            tolerance=subject.tolerance or tolerance_for(None),
+            notes=notes,
+            is_tolerance_measured=subject.tolerance is None,
+            advice=subject.advice,
+        )
         self.stop_ids = reference.stop_ids if reference else ()
 
     def run(self) -> Diagnosis:
-        plan = self._plan()
+        plan, findings, task = self._plan(), self.findings, self.case.task
         for experiments in plan.rounds():
-            done = {result.experiment.label for result in self.findings.results}
-            self._round([each for each in experiments if each.label not in done])
-            verdict = judge(self.findings)
+            self._round(experiments)
+            if findings.replay.reply.failed and findings.constraint_fault is None:
+                findings.constraint_fault = constraint_fault(task)
+            verdict = judge(findings)
             if verdict.name != "inconclusive" or self._is_hopeless():
                 break
-        self._round(list(plan.fixes(verdict)))
-        if self.findings.replay.is_well:
-            self.findings.doubts = doubts(self.case.task, self.findings.replay.reply)
-        verdict = judge(self.findings)
-        guide = None if self.findings.replay.reply.ending == "refused" else self.subject.guide(self.case.task)
-        self._note_prompt()
+        for fixes in plan.fixes(verdict):
+            self._round(fixes)
+        if findings.replay.is_well:
+            findings.doubts = doubts(task, findings.replay.reply)
+        verdict = judge(findings)
+        guide = None if findings.replay.reply.ending == "refused" else self.subject.guide(task)
+        if self.reference is not None and findings.prompt_differs and not findings.engine_fault:
+            findings.notes.append(prompt_note(findings, self.subject, self.reference))
         if guide is not None and verdict.name == "guide" and verdict.cure is not None:
-            self._note_refusal(guide, verdict.cure.reply.tokens[verdict.cure.reply.reasoning_tokens :])
-        return diagnosis(verdict, self.findings, trace(self.findings, guide, self.stop_ids))
+            findings.notes += refused_token_note(findings, guide, verdict.cure.reply)
+        return diagnosis(verdict, findings, trace(findings, guide, self.stop_ids))
 
     def _plan(self) -> Plan:
         task, as_chat = self.case.task, None
         if self.reference is not None:
             self.findings.reference_loss = self.reference.probe_loss
             if not self.reference.is_exact:
-                self.findings.tolerance = max(self.findings.tolerance, 1e-2)
+                self.findings.tolerance = max(self.findings.tolerance, STRICT_TOLERANCE)
             try:
+                if self.subject.is_remote and (chat := chat_probe(task)):
+                    with suppress(PromptError):
+                        self.findings.own_chat_probe = self.reference.prompt(chat)
                 self.findings.own_prompt = self._own_prompt(self.reference)
                 as_chat = self.reference.as_chat(task)
             except PromptError as error:
@@ -94,14 +108,15 @@ class _Examination:
     def _own_prompt(self, reference: "Reference") -> tuple[int, ...]:
         task = self.case.task
         for name in _PROMPT_FIELDS:
-            if self.case.body.get(name) and (name != "tools" or self.subject.is_remote):
+            if self.case.body.get(name):
                 raise PromptError(f"each server renders {name} in its own way", name)
         if self.subject.is_remote and task.options.hint is True:
             raise PromptError("the hint comes and goes with the constraint", "guided_options.hint")
-        # A remote server's template is checked on a request without the constraint, and so without a hint.
-        prompt = reference.prompt(
-            replace(task, constraint=None) if self.subject.is_remote else task, self.subject.context
-        )
+        # A remote server's template is checked without the tools and the constraint, and so without a hint.
+        if self.subject.is_remote:
+            prompt = reference.prompt(replace(task, constraint=None, tools=None))
+        else:
+            prompt = reference.prompt(task, self.subject.context)
         if not prompt or not all(0 <= token < reference.size for token in prompt):
             raise PromptError("the prompt is empty, or holds tokens that the reference lacks", "prompt")
         return prompt
@@ -111,17 +126,21 @@ class _Examination:
         is_down = all(result.reply.ending == "error" for result in self.findings.results)
         return is_down or (self.findings.probe_is_wrong and not self.findings.engine_is_cleared)
 
-    def _round(self, experiments: Sequence[Experiment]) -> None:
-        if not experiments:
+    def _round(self, planned: Iterable[Experiment]) -> None:
+        done = {result.experiment.label for result in self.findings.results}
+        if not (experiments := [each for each in planned if each.label not in done]):
             return
         self.progress(f"trying: {'; '.join(dict.fromkeys(each.label for each in experiments))}")
         groups = [self._samples(experiment) for experiment in experiments]
-        served = iter(self.subject.run([each for group in groups for each in group if each.kind != Kind.PLAIN]))
+        served = iter(self.subject.run([each for group in groups for each in group if each.kind not in ON_REFERENCE]))
         for group in groups:
-            replies = [self._plain(each) if each.kind == Kind.PLAIN else next(served) for each in group]
+            replies = [self._plain(each) if each.kind in ON_REFERENCE else next(served) for each in group]
             results = list(map(self._result, group, replies))
             result = next((result for result in results if not result.is_well), results[0])
             self.findings.results.append(replace(result, comparison=self._compare(result)))
+        self.findings.context = self.subject.context
+        if (run := self.findings.first(Kind.ONE_TOKEN)) and run.comparison:
+            self.findings.tolerance = tolerance_for(run.comparison.drift)
 
     def _samples(self, experiment: Experiment) -> list[Experiment]:
         task, sampling = experiment.task, self.subject.sampling(experiment.task)
@@ -139,20 +158,31 @@ class _Examination:
             return Observation("refused", error=str(error))
 
     def _result(self, experiment: Experiment, reply: Observation) -> Result:
-        task = experiment.task
-        if self.reference is not None and self.subject.is_remote:
+        task, kind, is_remote = experiment.task, experiment.kind, self.subject.is_remote
+        extra_tokens = has_own_turns = None
+        if self.reference is not None and is_remote:
             reply = self.reference.identify(reply)
-            if experiment.kind in (Kind.PROBE, Kind.FREE_OWN) and not reply.failed:
-                sent = self.reference.prompt(task)
-                if reply.prompt_ids is not None or reply.prompt_tokens == len(sent):
-                    reply = replace(reply, prompt_ids=sent)
-        found = symptoms(reply, task.constraint, self.stop_ids)
-        return Result(experiment, reply, found, self._backend(experiment, reply))
+            if kind in MEASUREMENTS and reply.prompt_tokens and (own := self._expected_prompt(experiment)):
+                extra_tokens = reply.prompt_tokens - len(own)
+                reply = replace(reply, prompt_ids=own) if kind in RAW and not extra_tokens else reply
+            if kind == Kind.CHAT_PROBE:
+                has_own_turns = self._has_own_turns(experiment, self.reference)
+        # Of a reply to the prompt for prose, only the start says whether the constraint was read.
+        judged = replace(reply, ending="length") if kind == Kind.PROSE and not reply.failed else reply
+        constraint = None if task.tools and not is_remote and reply.ending != "stop" else task.constraint
+        found = symptoms(judged, constraint, self.stop_ids, task.tools if is_remote else None)
+        return Result(experiment, reply, found, self._backend(experiment, reply), None, extra_tokens, has_own_turns)
+
+    def _expected_prompt(self, experiment: Experiment) -> tuple[int, ...] | None:
+        assert self.reference is not None
+        if experiment.kind in RAW:
+            return self.reference.prompt(experiment.task)
+        return self.findings.own_chat_probe if experiment.kind == Kind.CHAT_PROBE else self.findings.own_prompt
 
     def _backend(self, experiment: Experiment, reply: Observation) -> str | None:
         if not experiment.task.is_guided:
             return None
-        if experiment.kind == Kind.PLAIN:
+        if experiment.kind in ON_REFERENCE:
             return "native"
         name = experiment.task.backend
         if name is not None and not self.subject.is_remote:
@@ -163,7 +193,7 @@ class _Examination:
     def _compare(self, result: Result) -> Comparison | None:
         if self.reference is None or result.kind not in (Kind.REPLAY, *MEASUREMENTS):
             return None
-        prompt = result.reply.prompt_ids or (None if result.kind == Kind.PROBE else self.findings.own_prompt)
+        prompt = result.reply.prompt_ids or (None if result.kind in RAW else self._expected_prompt(result.experiment))
         if prompt is None or (result.reply.failed and self.subject.is_remote):
             return None
         try:
@@ -172,25 +202,10 @@ class _Examination:
             self.findings.notes.append(f"Plain transformers could not score {result.kind.value!r}: {error}")
             return None
 
-    def _note_prompt(self) -> None:
-        own, used = self.findings.own_prompt, self.findings.replay.reply.prompt_ids
-        if self.reference is None or own is None or not self.findings.prompt_differs:
-            return
-        if used is not None:
-            shared = next(index for index, (a, b) in enumerate(zip_longest(own, used)) if a != b)
-            theirs, ours = (quote(self.reference.spell(prompt[shared:])) for prompt in (used, own))
-            note = f"From token {shared}, the server's prompt reads {theirs}, and the model's own {ours}."
-        elif (count := self.findings.of(Kind.FREE)[0].reply.prompt_tokens) not in (None, len(own)):
-            note = f"The server's prompt has {count} tokens, and the model's own has {len(own)}."
-        else:
-            note = "The server's reply is not what the reference writes after the model's own prompt."
-        self.findings.notes.append(note)
-
-    def _note_refusal(self, guide: Guide, tokens: Sequence[Candidate]) -> None:
-        """Notes the first token of the fixed reply that the faulty guide's mask rejects."""
-        blamed = self.findings.replay.backend
-        for index, (token, mask) in enumerate(zip(tokens, walk(guide, tokens), strict=False)):
-            if token.id is not None and not mask[token.id]:
-                refused = quote(piece_text(token))
-                self.findings.notes.append(f"{blamed} refuses token {index} of the valid reply, {refused}.")
-                return
+    def _has_own_turns(self, experiment: Experiment, reference: "Reference") -> bool | None:
+        """Compares from the first user's text on, since templates differ in the date and the like before that."""
+        prompt, own = self.subject.render(experiment), self.findings.own_chat_probe
+        if prompt is None or own is None:
+            return None
+        theirs, ours = (reference.prompt_text(each).partition(CHAT_PROBE[1]["content"])[2] for each in (prompt, own))
+        return theirs == ours

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Protocol
 
+from maskwright.doctor.advice import Advice
 from maskwright.engine import ReplyWarning
 from maskwright.guided.protocol import Guide
 from maskwright.runtime import Task
@@ -46,16 +47,25 @@ class Kind(StrEnum):
     REPLAY = "as sent"
     AGAIN = "as sent, again"
     PROBE = "fixed probe"
+    CHAT_PROBE = "fixed chat, server's prompt"
+    CHAT_PROBE_OWN = "fixed chat, model's prompt"
+    ONE_TOKEN = "one-token prompt"
     FREE = "greedy start, server's prompt"
     FREE_OWN = "greedy start, model's prompt"
+    COUNT = "prompt counted"
+    SHORTER = "prompt counted, less a few words"
+    PROSE = "constraint on a prompt for prose"
     PLAIN = "plain transformers"
     OWN_TEMPLATE = "model's own template"
+    PLAIN_TEMPLATE = "model's own template, plain transformers"
     AS_CHAT = "prompt as a user message"
     NO_STOP_STRINGS = "no stop strings"
     BACKEND = "backend swapped"
     BACKEND_ALONE = "backend swapped, its defaults"
     UNKNOWN_BACKEND = "made-up backend name"
     WHITESPACE = "whitespace bounded"
+    OTHER_FIELD = "constraint sent as"
+    STRICT_CALL = "strict call required"
     MORE_TOKENS = "more tokens"
     FEWER_TOKENS = "fewer tokens"
     HINT = "prompt shows the constraint"
@@ -65,8 +75,14 @@ class Kind(StrEnum):
     PLAIN_SAMPLING = "greedy, no penalties"
 
 
-MEASUREMENTS = (Kind.PROBE, Kind.FREE, Kind.FREE_OWN)
+PROBES = (Kind.PROBE, Kind.CHAT_PROBE, Kind.CHAT_PROBE_OWN)
+MEASUREMENTS = (*PROBES, Kind.ONE_TOKEN, Kind.FREE, Kind.FREE_OWN)
 """Short, greedy, unconstrained runs for comparison with the reference model. They need not reach EOS."""
+RAW = (Kind.PROBE, Kind.CHAT_PROBE_OWN, Kind.ONE_TOKEN, Kind.FREE_OWN, Kind.OWN_TEMPLATE, Kind.AS_CHAT)
+"""Their prompts must reach the model as they are."""
+PROMPT_CHANGES = (Kind.HINT, Kind.BOUNDED_SCHEMA, Kind.BRIEF, Kind.NO_CONSTRAINT)
+ON_REFERENCE = (Kind.PLAIN, Kind.PLAIN_TEMPLATE)
+"""These run on the reference model, and not on the server."""
 
 
 @dataclass(frozen=True)
@@ -83,9 +99,12 @@ class Experiment:
     """The doctor aborts the reply after this many tokens. Unlike `max_tokens`, this does not alter the request."""
     has_room: bool = False
     """Whether `max_tokens` was raised too, because the reply was truncated without that."""
+    words_removed: int = 0
 
     @property
     def label(self) -> str:
+        if self.kind == Kind.OTHER_FIELD:
+            return f"{self.kind} {', '.join(self.fields)}"
         return f"{self.kind}, {Kind.MORE_TOKENS}" if self.has_room else self.kind.value
 
 
@@ -98,6 +117,11 @@ class Candidate(NamedTuple):
     top: tuple["Candidate", ...] = ()
     """The top logprobs at this position before masking, best first."""
     forced: bool = False
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: str
 
 
 Ending = Literal["stop", "length", "abandoned", "error", "refused"]
@@ -118,6 +142,9 @@ class Observation:
     reasoning_tokens: int = 0
     """The number of leading `tokens` that are reasoning. They are unconstrained, and are not in `text`."""
     warnings: tuple[ReplyWarning, ...] = ()
+    completion_tokens: int | None = None
+    calls: tuple[ToolCall, ...] = ()
+    """As a remote server parsed them. Their arguments are in `text` too."""
 
     @property
     def failed(self) -> bool:
@@ -133,14 +160,19 @@ class Subject(Protocol):
     default_backend: str | None
     context: int | None
     stop_ids: frozenset[int] | None
-    tolerance: float
-    """The largest mean KL divergence from the reference model, in nats, that counts as rounding error."""
+    tolerance: float | None
+    """The largest mean KL divergence from the reference model, in nats, that counts as rounding error. None if the
+    precision of its weights has to be measured."""
+    advice: Advice
 
     def sampling(self, task: Task) -> Mapping[str, Any]:
         """Returns the task's sampling parameters, merged with the server's defaults where those are known."""
 
     def run(self, experiments: Sequence[Experiment]) -> list[Observation]:
         """Runs the experiments concurrently, and returns their observations in order."""
+
+    def render(self, experiment: Experiment) -> str | list[int] | None:
+        """Returns the prompt that the server makes of a chat, if it tells that and its replies do not."""
 
     def guide(self, task: Task) -> Guide | None:
         """Returns the compiled guide for `task`, or None if there is none to inspect."""

@@ -1,86 +1,43 @@
-"""Experiment results, and the facts derived from them. Nothing here runs a model."""
+"""The facts that follow from the experiments' results. Nothing here runs a model."""
 
 import math
-import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from maskwright.doctor.experiments import Candidate, Experiment, Kind, Observation
+from maskwright.doctor.advice import UNKNOWN, Advice
+from maskwright.doctor.experiments import PROBES, Kind
+from maskwright.doctor.probes import PROBE_ANSWER
+from maskwright.doctor.results import Limits, Result
 from maskwright.doctor.symptoms import Symptom
-
-PROBE_PROMPT = '[{"id": 1, "city": "Paris"}, {"id": 2, "city": "Rome"}, {"id":'
-PROBE_ANSWER = ' 3, "city": "'
-"""Any language model continues like this. The next city is high-entropy, so small logit errors show there."""
+from maskwright.guided import ConstraintError
 
 NOISE_LOSS = 3.0
 """The loss on `PROBE_ANSWER`, in nats per token, that marks noise. Trained models are far lower, random ones 10+."""
-MOST_REGRET = 2.5
-"""The limit on `Comparison.regret`, in nats. Rounding to bfloat16 moves single logits by about 1."""
+STRICT_TOLERANCE = 0.01
+"""For a remote server with 16-bit weights, which stay below 0.002 on SmolLM2."""
 
-_MODEL_FAULT = re.compile(r"non_finite_logits|model_failed|\bnan\b", re.IGNORECASE)
+# Measured on SmolLM2-135M, which suffers more from rounding than any larger model. On the probes, llama.cpp's 2-bit
+# weights gave a KL of 0.19 and a regret of 0.6, and on other text 0.7 and 9.8. A halved RoPE scale gave 1.5 and 12 on
+# the probes. bfloat16 moves single logits by about 1.
+_QUANTIZED_TOLERANCE = 0.35
+_OTHER_TEXT_FACTOR = 4
+_STRICT_REGRET, _PROBE_REGRET, _OTHER_TEXT_REGRET = 2.5, 5.0, 12.0
 
-
-class Score(NamedTuple):
-    """One token of a reply, scored by the reference model."""
-
-    token: Candidate
-    """The token, with the reference model's logprob and top logprobs."""
-    kl: float | None
-    """KL(server || reference) at this position. None if the server gave no logprobs."""
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """A reply, scored by the reference model."""
-
-    scores: tuple[Score, ...] = ()
-    kl: float | None = None
-    """The mean over the reply, in nats. None if the server gave no logprobs."""
-    regret: float = 0.0
-    """For a greedy, unconstrained reply: the largest logprob gap between the reference's argmax and a chosen token."""
-    finite: bool = True
-    """Whether the reference model's logits are finite."""
-
-    def disagrees(self, tolerance: float) -> bool:
-        return self.regret > MOST_REGRET or (self.kl is not None and not self.kl <= tolerance)
+_COUNTING_SLACK = 2
+"""Servers differ in whether they count a BOS or a prefix space."""
+_FAR_TOO_LONG = 64
+"""Extra prompt tokens that no other spelling of the turns, and no one-line system message, accounts for."""
+_SMALLEST_CONTEXT = 128
+_FEW_CHARS = 8
 
 
-@dataclass(frozen=True)
-class Result:
-    """An experiment's outcome. Of several samples it keeps the first bad one, so `is_well` means that all were."""
+def tolerance_for(drift: float | None) -> float:
+    """The KL to allow a server, given its `drift` on a one-token prompt. KL grows as half the square of a logit error.
 
-    experiment: Experiment
-    reply: Observation
-    symptoms: tuple[Symptom, ...] = ()
-    backend: str | None = None
-    """The backend that was asked for, or the server's default. None without a constraint."""
-    comparison: Comparison | None = None
-
-    @property
-    def kind(self) -> Kind:
-        return self.experiment.kind
-
-    @property
-    def is_well(self) -> bool:
-        return not self.symptoms
-
-    @property
-    def is_only_cut(self) -> bool:
-        return self.symptoms == (Symptom.CUT,)
-
-    @property
-    def model_failed(self) -> bool:
-        return self.reply.failed and _MODEL_FAULT.search(self.reply.error) is not None
-
-    def runs_past(self, other: "Result") -> bool:
-        """Whether `other` stopped, and this reply has its text as a proper prefix."""
-        mine, theirs = self.reply.text.strip(), other.reply.text.strip()
-        return other.reply.ending == "stop" and bool(theirs) and mine != theirs and mine.startswith(theirs)
-
-    def repeats(self, other: "Result") -> bool:
-        """Whether both have the same symptoms, and one text is a prefix of the other, as when one was aborted."""
-        mine, theirs = self.reply.text, other.reply.text
-        return self.symptoms == other.symptoms and (mine.startswith(theirs) or theirs.startswith(mine))
+    On SmolLM2-135M the drift is 0.001 in float16, 0.3 in 8 bits or bfloat16, and 1 to 2.4 in 4 bits.
+    """
+    if drift is None or not drift < 1:
+        return _QUANTIZED_TOLERANCE
+    return min(_QUANTIZED_TOLERANCE, round(STRICT_TOLERANCE + drift**2 / 2, 2))
 
 
 @dataclass
@@ -97,6 +54,13 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     """Why the values of a replay that shows no symptom may still be wrong."""
+    own_chat_probe: tuple[int, ...] | None = None
+    """The fixed chat's token ids, as for `own_prompt`."""
+    is_tolerance_measured: bool = False
+    advice: Advice = UNKNOWN
+    context: int | None = None
+    constraint_fault: ConstraintError | None = None
+    """Why the native backend refuses the constraint or a tool of a request that failed."""
 
     def of(self, *kinds: Kind) -> list[Result]:
         return [result for kind in kinds for result in self.results if result.kind == kind]
@@ -104,12 +68,22 @@ class Findings:
     def first(self, *kinds: Kind) -> Result | None:
         return next(iter(self.of(*kinds)), None)
 
+    def _scored(self, *kinds: Kind) -> list[Result]:
+        return [result for result in self.of(*kinds) if result.comparison]
+
     def forget(self, *kinds: Kind) -> None:
         self.results = [result for result in self.results if result.kind not in kinds]
 
     @property
     def replay(self) -> Result:
         return self.of(Kind.REPLAY)[0]
+
+    @property
+    def has_remote_tools(self) -> bool:
+        """Tool calls cannot be replayed on a raw prompt, since only the server's chat route parses them."""
+        return self.is_remote and self.replay.experiment.task.tools is not None
+
+    # The model and the engine
 
     @property
     def reference_is_finite(self) -> bool:
@@ -121,10 +95,37 @@ class Findings:
         return (self.reference_loss or 0) > NOISE_LOSS
 
     @property
+    def allows_rounding(self) -> bool:
+        return self.tolerance > STRICT_TOLERANCE
+
+    def limits(self, result: Result) -> Limits:
+        if not self.allows_rounding:
+            return Limits(self.tolerance, _STRICT_REGRET)
+        if result.kind in PROBES:
+            return Limits(self.tolerance, _PROBE_REGRET)
+        return Limits(self.tolerance * (_OTHER_TEXT_FACTOR if self.is_tolerance_measured else 1), _OTHER_TEXT_REGRET)
+
+    def disagrees(self, result: Result) -> bool:
+        """A reply that only ends too soon may have met a stop string of the server's, unless no probe gets far."""
+        if result.comparison is not None and result.comparison.exceeds(self.limits(result)):
+            return True
+        return self.stops_early(result) and all(len(run.reply.text) < _FEW_CHARS for run in self._scored(*PROBES))
+
+    def stops_early(self, result: Result) -> bool:
+        return result.comparison is not None and result.comparison.stop_regret > self.limits(result).regret
+
+    @property
     def same_token_runs(self) -> list[Result]:
-        """The runs for which the server and the reference are known to have read the same prompt."""
-        runs = self.of(Kind.PROBE, Kind.FREE_OWN) if self.is_remote else self.of(Kind.PROBE, Kind.REPLAY)
-        return [run for run in runs if run.comparison and run.reply.prompt_ids is not None]
+        """The runs for which the server and the reference read the same prompt.
+
+        Without a raw route, a chat of just the right length is taken for the right one.
+        """
+        kinds = (Kind.PROBE, Kind.CHAT_PROBE_OWN, Kind.FREE_OWN) if self.is_remote else (Kind.PROBE, Kind.REPLAY)
+        raw = [run for run in self._scored(*kinds) if run.reply.prompt_ids is not None]
+        chats = self.of(Kind.CHAT_PROBE, Kind.FREE)
+        if raw or any(run.has_own_turns is False for run in chats):
+            return raw
+        return [run for run in chats if run.comparison and run.extra_tokens == 0]
 
     @property
     def engine_fault(self) -> Result | None:
@@ -132,14 +133,21 @@ class Findings:
         if self.reference_loss is None:
             return None
         crashed = [result for result in self.of(Kind.REPLAY, Kind.PROBE) if result.model_failed]
-        return next(iter(crashed + [run for run in self.same_token_runs if self._disagrees(run)]), None)
+        return next(iter(crashed + [run for run in self.same_token_runs if self.disagrees(run)]), None)
 
     @property
     def engine_is_cleared(self) -> bool:
-        agrees_end_to_end = any(
-            run.comparison and not self._disagrees(run) for run in self.of(Kind.FREE, Kind.FREE_OWN)
-        )
+        chats = (run for run in self._scored(Kind.FREE, Kind.FREE_OWN) if not self.miscounts(run))
+        agrees_end_to_end = any(not self.disagrees(run) for run in chats)
         return self.engine_fault is None and (bool(self.same_token_runs) or agrees_end_to_end)
+
+    @property
+    def is_blurred(self) -> bool:
+        """Whether the server differs from the reference by what quantized weights explain, or a small fault."""
+        strict = Limits(STRICT_TOLERANCE, _STRICT_REGRET)
+        return self.is_tolerance_measured and any(
+            run.comparison and run.comparison.exceeds(strict) for run in self.same_token_runs
+        )
 
     @property
     def probe_is_wrong(self) -> bool:
@@ -149,7 +157,12 @@ class Findings:
             return probe is not None and probe.model_failed
         if probe.is_well:
             return False  # a chat-only model may answer the probe differently and stop
-        return not "".join(probe.reply.text.split()).startswith("".join(PROBE_ANSWER.split()))
+        if probe.reply.prompt_tokens is None and probe.reply.prompt_ids is None:
+            return False  # nothing shows that the server left its chat template out
+        text, answer = ("".join(each.split()) for each in (probe.reply.text, PROBE_ANSWER))
+        return not (text.startswith(answer) or (text and answer.startswith(text)))  # a server may cut it short
+
+    # The prompt
 
     @property
     def prompt_differs(self) -> bool | None:
@@ -159,11 +172,82 @@ class Findings:
         if not self.is_remote:
             return self.replay.reply.prompt_ids != self.own_prompt
         free = self.first(Kind.FREE)
-        if free is None or free.comparison is None:
+        if free is None or (free.comparison is None and free.extra_tokens is None):
             return None
-        # Use the prompt token count only without logprobs, since servers count in different ways.
-        miscounts = free.comparison.kl is None and free.reply.prompt_tokens not in (None, len(self.own_prompt))
-        return self._disagrees(free) or miscounts
+        return self.miscounts(free) or self.disagrees(free) or self._has_own_format is False
+
+    @property
+    def template_is_wrong(self) -> bool:
+        """Whether the prompt differs by more than a cut, or the text that a template adds by default."""
+        return bool(self.prompt_differs) and (self.prompt_is_far_too_long or not self._has_own_format)
+
+    @property
+    def prompt_is_far_too_long(self) -> bool:
+        return any(self.miscounts(run) and (run.extra_tokens or 0) >= _FAR_TOO_LONG for run in self.of(Kind.FREE))
+
+    @property
+    def prompt_lengths(self) -> str | None:
+        """The two token counts as a clause, if they differ."""
+        free = self.first(Kind.FREE)
+        if free is None or self.own_prompt is None or not self.miscounts(free):
+            return None
+        return f"its prompt has {free.reply.prompt_tokens} tokens, and the model's own has {len(self.own_prompt)}"
+
+    @property
+    def prompt_is_cut(self) -> bool:
+        """Whether words can be taken out of the prompt without lowering the server's count."""
+        whole, shorter = self.first(Kind.COUNT), self.first(Kind.SHORTER)
+        if not (whole and shorter and (count := whole.reply.prompt_tokens) and shorter.reply.prompt_tokens):
+            return False
+        may_overflow = self.context and len(str(whole.experiment.task.prompt)) > 2 * self.context
+        if count < _SMALLEST_CONTEXT and not (self._has_own_format or may_overflow):
+            return False  # a wrong template may leave a message out
+        return 2 * (count - shorter.reply.prompt_tokens) < shorter.experiment.words_removed
+
+    @property
+    def tools_are_dropped(self) -> bool:
+        counts = [run.reply.prompt_tokens for run in self.of(Kind.COUNT, Kind.FREE)]
+        return self.has_remote_tools and len(counts) == 2 and counts[0] is not None and counts[0] == counts[1]
+
+    @property
+    def own_template_run(self) -> Result | None:
+        """The last rerun on the model's own prompt, leaving out any whose route refused or ignored the constraint."""
+        runs = self.of(Kind.OWN_TEMPLATE, Kind.PLAIN_TEMPLATE)
+        return next((run for run in reversed(runs) if not (run.reply.failed or Symptom.INVALID in run.symptoms)), None)
+
+    @property
+    def _has_own_format(self) -> bool | None:
+        """Whether the server renders the fixed chat as the model's own template does. None if unknown."""
+        probe = self.first(Kind.CHAT_PROBE)
+        if probe is None or (probe.comparison is None and probe.extra_tokens is None):
+            return None
+        if probe.has_own_turns is not None:
+            return probe.has_own_turns
+        return not self.miscounts(probe) and not self.disagrees(probe)
+
+    def miscounts(self, result: Result) -> bool:
+        """A server that miscounts a raw prompt too only counts in another way."""
+        gaps = [abs(run.extra_tokens or 0) > _COUNTING_SLACK for run in (result, *self.of(Kind.PROBE))]
+        return gaps[0] and not any(gaps[1:])
+
+    # The guide
+
+    @property
+    def constraint_is_ignored(self) -> bool:
+        """Whether the constraint does not stop prose, or a reply that breaks it is the one given without it."""
+        if not self.is_remote or self.replay.reply.backend is not None:
+            return False
+        if any(Symptom.INVALID in run.symptoms for run in self.of(Kind.PROSE)):
+            return True
+        is_broken = Symptom.INVALID in self.replay.symptoms
+        return is_broken and any(map(self.replay.says_the_same, self.of(Kind.NO_CONSTRAINT)))
+
+    @property
+    def fails_only_when_guided(self) -> bool:
+        answers = any(not run.reply.failed for run in self.of(Kind.NO_CONSTRAINT))
+        return self.replay.reply.failed and answers and not self.is_intermittent
+
+    # Cures
 
     @property
     def is_intermittent(self) -> bool:
@@ -186,6 +270,3 @@ class Findings:
         if self.is_intermittent:
             return []
         return [result for result in self.of(*kinds) if result.is_well and self.took_effect(result)]
-
-    def _disagrees(self, result: Result) -> bool:
-        return result.comparison is not None and result.comparison.disagrees(self.tolerance)

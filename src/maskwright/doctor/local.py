@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from maskwright.doctor.advice import OURS
 from maskwright.doctor.experiments import MEASUREMENTS, Candidate, Ending, Experiment, Kind, Observation
 from maskwright.doctor.symptoms import seen_enough
 from maskwright.engine import InvalidParameter, Logprob
@@ -24,6 +25,7 @@ class LocalServer:
     """The runtime may be serving others. Experiments obey its queue limit, and stay out of its request metrics."""
 
     is_remote = False
+    advice = OURS
 
     def __init__(self, runtime: Runtime) -> None:
         self.backends: Sequence[str] = installed_backends()
@@ -31,13 +33,16 @@ class LocalServer:
         self.context: int | None = runtime.info.max_model_len
         self.stop_ids: frozenset[int] | None = frozenset(runtime.vocabulary.stop_ids)
         # On SmolLM2, rounding gives under 1e-7 in float32 and 0.001 in bfloat16; a position off by one gives 0.001.
-        self.tolerance = 1e-4 if runtime.info.dtype == "float32" else 1e-2
+        self.tolerance: float | None = 1e-4 if runtime.info.dtype == "float32" else 1e-2
         if runtime.info.is_quantized:  # int4 gives about 0.1, and int8 0.001
             self.tolerance = 0.5 if runtime.info.config.quantization == "int4" else 0.05
         self._runtime = runtime
 
     def sampling(self, task: Task) -> Mapping[str, Any]:
         return self._runtime.inputs.sampling(task)
+
+    def render(self, experiment: Experiment) -> None:
+        return None
 
     def guide(self, task: Task) -> Guide | None:
         try:

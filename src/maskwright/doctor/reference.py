@@ -14,7 +14,8 @@ import torch
 from transformers import PreTrainedModel
 
 from maskwright.doctor.experiments import MOST_TOKENS, Candidate, CannotDiagnose, Observation
-from maskwright.doctor.findings import PROBE_ANSWER, PROBE_PROMPT, Comparison, Score
+from maskwright.doctor.probes import PROBE_ANSWER, PROBE_PROMPT
+from maskwright.doctor.results import Comparison, Score
 from maskwright.doctor.symptoms import seen_enough
 from maskwright.engine import EngineConfig
 from maskwright.engine.loader import load_tokenizer
@@ -33,6 +34,7 @@ from maskwright.templates import PromptRenderer, find_stop_ids
 
 _SCORED_TOKENS = 256
 _TOP = 10
+_SURE_LOGPROB = math.log(0.8)
 _TINY = 1e-6  # the floor for probabilities in the KL; less mass than this outside the top tokens is rounding error
 
 
@@ -86,14 +88,10 @@ class Reference:
             return None
         return self.prompt(Task(Chat([{"role": "user", "content": prompt.content}])))
 
-    def spell(self, tokens: Iterable[int]) -> str:
-        """The text of `tokens`, special ones included."""
-        return b"".join(map(self._pieces.read, tokens)).decode(errors="replace")
-
-    def prompt_text(self, prompt: Sequence[int]) -> str:
-        """Detokenizes `prompt` without its BOS, for a server that adds the BOS itself."""
-        bos = self._renderer.text("")
-        return self.spell(prompt[len(bos) :] if list(prompt[: len(bos)]) == bos else prompt)
+    def prompt_text(self, prompt: str | Sequence[int]) -> str:
+        """The text of `prompt`, with its special tokens but for the BOS, which a server adds itself."""
+        text, bos = (each if isinstance(each, str) else self._spell(each) for each in (prompt, self._renderer.text("")))
+        return text.removeprefix(bos)
 
     def identify(self, reply: Observation) -> Observation:
         """Adds this vocabulary's ids to a remote reply's tokens. Drops the tokens if they do not match its text."""
@@ -113,17 +111,19 @@ class Reference:
         logprobs = self._logprobs(list(prompt), known)
         if logprobs.isnan().any():
             return Comparison(finite=False)
-        steps = zip(tokens, logprobs[:-1], strict=False)
+        stop = self._passed_stop(known, logprobs) if is_greedy else None
+        steps = zip(tokens[:stop], logprobs[:-1], strict=False)
         scores = tuple(Score(self._view(row, token), _kl(token, row)) for token, row in steps)
         gaps = [score.kl for score in scores if score.kl is not None]
         kl = sum(gaps) / len(gaps) if gaps else None
         # A reply with no text either stopped at once or has only special tokens.
         ended = len(known) == len(tokens) and (reply.ending == "stop" or not tokens)
-        regret = self._regret(known, logprobs, ended) if is_greedy and not reply.failed else 0.0
-        return Comparison(scores, kl, regret)
+        regret, stop_regret = self._regrets(known, logprobs, ended) if is_greedy and not reply.failed else (0.0, 0.0)
+        drift = _drift(tokens[0], logprobs[0]) if tokens else None
+        return Comparison(scores, kl, regret, drift=drift, stop_regret=stop_regret, passes_stop=stop is not None)
 
     def generate(self, task: Task) -> Observation:
-        """Generates with the native backend. Of the sampling parameters it uses temperature, seed and max_tokens."""
+        """Generates with the native backend, and the task's temperature, seed, logit_bias and max_tokens."""
         prompt = self.prompt(task)
         try:
             matcher = self._backend.compile(task.constraint).matcher() if task.constraint else None
@@ -143,6 +143,8 @@ class Reference:
             cache, scores = output.get(name), output.logits[0, -1].float()
             if not scores.isfinite().all():
                 return Observation("error", text, error="plain transformers gave NaN or infinite logits")
+            for token, bias in task.sampling.get("logit_bias", {}).items():
+                scores[token] += bias
             if matcher is not None:
                 scores[~torch.from_numpy(allowed(matcher.mask(), len(scores)))] = -math.inf
             if temperature:
@@ -156,6 +158,9 @@ class Reference:
             if seen_enough(text, len(written)):
                 return Observation("abandoned", text)
         return Observation("length", text)
+
+    def _spell(self, tokens: Iterable[int]) -> str:
+        return b"".join(self._pieces.read(each) for each in tokens if 0 <= each < self.size).decode(errors="replace")
 
     def _identify(self, token: Candidate) -> Candidate:
         own = token.id if token.id is not None and 0 <= token.id < self.size else self._ids.get(token.piece)
@@ -173,19 +178,26 @@ class Reference:
         logits: torch.Tensor = self._forward(prompt + reply, rows, use_cache=False).logits[0, -rows:]
         return logits.float().log_softmax(-1).cpu()
 
-    def _regret(self, tokens: list[int], logprobs: torch.Tensor, ended: bool) -> float:
-        """Computes `Comparison.regret` without server logprobs, up to where the text leaves the tokens ambiguous."""
+    def _passed_stop(self, tokens: list[int], logprobs: torch.Tensor) -> int | None:
+        """The first position at which the reference is sure to stop, if the reply has text from there on."""
+        for index, row in enumerate(logprobs[:-1, list(self.stop_ids)]):
+            if row.logsumexp(0) > _SURE_LOGPROB:
+                return index if self._vocabulary.decode(tokens[index:]).strip() else None
+        return None
+
+    def _regrets(self, tokens: list[int], logprobs: torch.Tensor, ended: bool) -> tuple[float, float]:
+        """`Comparison.regret` and `stop_regret`, up to where the text leaves the tokens ambiguous."""
         rest = b"".join(map(self._pieces.read, tokens))
         worst = 0.0
         for token, row in zip(tokens, logprobs, strict=False):
             best = int(row.argmax())
             if best != token and (best in self._pieces.special or rest.startswith(self._pieces.read(best))):
-                return worst  # the server may have chosen `best`: a hidden special token, or another tokenization
+                return worst, 0.0  # the server may have chosen `best`: a hidden special token, or another tokenization
             worst = max(worst, float(row[best] - row[token]))
             rest = rest[len(self._pieces.read(token)) :]
         if ended and not (tokens and tokens[-1] in self.stop_ids):
-            worst = max(worst, float(logprobs[-1].max() - logprobs[-1, list(self._pieces.special)].max()))
-        return worst
+            return worst, float(logprobs[-1].max() - logprobs[-1, list(self._pieces.special)].max())
+        return worst, 0.0
 
     def _view(self, row: torch.Tensor, token: Candidate) -> Candidate:
         values, ids = row.topk(min(_TOP, len(row)))
@@ -210,10 +222,18 @@ def _leading_ids(tokens: Iterable[Candidate]) -> list[int]:
     return [token.id for token in takewhile(lambda token: token.id is not None, tokens) if token.id is not None]
 
 
+def _told(token: Candidate) -> dict[int, float]:
+    """The logprobs that the server reported at this position, by token id."""
+    return {each.id: each.logprob for each in (token, *token.top) if each.id is not None and each.logprob is not None}
+
+
+def _drift(token: Candidate, reference: torch.Tensor) -> float | None:
+    return max((abs(logprob - float(reference[id_])) for id_, logprob in _told(token).items()), default=None)
+
+
 def _kl(token: Candidate, reference: torch.Tensor) -> float | None:
     """KL(server || reference) over the tokens with reported logprobs, with all other tokens as one bucket."""
-    told = {each.id: each.logprob for each in (token, *token.top) if each.id is not None and each.logprob is not None}
-    if not told:
+    if not (told := _told(token)):
         return None
     theirs = torch.tensor(list(told.values()), dtype=torch.float64).exp()
     ours = reference[list(told)].double().exp()

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from maskwright.doctor.experiments import MEASUREMENTS, Kind
-from maskwright.doctor.findings import Findings, Result
+from maskwright.doctor.experiments import MEASUREMENTS, ON_REFERENCE, Kind
+from maskwright.doctor.findings import Findings
+from maskwright.doctor.results import Result
+from maskwright.doctor.symptoms import Symptom
 from maskwright.doctor.trace import Step, Trace
 from maskwright.doctor.verdict import Name, Verdict
 from maskwright.engine.sequences.repetition import place_in_json
@@ -31,7 +33,7 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The doctor's result. `fix` is a change that was tested, or None if none was found."""
+    """The doctor's result. `fix` is a change that says whether it was tried, or None if none was found."""
 
     verdict: Name
     summary: str
@@ -70,17 +72,25 @@ class Table(NamedTuple):
 
 
 def diagnosis(verdict: Verdict, findings: Findings, trace: Trace) -> Diagnosis:
-    cure = verdict.cure
-    fix = f"{cure.experiment.change} Tried, it gave {quote(cure.reply.text)}" if cure else None
     evidence = [_evidence(result, findings) for result in findings.of(*Kind)]
     evidence += (Evidence(doubt, outcome=DOUBTFUL, ok=False) for doubt in findings.doubts)
     evidence += map(Evidence, [*findings.notes, *_remarks(findings, trace)])
-    return Diagnosis(verdict.name, verdict.summary, fix, verdict.backends, tuple(evidence), trace)
+    return Diagnosis(verdict.name, verdict.summary, _fix(verdict, findings), verdict.backends, tuple(evidence), trace)
 
 
 def quote(text: str) -> str:
     """The start of a model's text, on one line."""
     return repr(text[:_QUOTED_CHARS]) + "..." * (len(text) > _QUOTED_CHARS)
+
+
+def _fix(verdict: Verdict, findings: Findings) -> str | None:
+    if (cure := verdict.cure) is None:
+        return verdict.advice and f"{verdict.advice} This was not tried."
+    change, text = cure.experiment.change, quote(cure.reply.text)
+    if cure.kind in ON_REFERENCE:
+        return f"{change} This was not tried, but the reference gave {text}"
+    is_raw = cure.kind == Kind.OWN_TEMPLATE and findings.is_remote and findings.prompt_differs
+    return f"{change} Tried{' as a raw prompt' if is_raw else ''}, it gave {text}"
 
 
 def _evidence(result: Result, findings: Findings) -> Evidence:
@@ -100,6 +110,14 @@ def _outcome(result: Result, findings: Findings) -> tuple[str, bool | None, str]
         return reply.ending, None if shows_nothing else False, f"The request {result.symptoms[0]}: {reply.error}"
     if result.kind in MEASUREMENTS:
         return _measurement(result, findings)
+    if result.kind in (Kind.COUNT, Kind.SHORTER):
+        if reply.prompt_tokens is None:
+            return "no usage", None, "The server does not count the prompt's tokens."
+        return f"{reply.prompt_tokens} tokens", None, f"The server counts {reply.prompt_tokens} tokens in the prompt."
+    if result.kind == Kind.PROSE:
+        if Symptom.INVALID in result.symptoms:
+            return "ignored", False, "Under the constraint, the server writes prose when the prompt asks for it."
+        return "ok", True, "The constraint keeps the server from writing prose."
     if not findings.took_effect(result):
         return "no proof", None, "Nothing shows that the server made this change, so it does not count."
     if result.is_well:
@@ -111,17 +129,33 @@ def _outcome(result: Result, findings: Findings) -> tuple[str, bool | None, str]
 
 def _measurement(result: Result, findings: Findings) -> tuple[str, bool | None, str]:
     comparison = result.comparison
+    if comparison is None and (result.kind != Kind.PROBE or result.reply.prompt_tokens is None):
+        return "not scored", None, "There is no reference, or nothing shows which tokens the server read."
     if comparison is None:
         if findings.probe_is_wrong:
             return "wrong", False, "The server does not continue a simple list of JSON records."
         return "ok", True, "The server's answer to a simple list of JSON records is plausible."
     if not comparison.finite:
         return "NaN", False, "Plain transformers gives NaN or infinite logits here."
-    agrees = not comparison.disagrees(findings.tolerance)
+    if result.kind == Kind.ONE_TOKEN:
+        if comparison.drift is None:
+            return "no logprobs", None, "Without logprobs, the weights may be quantized for all that can be told."
+        drift = f"Logprobs differ by up to {comparison.drift:.2g} where only the weights matter"
+        return f"off by {comparison.drift:.1g}", None, f"{drift}, so a KL of {findings.tolerance:g} is allowed."
+    if result.kind in (Kind.FREE, Kind.CHAT_PROBE) and findings.miscounts(result):
+        count = f"The server's prompt has {result.extra_tokens:+} tokens against the model's own."
+        return f"{result.extra_tokens:+} tokens", False if findings.template_is_wrong else None, count
+    if comparison.passes_stop:
+        return "runs on", False, "The server goes on where plain transformers is sure to stop."
+    if findings.stops_early(result) and not findings.disagrees(result):
+        return "ends early", False, "The server stops where plain transformers is sure to go on."
+    agrees = not findings.disagrees(result)
     if comparison.kl is None:
-        gap = f"The server gave no logprobs; its worst greedy step is {comparison.regret:.2g} nats below the best"
+        regret = max(comparison.regret, comparison.stop_regret)
+        gap = f"The server gave no logprobs; its worst greedy step is {regret:.2g} nats below the best"
         return "agrees" if agrees else "differs", agrees, f"{gap} of plain transformers."
-    gap = f"The mean KL from plain transformers is {comparison.kl:.2g} nats, and {findings.tolerance:g} is allowed."
+    allowed = findings.limits(result).kl
+    gap = f"The mean KL from plain transformers is {comparison.kl:.2g} nats, and {allowed:g} is allowed."
     return f"KL {comparison.kl:.1g}", agrees, gap
 
 

@@ -7,13 +7,16 @@ from enum import StrEnum
 import numpy as np
 
 from maskwright.doctor.experiments import MOST_TOKENS, Observation
-from maskwright.guided.backends.judge import judge
+from maskwright.guided import Choice, Grammar, JsonSchema, Regex
+from maskwright.guided.backends.judge import judge, starts_well
 from maskwright.guided.composites import AnyConstraint
 from maskwright.guided.validation import InvalidText, Unchecked
+from maskwright.templates.tools import Tools
 
 _LOOP_TOKENS = 128  # wait this long before aborting a loop, since valid output such as twenty zeros repeats too
 _LONGEST_PERIOD = 200
 _LOOK_BACK_CHARS = 2000
+_START_CHARS = 12
 _CHAT_MARKUP = re.compile(
     r"\A\s*(assistant|model) *\n|<\|(im_start|im_end|eot_id|end)\|>|<(start|end)_of_turn>|\sUSER: .*\sASSISTANT:",
     re.DOTALL,
@@ -31,17 +34,26 @@ class Symptom(StrEnum):
     LOOP = "loops"
     MARKUP = "runs into chat markup"
     INVALID = "breaks its constraint"
+    BAD_CALL = "makes a call that fits none of its tools"
+    UNPARSED_CALL = "has a tool call as plain text"
+    NO_CALL = "makes no call, though one is required"
     CUT = "is cut at its token limit"
     ENDLESS = "goes on and on"
 
 
 def symptoms(
-    reply: Observation, constraint: AnyConstraint | None, stop_ids: Collection[int] = ()
+    reply: Observation, constraint: AnyConstraint | None, stop_ids: Collection[int] = (), tools: Tools | None = None
 ) -> tuple[Symptom, ...]:
-    """Returns the symptoms of `reply`, the most significant first. `stop_ids` are the model's own stop tokens."""
+    """Returns the symptoms of `reply`, the most significant first.
+
+    `stop_ids` are the model's own stop tokens. With `tools`, the reply's `calls` are checked against them.
+    """
     if reply.failed:
         return (Symptom.REFUSED if reply.ending == "refused" else Symptom.ERROR,)
-    return tuple(_symptoms(reply, constraint, stop_ids))
+    found = tuple(_symptoms(reply, None if reply.calls else constraint, stop_ids))
+    if tools is None or reply.ending != "stop":
+        return found
+    return (*(each for each in found if each != Symptom.EMPTY or not reply.calls), *_call_symptoms(reply, tools))
 
 
 def _symptoms(reply: Observation, constraint: AnyConstraint | None, stop_ids: Collection[int]) -> Iterator[Symptom]:
@@ -56,9 +68,21 @@ def _symptoms(reply: Observation, constraint: AnyConstraint | None, stop_ids: Co
     if passed_stop(reply, stop_ids) is not None or (constraint is None and _CHAT_MARKUP.search(text)):
         yield Symptom.MARKUP
     if not ended:
+        if _starts_wrong(constraint, text):
+            yield Symptom.INVALID
         yield Symptom.CUT if reply.ending == "length" else Symptom.ENDLESS
     elif constraint is not None and text.strip() and _breaks(constraint, text):
         yield Symptom.INVALID
+
+
+def _call_symptoms(reply: Observation, tools: Tools) -> Iterator[Symptom]:
+    schemas = {tool.name: JsonSchema(tool.schema) for tool in tools.callable}
+    if any(name not in schemas or _breaks(schemas[name], arguments or "{}") for name, arguments in reply.calls):
+        yield Symptom.BAD_CALL
+    elif not reply.calls and schemas.keys() & set(re.findall(r'(?:"name":\s*"|<function=)([^">]+)', reply.text)):
+        yield Symptom.UNPARSED_CALL
+    elif not reply.calls and tools.must_call:
+        yield Symptom.NO_CALL
 
 
 def seen_enough(text: str, tokens: int, patience: int = MOST_TOKENS) -> bool:
@@ -91,6 +115,13 @@ def loop_start(text: str, least_chars: int = 32) -> int | None:
 def passed_stop(reply: Observation, stop_ids: Collection[int]) -> int | None:
     """Returns the index of the first stop token after which generation continued."""
     return next((index for index, token in enumerate(reply.tokens[:-1]) if token.id in stop_ids), None)
+
+
+def _starts_wrong(constraint: AnyConstraint | None, text: str) -> bool:
+    """Markup does not count: it may open reasoning or a call, which the constraint does not cover."""
+    if not isinstance(constraint, JsonSchema | Regex | Choice | Grammar) or text.lstrip().startswith(("<", "[T")):
+        return False
+    return not starts_well(constraint, text[:_START_CHARS].rstrip("\ufffd"))
 
 
 def _breaks(constraint: AnyConstraint, text: str) -> bool:

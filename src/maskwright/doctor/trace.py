@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, chain, takewhile
 
 from maskwright.doctor.experiments import Candidate
-from maskwright.doctor.findings import Findings, Result
+from maskwright.doctor.findings import Findings
 from maskwright.doctor.masks import walk
 from maskwright.doctor.symptoms import Symptom, loop_start, passed_stop, runaway_start
 from maskwright.guided import JsonSchema
@@ -69,7 +69,7 @@ def trace(findings: Findings, guide: Guide | None, stop_ids: Collection[int]) ->
         respaced = sum(_probability(each) or 0 for each in refused if _is_respaced(each.piece, token.piece))
         steps.append(Step(piece_text(token), _probability(token), token.forced, rival, odds, kl, respaced))
     json_start = thought if isinstance(replay.experiment.task.constraint, JsonSchema) else None
-    return Trace(tuple(steps), _onset(replay, steps, stop_ids, findings.tolerance), json_start)
+    return Trace(tuple(steps), _onset(findings, steps, stop_ids), json_start)
 
 
 def piece_text(token: Candidate) -> str:
@@ -89,10 +89,11 @@ def _probability(token: Candidate) -> float | None:
     return None if token.logprob is None or math.isnan(token.logprob) else math.exp(min(token.logprob, 0))
 
 
-def _onset(replay: Result, steps: Sequence[Step], stop_ids: Collection[int], tolerance: float) -> int | None:
-    if replay.comparison and replay.comparison.disagrees(tolerance):
+def _onset(findings: Findings, steps: Sequence[Step], stop_ids: Collection[int]) -> int | None:
+    replay = findings.replay
+    if findings.disagrees(replay):
         for index, step in enumerate(steps):
-            if step.kl is not None and step.kl > tolerance:
+            if step.kl is not None and step.kl > findings.tolerance:
                 return index
     if replay.is_well or replay.symptoms[0] in (Symptom.INVALID, Symptom.ENDLESS):
         return None

@@ -1,16 +1,27 @@
-"""Finds what is wrong with the values of a reply that shows no symptom."""
+"""Finds what is wrong with a constraint, or with the values of a reply that shows no symptom."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 from maskwright.doctor.experiments import Candidate, Observation
 from maskwright.engine.request import Decision
-from maskwright.guided import JsonSchema
+from maskwright.guided import Choice, ConstraintError, Grammar, JsonSchema, Regex
+from maskwright.guided.backends.judge import fault_in
 from maskwright.guided.compiler.schema.lint import find_mistakes
 from maskwright.runtime import Task
 from maskwright.runtime.fields import Document, assess
 
 _CODES = ("value_overruled", "unknown_keyword")
+
+
+def constraint_fault(task: Task) -> ConstraintError | None:
+    """Why the native backend refuses the task's constraint or one of its tools."""
+    if isinstance(task.constraint, JsonSchema | Regex | Choice | Grammar) and (fault := fault_in(task.constraint)):
+        return fault
+    for tool in task.tools.offered if task.tools else ():
+        if fault := fault_in(JsonSchema(tool.schema)):
+            return ConstraintError(f"{fault.reason}, in the parameters of {tool.name!r}", fault.path)
+    return None
 
 
 def doubts(task: Task, reply: Observation) -> list[str]:

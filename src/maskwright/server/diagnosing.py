@@ -14,7 +14,6 @@ from maskwright.server.executors import run_in
 from maskwright.server.handler import GenerationHandler
 from maskwright.server.protocols.body import Body
 from maskwright.server.protocols.chat.body import ChatBody
-from maskwright.server.protocols.chat.tool_fields import ToolFields
 from maskwright.server.protocols.completions.body import CompletionBody
 from maskwright.server.reading import read_json, validate
 from maskwright.server.transport import JsonResponse
@@ -29,9 +28,7 @@ def read_case(raw: bytes | str, defaults: GuidedOptions, is_foreign: bool = Fals
     if (data.get("messages") is None) == (data.get("prompt") is None):
         raise ApiError("the request needs either messages or prompt, as a chat or completions body has", "messages")
     kind: type[Body] = ChatBody if data.get("prompt") is None else CompletionBody
-    # Tools go to another server as they came, unchecked.
-    read = kind.model_fields.keys() - ToolFields.model_fields.keys()
-    known = {name: value for name, value in data.items() if name in read or not is_foreign}
+    known = {name: value for name, value in data.items() if name in kind.model_fields or not is_foreign}
     param, tasks = validate(known, kind).tasks(defaults)
     if len(tasks) != 1:
         raise ApiError("the doctor takes one prompt at a time", "prompt")

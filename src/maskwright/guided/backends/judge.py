@@ -1,10 +1,10 @@
-"""Validates a third-party backend's output, including output for a grammar."""
+"""Validates the output of a third-party backend or server, with the native guide where no validator can."""
 
 from functools import cache, lru_cache
 
 from maskwright.guided.backends.native import NativeBackend, NativeGuide
 from maskwright.guided.composites import AnyConstraint
-from maskwright.guided.constraints import Grammar
+from maskwright.guided.constraints import Constraint, Grammar, JsonSchema
 from maskwright.guided.errors import ConstraintError
 from maskwright.guided.validation import InvalidText, Unchecked, check
 from maskwright.guided.vocabulary import Vocabulary
@@ -13,6 +13,7 @@ BYTES = Vocabulary([*(bytes([byte]) for byte in range(256)), None], stop_ids=[25
 """Token `b` is the byte `b`."""
 
 _TABLE_BYTES = 32 << 20
+_ANY_JSON = JsonSchema(True, whitespace="any")
 
 
 def judge(constraint: AnyConstraint, text: str) -> None:
@@ -26,6 +27,25 @@ def judge(constraint: AnyConstraint, text: str) -> None:
     except ConstraintError as error:
         raise Unchecked(f"the native backend cannot follow the grammar: {error}") from None
     return None
+
+
+def fault_in(constraint: Constraint) -> ConstraintError | None:
+    """Why the native backend refuses `constraint`, with the place."""
+    try:
+        _backend().compile(constraint)
+    except ConstraintError as error:
+        return error
+    return None
+
+
+def starts_well(constraint: Constraint, text: str) -> bool:
+    """Whether `text` can begin an output, as far as that can be told. For a schema, any JSON counts."""
+    if isinstance(constraint, JsonSchema):
+        constraint, text = _ANY_JSON, text.lstrip()
+    try:
+        return all(map(_backend().compile(constraint).matcher().advance, text.encode()))
+    except ConstraintError:
+        return True
 
 
 @lru_cache(maxsize=16)

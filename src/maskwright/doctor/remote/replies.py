@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from maskwright.doctor.experiments import Candidate, Ending, Observation
+from maskwright.doctor.experiments import Candidate, Ending, Observation, ToolCall
+from maskwright.doctor.remote.ollama import as_completion
 from maskwright.engine import ReplyWarning
 
 _ERROR_CHARS = 300
@@ -30,6 +31,8 @@ class Reading:
     error: str | None = None
     backend: str | None = None
     prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    calls: dict[int, ToolCall] = field(default_factory=dict)
     warnings: tuple[ReplyWarning, ...] = ()
 
     def add(self, payload: str) -> None:
@@ -39,8 +42,10 @@ class Reading:
             if data.get("error") or data.get("object") == "error":
                 self.error = error_message(payload)
                 return
-            if count := (data.get("usage") or {}).get("prompt_tokens"):
-                self.prompt_tokens = int(count)
+            data = as_completion(data) if "done" in data and "response" in data else data
+            usage = data.get("usage") or {}
+            if count := usage.get("prompt_tokens"):
+                self.prompt_tokens, self.completion_tokens = int(count), int(usage.get("completion_tokens") or 0)
             for choice in data["choices"][:1]:
                 self._add_choice(choice)
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
@@ -50,15 +55,23 @@ class Reading:
         ending = ending or _ENDINGS.get(self.finish_reason or "")
         error = self.error or ("" if ending else f"it ended with the finish_reason {json.dumps(self.finish_reason)}")
         ending = "error" if error or not ending else ending
-        text, tokens = _clean(self.text), tuple(self.tokens)
         return Observation(
-            ending, text, tokens, _clean(error), self.backend, prompt_tokens=self.prompt_tokens, warnings=self.warnings
+            ending,
+            _clean(self.text),
+            tuple(self.tokens),
+            _clean(error),
+            self.backend,
+            prompt_tokens=self.prompt_tokens,
+            completion_tokens=self.completion_tokens,
+            warnings=self.warnings,
+            calls=tuple(self.calls.values()),
         )
 
     def _add_choice(self, choice: dict[str, Any]) -> None:
         message = choice.get("message") or choice.get("delta") or {}
-        calls = (call["function"].get("arguments") or "" for call in message.get("tool_calls") or ())
-        self.text += (choice.get("text") or message.get("content") or "") + "".join(calls)
+        self.text += choice.get("text") or message.get("content") or ""
+        for place, call in enumerate(message.get("tool_calls") or ()):
+            self._add_call(call.get("index", place), call.get("function") or {})
         is_reasoning = bool(message.get("reasoning") or message.get("reasoning_content"))
         self.has_reasoning |= is_reasoning
         self.events += not is_reasoning
@@ -70,6 +83,13 @@ class Reading:
             self.warnings += (ReplyWarning(str(each["code"]), _clean(str(each["message"])[:_WARNING_CHARS])),)
         if reason := "length" if diagnostics.get("closed_early") else choice.get("finish_reason"):
             self.finish_reason = str(reason)
+
+    def _add_call(self, index: int, function: dict[str, Any]) -> None:
+        name, arguments = self.calls.get(index, ("", ""))
+        more = function.get("arguments") or ""
+        more = _clean(more if isinstance(more, str) else json.dumps(more))
+        self.calls[index] = ToolCall(name or _clean(function.get("name") or ""), arguments + more)
+        self.text += more
 
 
 def error_message(payload: str) -> str:

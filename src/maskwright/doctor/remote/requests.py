@@ -25,6 +25,7 @@ _CONSTRAINT_FIELDS = (
     "ebnf",
     "structural_tag",
 )
+_TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
 
 
 class Call(NamedTuple):
@@ -43,7 +44,16 @@ def call_for(case: Case, experiment: Experiment, room: int) -> Call:
         body = {name: value for name, value in body.items() if name in _PROMPT_FIELDS}
         base = Task(base.prompt)
     optional: dict[str, Any] = {}
-    _edit_constraint(body, base, task, case.constraint_param)
+    if experiment.kind == Kind.OTHER_FIELD or (task.constraint is None and base.constraint is not None):
+        body = {name: value for name, value in body.items() if not _is_constraint(name)}
+    elif task.is_guided:
+        _edit_constraint(body, base, task, case.constraint_param)
+    if task.tools is None and base.tools is not None:
+        body = {name: value for name, value in body.items() if name not in _TOOL_FIELDS}
+    if experiment.kind in (Kind.CHAT_PROBE, Kind.PROSE):
+        body.pop("continue_final_message", None)
+        if isinstance(base.prompt, Chat) and base.prompt.continue_final_message:
+            body.pop("add_generation_prompt", None)
     _edit_sampling(body, optional, base.sampling, task.sampling, is_measurement)
     if isinstance(task.prompt, Chat):
         body["messages"] = list(task.prompt.messages)
@@ -58,12 +68,11 @@ def call_for(case: Case, experiment: Experiment, room: int) -> Call:
     return Call(CHAT if isinstance(task.prompt, Chat) else TEXT, body | dict(experiment.fields), optional)
 
 
+def _is_constraint(field: str) -> bool:
+    return field in _CONSTRAINT_FIELDS or field.startswith("guided_")
+
+
 def _edit_constraint(body: dict[str, Any], base: Task, task: Task, param: str) -> None:
-    if task.constraint is None:
-        if base.constraint is not None:
-            for name in [name for name in body if name in _CONSTRAINT_FIELDS or name.startswith("guided_")]:
-                del body[name]
-        return
     if task.backend != base.backend:
         body["guided_decoding_backend"] = task.backend
     if options := dict(task.options.given().items() - base.options.given().items()):

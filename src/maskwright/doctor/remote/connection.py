@@ -1,0 +1,136 @@
+"""HTTP to the server under diagnosis, with a limit on each reply's time and size."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import httpx
+
+from maskwright.doctor.experiments import MOST_TOKENS, CannotDiagnose, Observation
+from maskwright.doctor.remote.replies import Reading, error_message
+from maskwright.doctor.symptoms import seen_enough
+
+TIMEOUT_S = 120.0
+
+_LOOKUP_TIMEOUT_S = 10.0
+_MOST_CHARS = 32 << 20
+_STREAMS = ("text/event-stream", "application/x-ndjson")
+
+
+class Answer(NamedTuple):
+    status: int | None
+    """None if the server fell silent."""
+    reply: Observation
+    has_reasoning: bool = False
+
+
+class Connection:
+    """Routes are relative to the API's base, as in `models` or `../tokenize`.
+
+    Redirects are not followed, so the key and the request go nowhere else.
+    """
+
+    def __init__(self, url: str, api_key: str | None, timeout_s: float) -> None:
+        base = _base_url(url)
+        if api_key and not (api_key.isascii() and api_key.isprintable()):
+            raise CannotDiagnose("the API key must be printable ASCII")
+        self.name = str(base.copy_with(username=None, password=None, query=None))
+        self._timeout_s = timeout_s
+        self._client = httpx.Client(
+            base_url=base,
+            headers={"Content-Type": "application/json"}
+            | ({"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}),
+            timeout=timeout_s,
+            limits=httpx.Limits(max_keepalive_connections=0),  # uvicorn resets a connection that carried a 500
+            trust_env=base.host not in ("localhost", "127.0.0.1", "::1"),  # bypass proxies for loopback
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def look_up(self, route: str, *path: str, body: dict[str, Any] | None = None) -> Any:
+        """The value at `path` in the route's JSON, or None if the server has no such route or value."""
+        method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
+        timeout_s = min(self._timeout_s, _LOOKUP_TIMEOUT_S)
+        with suppress(httpx.HTTPError, ValueError, LookupError, TypeError, RecursionError):
+            with self._client.stream(method, route, content=content, timeout=timeout_s) as response:
+                value = json.loads(self._body(response.raise_for_status()))
+            for key in path:
+                value = value[key]
+            return value
+        return None
+
+    def check(self) -> None:
+        """Raises `CannotDiagnose` if nothing listens at the URL."""
+        try:
+            with self._client.stream("GET", "models", timeout=min(self._timeout_s, _LOOKUP_TIMEOUT_S)):
+                pass
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            raise CannotDiagnose(f"cannot reach {self.name}: {error}") from None
+        except httpx.HTTPError:
+            pass  # the experiments will show how it fails
+
+    def generate(self, route: str, body: dict[str, Any], patience: int = MOST_TOKENS) -> Answer:
+        reading = Reading()
+        try:
+            with self._client.stream("POST", route, content=json.dumps(body)) as response:
+                if not response.is_success:
+                    status = response.status_code
+                    error = f"HTTP {status}: {error_message(self._body(response))}"
+                    is_refusal = (400 <= status < 500 and status not in (408, 429)) or status == 501
+                    return Answer(status, Observation("refused" if is_refusal else "error", error=error))
+                if not response.headers.get("content-type", "").startswith(_STREAMS):
+                    reading.add(self._body(response))
+                elif self._watch(response, reading, patience):
+                    return Answer(200, reading.reply("abandoned"), reading.has_reasoning)
+        except httpx.TimeoutException:
+            reading.error = f"no answer in {self._timeout_s:g} s"
+            return Answer(None, reading.reply())
+        except httpx.HTTPError as error:
+            reading.error = f"the connection failed: {error}"
+        return Answer(200, reading.reply(), reading.has_reasoning)
+
+    def _watch(self, response: httpx.Response, reading: Reading, patience: int) -> bool:
+        """Reads server-sent events, or lines of JSON, into `reading`. Returns True if it aborted the stream early."""
+        pending, deadline = "", time.monotonic() + self._timeout_s
+        for piece in response.iter_text():
+            # `iter_lines` would also split at U+2028, which may appear unescaped in a JSON string.
+            *lines, pending = (pending + piece).split("\n")
+            for line in lines:
+                if line.startswith(("data:", "error:", "{")):
+                    payload = line if line.startswith("{") else line.partition(":")[2].strip()
+                    deadline = time.monotonic() + self._timeout_s
+                    if payload == "[DONE]":
+                        return False
+                    reading.add(payload)
+                    if reading.finish_reason is None and seen_enough(reading.text, reading.events, patience):
+                        return True
+            if time.monotonic() > deadline or len(pending) > _MOST_CHARS:
+                raise httpx.ReadTimeout("nothing but keep-alives")
+        return False
+
+    def _body(self, response: httpx.Response) -> str:
+        return "".join(self._pieces(response))
+
+    def _pieces(self, response: httpx.Response) -> Iterator[str]:
+        """Yields the body's chunks, and raises `ReadTimeout` past a total time or size limit."""
+        deadline, size = time.monotonic() + self._timeout_s, 0
+        for piece in response.iter_text():
+            size += len(piece)
+            if time.monotonic() > deadline or size > _MOST_CHARS:
+                raise httpx.ReadTimeout("the body does not end")
+            yield piece
+
+
+def _base_url(url: str) -> httpx.URL:
+    """Returns the API's base URL, given one with or without `/v1`, or that of either completions route."""
+    try:
+        parsed = httpx.URL(url.strip())
+    except httpx.InvalidURL as error:
+        raise CannotDiagnose(f"the URL is malformed: {error}") from None
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise CannotDiagnose("the URL must be like http://localhost:8000/v1")
+    path = parsed.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
+    return parsed.copy_with(path=f"{path or '/v1'}/")
