@@ -11,7 +11,8 @@ from maskwright.doctor.report import Diagnosis, Table
 from maskwright.doctor.trace import Trace
 from maskwright.reporting import printable
 
-_WIDTH, _HEIGHT = 800, 140
+_HEIGHT = 140
+_MOST_LABELS = 8
 _KL_DECADES = (-8, 2)
 _VISIBLE = str.maketrans({" ": "·", "\n": "↵", "\t": "→", "\r": "␍"})
 
@@ -30,15 +31,15 @@ def page(diagnosis: Diagnosis, trace: Trace) -> str:
     environment.filters |= {"visible": lambda text: printable(text.translate(_VISIBLE)), "printable": printable}
     template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     count = len(trace.steps)
-    xs = [round(_WIDTH * (index + 0.5) / (count + 1), 1) for index in range(count + 1)]
+    # In percent of the width, so that a narrow screen does not shrink the labels.
+    xs = [round(100 * (index + 0.5) / (count + 1), 2) for index in range(count + 1)]
     return template.render(
         diagnosis=diagnosis,
         table=Table.of(diagnosis),
         trace=trace,
         plots=[plot for plot in _plots(trace, xs) if any(plot.lines.values())],
         xs=xs,
-        labelled=range(0, count, max(1, count // 10)),
-        width=_WIDTH,
+        labelled=range(0, count, max(1, math.ceil(count / _MOST_LABELS))),
         height=_HEIGHT,
     )
 
