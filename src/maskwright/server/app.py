@@ -92,7 +92,7 @@ def create_app(
 
     @app.get("/", response_class=HTMLResponse)
     def home() -> Response:
-        return page(runtime.backend)
+        return page(runtime.backend, runtime.info.image_refusal is None)
 
     @app.post("/v1/chat/completions")
     async def chat_completion(request: Request) -> Response:

@@ -9,12 +9,19 @@ from jinja2 import Template
 
 from maskwright.guided.backends import installed_backends
 
+_SCRIPTS = ("dom", "examples", "api", "form", "controls", "values", "reply", "diagnosis", "code", "main")
+"""They are joined into one module, in this order."""
 
-def page(default_backend: str) -> HTMLResponse:
+
+def page(default_backend: str, takes_images: bool) -> HTMLResponse:
     """One document with its style and script inside, so that it needs to know of no path prefix."""
-    style, script = _read("page.css"), _read("page.js")
+    style, script = _read("page.css"), "\n".join(_read(f"script/{name}.js") for name in _SCRIPTS)
     html = Template(_read("page.html"), autoescape=True).render(
-        style=style, script=script, backends=installed_backends(), default_backend=default_backend
+        style=style,
+        script=script,
+        backends=installed_backends(),
+        default_backend=default_backend,
+        takes_images=takes_images,
     )
     policy = {
         "default-src": "'none'",
