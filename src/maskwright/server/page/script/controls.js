@@ -1,10 +1,11 @@
 // Puts the server's words, which name API fields, in terms of this page's controls.
 
-const LABELS = { max_tokens: "Max tokens", guided_decoding_backend: "Backend" };
+const LABELS = new Map(Object.entries({ max_tokens: "Max tokens", guided_decoding_backend: "Backend" }));
 
+/** What stands in quotes or in a pointer is the user's own, and stays as it is. */
 function inPageTerms(message) {
   const unprefixed = message.replace(/^guided_(json|regex|choice|grammar): /, "");
-  return unprefixed.replace(/(?<!["'\/\w])(max_tokens|guided_decoding_backend)\b/g, (name) => LABELS[name]);
+  return unprefixed.replace(/"[^"]*"|['\/]\w+|\w+/g, (word) => LABELS.get(word) ?? word);
 }
 
 /** A change has the words for it, and a function that makes it. */

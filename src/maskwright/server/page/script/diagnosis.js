@@ -16,7 +16,8 @@ async function diagnose(body, signal) {
 
   const isDoubtful = verdict === "healthy" && evidence.some(({ outcome }) => outcome === "doubtful");
   ui.verdict.textContent = isDoubtful ? "healthy server, doubtful record" : verdict;
-  ui.verdict.className = `badge ${isDoubtful || verdict === "inconclusive" ? "unsure" : verdict === "healthy" ? "good" : "bad"}`;
+  const tone = isDoubtful ? "unsure" : ({ healthy: "good", inconclusive: "unsure" }[verdict] ?? "bad");
+  ui.verdict.className = `badge ${tone}`;
   ui.summary.textContent = inPageTerms(summary);
   ui.advice.replaceChildren();
   if (backends.length) ui.advice.append(note("bad", "At fault", backends.join(", ")));

@@ -42,9 +42,9 @@ function showValues(fields, text, schemaText) {
     const cell = element("td", "", element("code", "", JSON.stringify(value) ?? ""));
     if (overruled) cell.append(" ", element("span", "badge unsure", "overruled"));
     if (source) cell.append(sourceOf(value, source, schema));
-    const meter = Object.assign(element("meter", ""), { value: probability, low: 0.5, optimum: 1, ariaHidden: true });
-    const odds = element("td", "odds", meter, ` ${probability.toFixed(2)}`);
-    return element("tr", "", element("th", "", pointer || "(the reply)"), cell, odds);
+    const bar = Object.assign(element("progress", ""), { value: probability, ariaHidden: true });
+    const odds = element("td", "odds", bar, ` ${probability.toFixed(2)}`);
+    return element("tr", "", element("th", "", element("div", "", pointer || "(the reply)")), cell, odds);
   });
   ui.values.tBodies[0].replaceChildren(...rows);
   ui.values.hidden = !rows.length;
