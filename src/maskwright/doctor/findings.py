@@ -205,6 +205,18 @@ class Findings:
         return 2 * (count - shorter.reply.prompt_tokens) < shorter.experiment.words_removed
 
     @property
+    def meets_stop_string(self) -> bool:
+        """Whether the server ends the request's greedy start too soon. A near call counts if a probe ends so too."""
+        if not any(free.reply.ending == "stop" for free in self.of(Kind.FREE)):
+            return False
+        is_habit = any(map(self.stops_early, self.of(*PROBES)))
+        return any(
+            self.stops_early(run) or (is_habit and run.comparison.stop_regret > _STRICT_REGRET)
+            for run in self.of(Kind.FREE, Kind.FREE_OWN)
+            if run.comparison and run.extra_tokens == 0
+        )
+
+    @property
     def tools_are_dropped(self) -> bool:
         counts = [run.reply.prompt_tokens for run in self.of(Kind.COUNT, Kind.FREE)]
         return self.has_remote_tools and len(counts) == 2 and counts[0] is not None and counts[0] == counts[1]

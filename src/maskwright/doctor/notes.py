@@ -27,7 +27,7 @@ def prompt_note(findings: Findings, subject: Subject, reference: "Reference") ->
     else:
         note = "The server's reply is not what the reference writes after the model's own prompt."
     if not (findings.template_is_wrong or findings.prompt_is_cut):
-        note += " With a system message, the turns have the model's own format."
+        note += " The turns have the model's own format, so that is no fault by itself."
     return note
 
 

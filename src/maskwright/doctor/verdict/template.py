@@ -23,11 +23,7 @@ def drops_tools(findings: Findings) -> Verdict | None:
 
 
 def own_stop_string(findings: Findings) -> Verdict | None:
-    runs = [run for run in findings.of(Kind.FREE, Kind.FREE_OWN) if run.extra_tokens == 0]
-    is_short = any(free.reply.ending == "stop" for free in findings.of(Kind.FREE))
-    if findings.replay.backend or findings.template_is_wrong or not is_short:
-        return None
-    if not any(map(findings.stops_early, runs)):
+    if findings.replay.backend or findings.template_is_wrong or not findings.meets_stop_string:
         return None
     reason = "The server ends it where the model goes on, as a stop string in the server's own settings does."
     return Verdict("template", f"{seen(findings)} {reason}", advice=findings.advice.stop_string)
