@@ -12,7 +12,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 _SLOW = {
     **dict.fromkeys(["backends", "clients", "examples", "kernels"], "*"),
     "cli": "batch check commands doctor ending vllm_flags",
-    "doctor": "dialects local matrix remarks remote",
+    "doctor": "dialects local matrix odd_servers remarks remote",
     "engine": "checkpoints real_model reuse tensor_parallel",
     "guided": "schema_properties schema_refusals",
     "images": "routes vision_models",

@@ -18,6 +18,10 @@ class Advice(NamedTuple):
         "num_ctx or OLLAMA_CONTEXT_LENGTH for Ollama), or shorten the prompt."
     )
     tools: str = "Give the server a chat template that renders tools, and the parser for this model's calls."
+    reasoning: str = (
+        "Turn on the server's reasoning parser (--reasoning-parser for vLLM, --reasoning-format for llama.cpp), or "
+        "turn the model's reasoning off."
+    )
     engine: str = "Use another engine, or another version or set-up of this one."
     whitespace: str | None = None
     """How to restart with bounded whitespace, if the server has such a setting."""

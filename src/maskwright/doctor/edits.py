@@ -12,12 +12,13 @@ from maskwright.runtime import Chat, Task, Text
 
 _WORD = re.compile(r"\w{1,8}")  # about a token or more, also in a script without spaces
 _FEWEST_WORDS, _MOST_WORDS = 4, 12
+_MORE_WORDS = "Now read all of this with care. "
 
 
 def sampled(task: Task, **fields: Any) -> Task:
     sampling = {**task.sampling, **fields}
     if sampling.get("min_tokens", 0) > sampling.get("max_tokens", MOST_TOKENS):
-        del sampling["min_tokens"]
+        sampling.pop("min_tokens", None)
     return replace(task, sampling=sampling)
 
 
@@ -36,29 +37,32 @@ def unguided(task: Task, prompt: Text | Chat, sampling: Mapping[str, Any]) -> Ta
     return Task(prompt, None, sampling, cache_salt=task.cache_salt, reasoning=task.reasoning, adapter=task.adapter)
 
 
-def shortened(prompt: Text | Chat) -> tuple[Text | Chat, int]:
-    """Takes the first few words out of the text that a server would cut first. Returns their number too."""
+def reworded(prompt: Text | Chat) -> tuple[Text | Chat, int]:
+    """Changes the length of the text that a server would cut first. Returns by how many words, too."""
     if isinstance(prompt, Text):
-        text, words = _without_first_words(prompt.content)
+        text, words = _reworded(prompt.content)
         return replace(prompt, content=text), words
-    # Templates may drop parts of an assistant's turn, and servers keep the system message longest.
-    for roles in (("user", "tool"), ("system",)):
-        for index, message in enumerate(prompt.messages):
-            if isinstance(message, dict) and message.get("role") in roles:
-                content, words = _without_first_words(message.get("content"))
-                if words:
-                    messages = list(prompt.messages)
-                    messages[index] = {**message, "content": content}
-                    return replace(prompt, messages=messages), words
+    # Templates may drop a system message or parts of an assistant's turn, which is no cut.
+    for index, message in enumerate(prompt.messages):
+        if isinstance(message, dict) and message.get("role") == "user":
+            content, words = _reworded(message.get("content"))
+            messages = list(prompt.messages)
+            messages[index] = {**message, "content": content}
+            return replace(prompt, messages=messages), words
     return prompt, 0
 
 
-def _without_first_words(content: Any) -> tuple[Any, int]:
+def _reworded(content: Any) -> tuple[Any, int]:
+    """Takes words out where there are enough, since more words could overflow a prompt that just fits."""
     if isinstance(content, list) and content and isinstance(content[0], dict) and "text" in content[0]:
-        text, count = _without_first_words(content[0]["text"])
+        text, count = _reworded(content[0]["text"])
         return [{**content[0], "text": text}, *content[1:]], count
-    words = list(islice(_WORD.finditer(content), _MOST_WORDS + 1)) if isinstance(content, str) else []
-    return (content[words[-1].start() :], len(words) - 1) if len(words) > _FEWEST_WORDS else (content, 0)
+    if not isinstance(content, str):
+        return content, 0
+    words = list(islice(_WORD.finditer(content), _MOST_WORDS + 1))
+    if len(words) > _FEWEST_WORDS:
+        return content[words[-1].start() :], len(words) - 1
+    return _MORE_WORDS + content, len(_MORE_WORDS.split())
 
 
 def spellings(constraint: object) -> list[dict[str, Any]]:

@@ -40,7 +40,7 @@ SAMPLES = 3
 """A sampled request without a seed runs with this many seeds, the same ones in every experiment."""
 
 _REFERENCE_FAILURES = (RuntimeError, IndexError)  # out of memory, or past the model's last position
-_PROMPT_FIELDS = ("functions", "documents", "reasoning_effort", "chat_template", "suffix")
+_UNRENDERED_FIELDS = ("functions", "documents", "reasoning_effort", "chat_template", "suffix")
 
 
 def examine(
@@ -107,7 +107,7 @@ class _Examination:
 
     def _own_prompt(self, reference: "Reference") -> tuple[int, ...]:
         task = self.case.task
-        for name in _PROMPT_FIELDS:
+        for name in _UNRENDERED_FIELDS:
             if self.case.body.get(name):
                 raise PromptError(f"each server renders {name} in its own way", name)
         if self.subject.is_remote and task.options.hint is True:

@@ -53,7 +53,7 @@ class Kind(StrEnum):
     FREE = "greedy start, server's prompt"
     FREE_OWN = "greedy start, model's prompt"
     COUNT = "prompt counted"
-    SHORTER = "prompt counted, less a few words"
+    REWORDED = "prompt counted, a few words changed"
     PROSE = "constraint on a prompt for prose"
     PLAIN = "plain transformers"
     OWN_TEMPLATE = "model's own template"
@@ -99,7 +99,7 @@ class Experiment:
     """The doctor aborts the reply after this many tokens. Unlike `max_tokens`, this does not alter the request."""
     has_room: bool = False
     """Whether `max_tokens` was raised too, because the reply was truncated without that."""
-    words_removed: int = 0
+    words_changed: int = 0
 
     @property
     def label(self) -> str:
@@ -145,6 +145,8 @@ class Observation:
     completion_tokens: int | None = None
     calls: tuple[ToolCall, ...] = ()
     """As a remote server parsed them. Their arguments are in `text` too."""
+    has_reasoning: bool = False
+    """Whether a remote server sent reasoning apart from the `text`."""
 
     @property
     def failed(self) -> bool:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from maskwright.doctor.advice import UNKNOWN, Advice
+from maskwright.doctor.counts import Counts
 from maskwright.doctor.experiments import PROBES, Kind
 from maskwright.doctor.probes import PROBE_ANSWER
 from maskwright.doctor.results import Limits, Result
@@ -22,10 +23,6 @@ _QUANTIZED_TOLERANCE = 0.35
 _OTHER_TEXT_FACTOR = 4
 _STRICT_REGRET, _PROBE_REGRET, _OTHER_TEXT_REGRET = 2.5, 5.0, 12.0
 
-_COUNTING_SLACK = 2
-"""Servers differ in whether they count a BOS or a prefix space."""
-_FAR_TOO_LONG = 64
-"""Extra prompt tokens that no other spelling of the turns, and no one-line system message, accounts for."""
 _SMALLEST_CONTEXT = 128
 _FEW_CHARS = 8
 
@@ -79,6 +76,10 @@ class Findings:
         return self.of(Kind.REPLAY)[0]
 
     @property
+    def counts(self) -> Counts:
+        return Counts(self.results, len(self.own_prompt) if self.own_prompt else None)
+
+    @property
     def has_remote_tools(self) -> bool:
         """Tool calls cannot be replayed on a raw prompt, since only the server's chat route parses them."""
         return self.is_remote and self.replay.experiment.task.tools is not None
@@ -125,7 +126,7 @@ class Findings:
         chats = self.of(Kind.CHAT_PROBE, Kind.FREE)
         if raw or any(run.has_own_turns is False for run in chats):
             return raw
-        return [run for run in chats if run.comparison and run.extra_tokens == 0]
+        return [run for run in chats if run.comparison and self.counts.agree_in(run)]
 
     @property
     def engine_fault(self) -> Result | None:
@@ -137,7 +138,7 @@ class Findings:
 
     @property
     def engine_is_cleared(self) -> bool:
-        chats = (run for run in self._scored(Kind.FREE, Kind.FREE_OWN) if not self.miscounts(run))
+        chats = (run for run in self._scored(Kind.FREE, Kind.FREE_OWN) if not self.counts.differ_in(run))
         agrees_end_to_end = any(not self.disagrees(run) for run in chats)
         return self.engine_fault is None and (bool(self.same_token_runs) or agrees_end_to_end)
 
@@ -174,35 +175,24 @@ class Findings:
         free = self.first(Kind.FREE)
         if free is None or (free.comparison is None and free.extra_tokens is None):
             return None
-        return self.miscounts(free) or self.disagrees(free) or self._has_own_format is False
+        return self.counts.differ_in(free) or self.disagrees(free) or self._has_own_format is False
 
     @property
     def template_is_wrong(self) -> bool:
         """Whether the prompt differs by more than a cut, or the text that a template adds by default."""
-        return bool(self.prompt_differs) and (self.prompt_is_far_too_long or not self._has_own_format)
-
-    @property
-    def prompt_is_far_too_long(self) -> bool:
-        return any(self.miscounts(run) and (run.extra_tokens or 0) >= _FAR_TOO_LONG for run in self.of(Kind.FREE))
-
-    @property
-    def prompt_lengths(self) -> str | None:
-        """The two token counts as a clause, if they differ."""
-        free = self.first(Kind.FREE)
-        if free is None or self.own_prompt is None or not self.miscounts(free):
-            return None
-        return f"its prompt has {free.reply.prompt_tokens} tokens, and the model's own has {len(self.own_prompt)}"
+        return bool(self.prompt_differs) and (self.counts.is_far_too_long or not self._has_own_format)
 
     @property
     def prompt_is_cut(self) -> bool:
-        """Whether words can be taken out of the prompt without lowering the server's count."""
-        whole, shorter = self.first(Kind.COUNT), self.first(Kind.SHORTER)
-        if not (whole and shorter and (count := whole.reply.prompt_tokens) and shorter.reply.prompt_tokens):
+        """Whether the server answers, though the model cannot have read the whole prompt."""
+        if (count := self.counts.of(Kind.COUNT)) is None:
             return False
-        may_overflow = self.context and len(str(whole.experiment.task.prompt)) > 2 * self.context
+        if self.context and count <= self.context < len(self.own_prompt or ()) and not self.template_is_wrong:
+            return True
+        may_overflow = self.context and len(str(self.replay.experiment.task.prompt)) > 2 * self.context
         if count < _SMALLEST_CONTEXT and not (self._has_own_format or may_overflow):
             return False  # a wrong template may leave a message out
-        return 2 * (count - shorter.reply.prompt_tokens) < shorter.experiment.words_removed
+        return self.counts.ignore_oldest_words
 
     @property
     def meets_stop_string(self) -> bool:
@@ -218,8 +208,7 @@ class Findings:
 
     @property
     def tools_are_dropped(self) -> bool:
-        counts = [run.reply.prompt_tokens for run in self.of(Kind.COUNT, Kind.FREE)]
-        return self.has_remote_tools and len(counts) == 2 and counts[0] is not None and counts[0] == counts[1]
+        return self.has_remote_tools and self.counts.ignore_tools and not any(run.reply.calls for run in self.results)
 
     @property
     def own_template_run(self) -> Result | None:
@@ -235,12 +224,7 @@ class Findings:
             return None
         if probe.has_own_turns is not None:
             return probe.has_own_turns
-        return not self.miscounts(probe) and not self.disagrees(probe)
-
-    def miscounts(self, result: Result) -> bool:
-        """A server that miscounts a raw prompt too only counts in another way."""
-        gaps = [abs(run.extra_tokens or 0) > _COUNTING_SLACK for run in (result, *self.of(Kind.PROBE))]
-        return gaps[0] and not any(gaps[1:])
+        return not self.counts.differ_in(probe) and not self.disagrees(probe)
 
     # The guide
 
@@ -257,7 +241,10 @@ class Findings:
     @property
     def fails_only_when_guided(self) -> bool:
         answers = any(not run.reply.failed for run in self.of(Kind.NO_CONSTRAINT))
-        return self.replay.reply.failed and answers and not self.is_intermittent
+        if not (self.replay.reply.failed and answers) or self.is_intermittent or self.replay.is_turned_away:
+            return False
+        # A guide that starts in time is not shown to be at fault by a reply that ends too late.
+        return not (self.replay.timed_out and any(not run.reply.failed for run in self.of(Kind.PROSE, Kind.COUNT)))
 
     # Cures
 

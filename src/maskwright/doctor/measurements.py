@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from maskwright.doctor.edits import sampled, shortened, unguided, without
+from maskwright.doctor.edits import reworded, sampled, unguided, without
 from maskwright.doctor.experiments import Experiment, Kind
 from maskwright.doctor.findings import Findings
 from maskwright.doctor.probes import CHAT_PROBE, ONE_TOKEN_PROMPT, PROBE_PROMPT, PROSE_PROMPT
@@ -31,9 +31,10 @@ def measurements(task: Task, findings: Findings, stop_ids: tuple[int, ...]) -> I
     yield Experiment(Kind.FREE, unguided(task, task.prompt, _GREEDY))
     if own := findings.own_prompt:
         yield Experiment(Kind.FREE_OWN, unguided(task, Text(own), {**_GREEDY, "stop_token_ids": stop_ids}))
-    if findings.own_chat_probe and (chat := chat_probe(task)):
+    if chat := chat_probe(task):
         yield Experiment(Kind.CHAT_PROBE, chat)
-        yield Experiment(Kind.CHAT_PROBE_OWN, replace(chat, prompt=Text(findings.own_chat_probe)))
+        if findings.own_chat_probe:
+            yield Experiment(Kind.CHAT_PROBE_OWN, replace(chat, prompt=Text(findings.own_chat_probe)))
     if findings.is_tolerance_measured and findings.reference_loss is not None:
         yield Experiment(Kind.ONE_TOKEN, unguided(task, Text(ONE_TOKEN_PROMPT), {**_GREEDY, "max_tokens": 1}))
     yield from _counts(task)
@@ -45,11 +46,10 @@ def measurements(task: Task, findings: Findings, stop_ids: tuple[int, ...]) -> I
 
 
 def _counts(task: Task) -> Iterator[Experiment]:
-    """`usage.prompt_tokens` is all that some servers tell of their prompt."""
     counted = sampled(task, temperature=0.0, max_tokens=1)
-    shorter, words = shortened(task.prompt)
-    may_be_cut = words and len(str(task.prompt)) >= _CUTTABLE_CHARS
+    prompt, words = reworded(task.prompt)
+    may_be_cut = words and (task.tools is not None or len(str(task.prompt)) >= _CUTTABLE_CHARS)
     if may_be_cut or task.tools is not None:
         yield Experiment(Kind.COUNT, counted)
     if may_be_cut:
-        yield Experiment(Kind.SHORTER, replace(counted, prompt=shorter), words_removed=words)
+        yield Experiment(Kind.REWORDED, replace(counted, prompt=prompt), words_changed=words)

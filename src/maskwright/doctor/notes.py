@@ -22,7 +22,7 @@ def prompt_note(findings: Findings, subject: Subject, reference: "Reference") ->
         shared = next(index for index, (a, b) in enumerate(zip_longest(theirs, ours)) if a != b)
         theirs, ours = quote(theirs[shared:]), quote(ours[shared:])
         note = f"From character {shared}, the server's prompt reads {theirs}, and the model's own {ours}."
-    elif lengths := findings.prompt_lengths:
+    elif lengths := findings.counts.lengths:
         note = f"The server's prompt differs: {lengths}."
     else:
         note = "The server's reply is not what the reference writes after the model's own prompt."

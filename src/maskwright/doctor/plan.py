@@ -68,7 +68,7 @@ class Plan:
             budget = min(task.sampling.get("max_tokens", _PLAIN_TOKENS), _PLAIN_TOKENS)
             change = f"{findings.advice.engine.rstrip('.')}: plain transformers runs this model."
             yield [Experiment(Kind.PLAIN, sampled(self._own_task(), max_tokens=budget, temperature=0.0), change)]
-        elif verdict.name == "template" and verdict.cure is None and findings.prompt_is_far_too_long:
+        elif verdict.name == "template" and verdict.cure is None and findings.counts.is_far_too_long:
             yield self._own_template()
             yield self._own_template_on_reference()
         elif verdict.name == "guide" and verdict.cure is None:

@@ -106,6 +106,26 @@ class Reference:
 
     def compare(self, prompt: tuple[int, ...], reply: Observation, is_greedy: bool) -> Comparison:
         """Scores `reply` given `prompt`. With `is_greedy`, each token is expected to be the argmax."""
+        comparison = self._compare(prompt, reply, is_greedy)
+        if reply.tokens or not reply.text.strip() or not comparison.regret or not comparison.scores:
+            return comparison
+        # Servers strip or add whitespace at the start, so also try the text with the reference's own.
+        first = comparison.scores[0].token.top[0].piece.decode(errors="replace")
+        text = first.removesuffix(first.lstrip()) + reply.text.lstrip()
+        if text == reply.text:
+            return comparison
+        return min(comparison, self._compare(prompt, replace(reply, text=text), is_greedy), key=lambda one: one.regret)
+
+    def generate(self, task: Task) -> Observation:
+        """Generates with the native backend, and the task's temperature, seed, logit_bias and max_tokens."""
+        prompt = self.prompt(task)
+        try:
+            matcher = self._backend.compile(task.constraint).matcher() if task.constraint else None
+            return self._decode(list(prompt), matcher, task)
+        except ConstraintError as error:
+            return Observation("refused", error=str(error))
+
+    def _compare(self, prompt: tuple[int, ...], reply: Observation, is_greedy: bool) -> Comparison:
         tokens = list(reply.tokens) or self._tokenize(reply.text)
         known = _leading_ids(tokens[:_SCORED_TOKENS])
         logprobs = self._logprobs(list(prompt), known)
@@ -121,15 +141,6 @@ class Reference:
         regret, stop_regret = self._regrets(known, logprobs, ended) if is_greedy and not reply.failed else (0.0, 0.0)
         drift = _drift(tokens[0], logprobs[0]) if tokens else None
         return Comparison(scores, kl, regret, drift=drift, stop_regret=stop_regret, passes_stop=stop is not None)
-
-    def generate(self, task: Task) -> Observation:
-        """Generates with the native backend, and the task's temperature, seed, logit_bias and max_tokens."""
-        prompt = self.prompt(task)
-        try:
-            matcher = self._backend.compile(task.constraint).matcher() if task.constraint else None
-            return self._decode(list(prompt), matcher, task)
-        except ConstraintError as error:
-            return Observation("refused", error=str(error))
 
     @torch.inference_mode()
     def _decode(self, prompt: list[int], matcher: Matcher | None, task: Task) -> Observation:
@@ -186,16 +197,20 @@ class Reference:
         return None
 
     def _regrets(self, tokens: list[int], logprobs: torch.Tensor, ended: bool) -> tuple[float, float]:
-        """`Comparison.regret` and `stop_regret`, up to where the text leaves the tokens ambiguous."""
-        rest = b"".join(map(self._pieces.read, tokens))
-        worst = 0.0
+        """`Comparison.regret` and `stop_regret`, leaving out the tokens that the text leaves ambiguous."""
+        text = b"".join(map(self._pieces.read, tokens))
+        worst, offset, unsure_until = 0.0, 0, -1
         for token, row in zip(tokens, logprobs, strict=False):
             best = int(row.argmax())
-            if best != token and (best in self._pieces.special or rest.startswith(self._pieces.read(best))):
-                return worst, 0.0  # the server may have chosen `best`: a hidden special token, or another tokenization
-            worst = max(worst, float(row[best] - row[token]))
-            rest = rest[len(self._pieces.read(token)) :]
-        if ended and not (tokens and tokens[-1] in self.stop_ids):
+            piece, best_piece = self._pieces.read(token), self._pieces.read(best)
+            if best != token and best in self._pieces.special:
+                return worst, 0.0  # the server may have chosen it, and left it out of the text
+            if best != token and text.startswith(best_piece, offset):  # or split the same text in another way
+                unsure_until = offset + max(len(piece), len(best_piece))
+            if offset > unsure_until:
+                worst = max(worst, float(row[best] - row[token]))
+            offset += len(piece)
+        if ended and offset > unsure_until and not (tokens and tokens[-1] in self.stop_ids):
             return worst, float(logprobs[-1].max() - logprobs[-1, list(self._pieces.special)].max())
         return worst, 0.0
 

@@ -110,7 +110,7 @@ def _outcome(result: Result, findings: Findings) -> tuple[str, bool | None, str]
         return reply.ending, None if shows_nothing else False, f"The request {result.symptoms[0]}: {reply.error}"
     if result.kind in MEASUREMENTS:
         return _measurement(result, findings)
-    if result.kind in (Kind.COUNT, Kind.SHORTER):
+    if result.kind in (Kind.COUNT, Kind.REWORDED):
         if reply.prompt_tokens is None:
             return "no usage", None, "The server does not count the prompt's tokens."
         return f"{reply.prompt_tokens} tokens", None, f"The server counts {reply.prompt_tokens} tokens in the prompt."
@@ -142,7 +142,7 @@ def _measurement(result: Result, findings: Findings) -> tuple[str, bool | None, 
             return "no logprobs", None, "Without logprobs, the weights may be quantized for all that can be told."
         drift = f"Logprobs differ by up to {comparison.drift:.2g} where only the weights matter"
         return f"off by {comparison.drift:.1g}", None, f"{drift}, so a KL of {findings.tolerance:g} is allowed."
-    if result.kind in (Kind.FREE, Kind.CHAT_PROBE) and findings.miscounts(result):
+    if result.kind in (Kind.FREE, Kind.CHAT_PROBE) and findings.counts.differ_in(result):
         count = f"The server's prompt has {result.extra_tokens:+} tokens against the model's own."
         return f"{result.extra_tokens:+} tokens", False if findings.template_is_wrong else None, count
     if comparison.passes_stop:

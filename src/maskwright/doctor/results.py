@@ -8,6 +8,7 @@ from maskwright.doctor.experiments import Candidate, Experiment, Kind, Observati
 from maskwright.doctor.symptoms import Symptom
 
 _MODEL_FAULT = re.compile(r"non_finite_logits|model_failed|\bnan\b", re.IGNORECASE)
+_NOT_THE_CONSTRAINT = re.compile(r"^HTTP (429|503)|parallel_tool_calls|the word \W?json", re.IGNORECASE)
 
 
 class Limits(NamedTuple):
@@ -76,12 +77,25 @@ class Result:
         return self.symptoms == (Symptom.CUT,)
 
     @property
+    def starts_well(self) -> bool:
+        return self.is_well or self.is_only_cut
+
+    @property
     def stalls(self) -> bool:
         return Symptom.BLANK in self.symptoms or Symptom.RUNAWAY in self.symptoms
 
     @property
     def model_failed(self) -> bool:
         return self.reply.failed and _MODEL_FAULT.search(self.reply.error) is not None
+
+    @property
+    def is_turned_away(self) -> bool:
+        """Whether it failed because the server is busy, or for another field than the constraint or the tools."""
+        return _NOT_THE_CONSTRAINT.search(self.reply.error) is not None
+
+    @property
+    def timed_out(self) -> bool:
+        return self.reply.error.startswith(("no answer in", "HTTP 408", "HTTP 504"))
 
     def says_the_same(self, other: "Result") -> bool:
         return self.reply.text.strip() == other.reply.text.strip()

@@ -21,6 +21,7 @@ _CHAT_MARKUP = re.compile(
     r"\A\s*(assistant|model) *\n|<\|(im_start|im_end|eot_id|end)\|>|<(start|end)_of_turn>|\sUSER: .*\sASSISTANT:",
     re.DOTALL,
 )
+_CALL = re.compile(r'"name":\s*"([^"]+)",\s*"(?:arguments|parameters)"|<function=([^>]+)>')
 
 
 class Symptom(StrEnum):
@@ -34,6 +35,7 @@ class Symptom(StrEnum):
     LOOP = "loops"
     MARKUP = "runs into chat markup"
     INVALID = "breaks its constraint"
+    UNPARSED_REASONING = "has the model's reasoning in its content"
     BAD_CALL = "makes a call that fits none of its tools"
     UNPARSED_CALL = "has a tool call as plain text"
     NO_CALL = "makes no call, though one is required"
@@ -72,14 +74,15 @@ def _symptoms(reply: Observation, constraint: AnyConstraint | None, stop_ids: Co
             yield Symptom.INVALID
         yield Symptom.CUT if reply.ending == "length" else Symptom.ENDLESS
     elif constraint is not None and text.strip() and _breaks(constraint, text):
-        yield Symptom.INVALID
+        _, reasons, answer = text.rpartition("</think>")
+        yield Symptom.UNPARSED_REASONING if reasons and not _breaks(constraint, answer.strip()) else Symptom.INVALID
 
 
 def _call_symptoms(reply: Observation, tools: Tools) -> Iterator[Symptom]:
     schemas = {tool.name: JsonSchema(tool.schema) for tool in tools.callable}
     if any(name not in schemas or _breaks(schemas[name], arguments or "{}") for name, arguments in reply.calls):
         yield Symptom.BAD_CALL
-    elif not reply.calls and schemas.keys() & set(re.findall(r'(?:"name":\s*"|<function=)([^">]+)', reply.text)):
+    elif not reply.calls and schemas.keys() & set(map("".join, _CALL.findall(reply.text))):
         yield Symptom.UNPARSED_CALL
     elif not reply.calls and tools.must_call:
         yield Symptom.NO_CALL

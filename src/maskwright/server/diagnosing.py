@@ -29,11 +29,13 @@ def read_case(raw: bytes | str, defaults: GuidedOptions, is_foreign: bool = Fals
         raise ApiError("the request needs either messages or prompt, as a chat or completions body has", "messages")
     kind: type[Body] = ChatBody if data.get("prompt") is None else CompletionBody
     known = {name: value for name, value in data.items() if name in kind.model_fields or not is_foreign}
+    if is_foreign and known.get("max_tokens") == -1:  # llama.cpp's and Ollama's word for no limit
+        del known["max_tokens"]
     param, tasks = validate(known, kind).tasks(defaults)
     if len(tasks) != 1:
         raise ApiError("the doctor takes one prompt at a time", "prompt")
     sampling = {**tasks[0].sampling, "n": 1}
-    if is_foreign and data.get("max_tokens") is None and data.get("max_completion_tokens") is None:
+    if is_foreign and known.get("max_tokens") is None and known.get("max_completion_tokens") is None:
         sampling.pop("max_tokens", None)  # our default need not be that server's
     return Case(data, replace(tasks[0], sampling=sampling), param)
 

@@ -16,6 +16,7 @@ TIMEOUT_S = 120.0
 
 _LOOKUP_TIMEOUT_S = 10.0
 _MOST_CHARS = 32 << 20
+_MOST_REASONING_TOKENS = 4 * MOST_TOKENS
 _STREAMS = ("text/event-stream", "application/x-ndjson")
 
 
@@ -23,7 +24,6 @@ class Answer(NamedTuple):
     status: int | None
     """None if the server fell silent."""
     reply: Observation
-    has_reasoning: bool = False
 
 
 class Connection:
@@ -84,13 +84,13 @@ class Connection:
                 if not response.headers.get("content-type", "").startswith(_STREAMS):
                     reading.add(self._body(response))
                 elif self._watch(response, reading, patience):
-                    return Answer(200, reading.reply("abandoned"), reading.has_reasoning)
+                    return Answer(200, reading.reply("abandoned"))
         except httpx.TimeoutException:
             reading.error = f"no answer in {self._timeout_s:g} s"
             return Answer(None, reading.reply())
         except httpx.HTTPError as error:
             reading.error = f"the connection failed: {error}"
-        return Answer(200, reading.reply(), reading.has_reasoning)
+        return Answer(200, reading.reply())
 
     def _watch(self, response: httpx.Response, reading: Reading, patience: int) -> bool:
         """Reads server-sent events, or lines of JSON, into `reading`. Returns True if it aborted the stream early."""
@@ -105,7 +105,10 @@ class Connection:
                     if payload == "[DONE]":
                         return False
                     reading.add(payload)
-                    if reading.finish_reason is None and seen_enough(reading.text, reading.events, patience):
+                    is_endless = reading.reasoning_events >= _MOST_REASONING_TOKENS
+                    if not reading.finish_reason and (
+                        is_endless or seen_enough(reading.text, reading.events, patience)
+                    ):
                         return True
             if time.monotonic() > deadline or len(pending) > _MOST_CHARS:
                 raise httpx.ReadTimeout("nothing but keep-alives")

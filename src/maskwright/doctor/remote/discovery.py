@@ -41,11 +41,11 @@ class Offers:
     def raw_route(self) -> str | None:
         """The route that gives the model a prompt as it is, if there is one."""
         body = {"prompt": ONE_TOKEN_PROMPT, "max_tokens": 1} | ({"model": self.model} if self.model else {})
-        status, reply, _ = self._connection.generate(TEXT, body)
+        status, reply = self._connection.generate(TEXT, body)
         is_missing = status in (404, 405, 501)
         if not is_missing and (reply.prompt_tokens or 0) <= _RAW_PROMPT_TOKENS:
             return TEXT  # also if it failed: how the experiments fail there is evidence
-        _, reply, _ = self._connection.generate(GENERATE, generate_body(body, None))
+        _, reply = self._connection.generate(GENERATE, generate_body(body, None))
         return GENERATE if 0 < (reply.prompt_tokens or 0) <= _RAW_PROMPT_TOKENS else None
 
     def context(self) -> int | None:

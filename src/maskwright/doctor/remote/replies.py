@@ -26,13 +26,14 @@ class Reading:
     tokens: list[Candidate] = field(default_factory=list)
     events: int = 0
     """The number of events that were not reasoning: about one per token."""
-    has_reasoning: bool = False
+    reasoning_events: int = 0
     finish_reason: str | None = None
     error: str | None = None
     backend: str | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    calls: dict[int, ToolCall] = field(default_factory=dict)
+    calls: dict[tuple[int, str | None], ToolCall] = field(default_factory=dict)
+    """By index and id, since some servers stream all calls with the same index."""
     warnings: tuple[ReplyWarning, ...] = ()
 
     def add(self, payload: str) -> None:
@@ -65,15 +66,16 @@ class Reading:
             completion_tokens=self.completion_tokens,
             warnings=self.warnings,
             calls=tuple(self.calls.values()),
+            has_reasoning=self.reasoning_events > 0,
         )
 
     def _add_choice(self, choice: dict[str, Any]) -> None:
         message = choice.get("message") or choice.get("delta") or {}
         self.text += choice.get("text") or message.get("content") or ""
         for place, call in enumerate(message.get("tool_calls") or ()):
-            self._add_call(call.get("index", place), call.get("function") or {})
+            self._add_call(call.get("index", place), call.get("id"), call.get("function") or {})
         is_reasoning = bool(message.get("reasoning") or message.get("reasoning_content"))
-        self.has_reasoning |= is_reasoning
+        self.reasoning_events += is_reasoning
         self.events += not is_reasoning
         self.tokens += _tokens(choice.get("logprobs") or {})
         diagnostics = choice.get("diagnostics") or {}
@@ -84,11 +86,14 @@ class Reading:
         if reason := "length" if diagnostics.get("closed_early") else choice.get("finish_reason"):
             self.finish_reason = str(reason)
 
-    def _add_call(self, index: int, function: dict[str, Any]) -> None:
-        name, arguments = self.calls.get(index, ("", ""))
+    def _add_call(self, index: int, id_: str | None, function: dict[str, Any]) -> None:
+        """A piece without an id or a name continues the last call at its index."""
+        open_calls = [key for key in self.calls if key[0] == index and not (id_ and function.get("name"))]
+        key = open_calls[-1] if open_calls else (index, id_)
+        name, arguments = self.calls.get(key, ("", ""))
         more = function.get("arguments") or ""
         more = _clean(more if isinstance(more, str) else json.dumps(more))
-        self.calls[index] = ToolCall(name or _clean(function.get("name") or ""), arguments + more)
+        self.calls[key] = ToolCall(name or _clean(function.get("name") or ""), arguments + more)
         self.text += more
 
 

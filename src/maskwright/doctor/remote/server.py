@@ -45,6 +45,7 @@ class RemoteServer:
         self.tolerance: float | None = None
         self.spell: Callable[[Sequence[int]], str] | None = None
         """Detokenizes a prompt, since few servers take token ids."""
+        self._reports_length = False
         self._connection = Connection(url, api_key, timeout_s)
         try:
             self._connection.check()
@@ -75,7 +76,8 @@ class RemoteServer:
         with ThreadPool(_AT_ONCE) as pool:  # its threads are daemons, so Ctrl-C does not wait for a server that hangs
             replies = pool.map(self._run, experiments, chunksize=1)
         self.context = self.context or self._offers.context()
-        return replies
+        self._reports_length |= any(reply.ending == "length" for reply in replies)
+        return replies if self._reports_length else list(map(_with_true_ending, experiments, replies))
 
     def _run(self, experiment: Experiment) -> Observation:
         call = call_for(self._case, experiment, room=min(MOST_TOKENS, (self.context or 1024) // 2))
@@ -87,7 +89,7 @@ class RemoteServer:
             call.optional["stream_options"] = {"include_usage": True}
         if experiment.kind in RAW:
             return self._run_raw(call, experiment)
-        status, reply, _ = self._insist(call, experiment)
+        status, reply = self._insist(call, experiment)
         if experiment.kind == Kind.REPLAY and status and (status in _WRONG_DOOR or 300 <= status < 400):
             advice = "give its key with --api-key" if status in (401, 403) else "check the URL and the model's name"
             raise CannotDiagnose(f"{self._connection.name}{call.route} answers {reply.error}; {advice}")
@@ -116,13 +118,20 @@ class RemoteServer:
             if call.route == GENERATE:
                 body = generate_body(body, experiment.task.constraint)
             answer = self._connection.generate(call.route, body, experiment.patience)
-            status, reply, has_reasoning = answer
-            if has_reasoning and experiment.kind in MEASUREMENTS and not reply.failed:
+            status, reply = answer
+            if reply.has_reasoning and experiment.kind in MEASUREMENTS and not reply.failed:
                 error = "the server takes the reply's reasoning apart, so it cannot be scored"
-                return Answer(status, Observation("refused", error=error, prompt_tokens=reply.prompt_tokens))
+                return Answer(status, replace(reply, ending="refused", error=error, text="", tokens=()))
             if not reply.failed or status is None or status in _WRONG_DOOR or not optional:
                 return answer
             present = [group for group in _OPTIONAL_GROUPS if group & optional.keys()]
             named = [group for group in present if any(name in reply.error for name in group)]
             dropped = (named or present or [set(optional)])[0]
             optional = {name: value for name, value in optional.items() if name not in dropped}
+
+
+def _with_true_ending(experiment: Experiment, reply: Observation) -> Observation:
+    """For a server that says `stop` at the token limit too."""
+    budget = experiment.task.sampling.get("max_tokens")
+    is_cut = reply.ending == "stop" and budget is not None and (reply.completion_tokens or 0) >= budget
+    return replace(reply, ending="length") if is_cut else reply

@@ -24,6 +24,7 @@ _RULES = (
     template.missing_stop,
     template.wrong_request,
     template.no_call_parser,
+    template.no_reasoning_parser,
     guide.cured,
     budget.max_tokens,
     budget.context,

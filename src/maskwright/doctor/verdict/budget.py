@@ -8,17 +8,17 @@ from maskwright.doctor.findings import Findings
 from maskwright.doctor.results import Result
 from maskwright.doctor.verdict.base import Verdict, seen
 
-_TOO_LONG = re.compile(r"context|max_model_len|too long", re.IGNORECASE)
+_TOO_LONG = re.compile(r"context[ _-](length|size|window)|max_model_len|(prompt|input).{0,20}too long", re.IGNORECASE)
 _REPLY_TOKENS = 512
 """The room to leave for a reply without a `max_tokens`."""
-_COUNTING_SLACK = 2
+_UNCOUNTED_TOKENS = 2
 """Some servers leave the last token out of their count."""
 
 
 def cut_prompt(findings: Findings) -> Verdict | None:
     if not findings.prompt_is_cut:
         return None
-    read = findings.of(Kind.COUNT)[0].reply.prompt_tokens
+    read = findings.counts.of(Kind.COUNT)
     whole = f" of its {len(findings.own_prompt)}" if findings.own_prompt else ""
     context = f"its context of {findings.context} tokens" if findings.context else "its context"
     reason = f"The server silently cut the prompt to fit {context}: the model read only {read}{whole} tokens."
@@ -35,9 +35,11 @@ def max_tokens(findings: Findings) -> Verdict | None:
 
 
 def context(findings: Findings) -> Verdict | None:
-    counts = findings.of(Kind.COUNT)
-    if findings.replay.reply.failed and any(_TOO_LONG.search(count.reply.error) for count in counts):
-        reason = "The prompt alone is longer than the server's context."
+    is_too_long = _TOO_LONG.search(findings.replay.reply.error)
+    if is_too_long and (shortest := findings.first(Kind.COUNT, Kind.FREE)) and _TOO_LONG.search(shortest.reply.error):
+        reason = "The prompt alone fills the server's context."
+    elif is_too_long and findings.of(Kind.FEWER_TOKENS):
+        reason = "The prompt and max_tokens together must fit the server's context, which leaves little for the reply."
     elif not findings.template_is_wrong and (early := next(_cut_early(findings), None)):
         reason = (
             f"The server ends it after {early.reply.completion_tokens} tokens, whatever max_tokens allows: its "
@@ -51,7 +53,7 @@ def context(findings: Findings) -> Verdict | None:
 def _cut_early(findings: Findings) -> Iterator[Result]:
     for run in findings.of(Kind.REPLAY, Kind.MORE_TOKENS, Kind.FEWER_TOKENS):
         if run.is_only_cut and run.reply.completion_tokens:
-            written = run.reply.completion_tokens + _COUNTING_SLACK
+            written = run.reply.completion_tokens + _UNCOUNTED_TOKENS
             is_full = findings.context and (run.reply.prompt_tokens or 0) + written >= findings.context
             if is_full or written < run.experiment.task.sampling.get("max_tokens", 0):
                 yield run

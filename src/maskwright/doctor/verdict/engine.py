@@ -30,9 +30,9 @@ def disagrees(findings: Findings) -> Verdict | None:
         reason = "On the same tokens, the server's greedy choices are not those of plain transformers."
     if findings.is_remote and not fault.model_failed:
         rounded = "Weights of under 4 bits" if findings.allows_rounding else "A quantized KV cache"
-        reason += f" {rounded}, or other weights than the reference's, would look the same."
+        reason += f" {rounded}, other weights than the reference's, or a penalty in its settings would look the same."
     # The reference run has a small max_tokens, so truncation does not count against it.
-    plain = next((run for run in findings.of(Kind.PLAIN) if run.is_well or run.is_only_cut), None)
+    plain = next((run for run in findings.of(Kind.PLAIN) if run.starts_well), None)
     return Verdict("engine", f"{seen(findings)} {reason}", plain, advice=findings.advice.engine)
 
 

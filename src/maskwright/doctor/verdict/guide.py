@@ -15,8 +15,7 @@ def ignored(findings: Findings) -> Verdict | None:
     reason = "The server ignored the constraint: it gives plain text under it, without an error."
     if findings.template_is_wrong:
         reason += " Its chat template is not the model's own either."
-    tried = [run for run in findings.of(Kind.OTHER_FIELD) if run.is_well or run.is_only_cut]
-    cure = next(iter(tried), None)
+    cure = next((run for run in findings.of(Kind.OTHER_FIELD) if run.starts_well), None)
     return Verdict("guide", f"{seen(findings)} {reason}", cure, (_own_backend(findings),), findings.advice.unenforced)
 
 
@@ -41,7 +40,7 @@ def cured(findings: Findings) -> Verdict | None:
         return Verdict("guide", f"{start} Bounded whitespace on another backend cures it.", bounded[0], (own,))
     for cure in findings.cures(Kind.PLAIN) if _only_the_guide_differs(findings) else ():
         reason = "The server's engine and prompt agree with the reference, on which the native backend cures it."
-        return Verdict("guide", f"{start} {f'{_STALLS} ' * replay.stalls}{reason}", cure, (own,))
+        return Verdict("guide", f"{start} {_STALLS} {reason}" if replay.stalls else f"{start} {reason}", cure, (own,))
     return None
 
 
@@ -74,14 +73,14 @@ def _only_the_guide_differs(findings: Findings) -> bool:
         return False  # the weights or the prompt differ enough to account for another text
     # With a bias for whitespace, only a guide can end a stall. The reference has the same bias.
     is_provoked = replay.stalls and bool(replay.experiment.task.sampling.get("logit_bias"))
-    answers = any(free.is_well or free.is_only_cut for free in findings.of(Kind.NO_CONSTRAINT))
+    answers = any(free.starts_well for free in findings.of(Kind.NO_CONSTRAINT))
     return (answers or is_provoked) and not replay.reply.failed
 
 
 def _failing_swaps(findings: Findings) -> list[Result]:
     """Returns the backend swaps that also failed. Refusing the constraint or running out of tokens does not count."""
     tried = (swap for swap in findings.of(Kind.BACKEND) if Symptom.REFUSED not in swap.symptoms)
-    return [swap for swap in tried if not swap.is_well and not swap.is_only_cut and findings.took_effect(swap)]
+    return [swap for swap in tried if not swap.starts_well and findings.took_effect(swap)]
 
 
 def _own_backend(findings: Findings) -> str:

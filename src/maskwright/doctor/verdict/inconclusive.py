@@ -23,17 +23,25 @@ def inconclusive(findings: Findings) -> Verdict:
 def next_step(findings: Findings) -> str:
     replay, advice = findings.replay, findings.advice
     restart = advice.whitespace if replay.stalls else advice.backend
-    may_be_the_guide = replay.backend is not None and not findings.probe_is_wrong
+    may_be_the_guide = restart and replay.backend is not None and not findings.probe_is_wrong
+    change_the_guide = f"change the guide, which takes a restart. {restart} {_COMPARE}"
+    reasons = any(result.reply.has_reasoning for result in findings.results)
     if all(result.reply.failed for result in findings.of(Kind.REPLAY, Kind.FREE, Kind.NO_CONSTRAINT)):
         step = "read why the request fails in the server's log."
     elif findings.is_intermittent:
         step = "send a seed that shows the fault, or temperature 0, while the server has no other work."
-    elif restart and may_be_the_guide and replay.stalls:
-        step = f"change the guide, which takes a restart. {restart} {_COMPARE}"
+    elif replay.timed_out:
+        step = "run again with a longer --timeout, while the server has no other work."
+    elif replay.reply.ending == "refused" or replay.is_turned_away:
+        step = "change what the server's answer names."
+    elif may_be_the_guide and replay.stalls:
+        step = change_the_guide
+    elif reasons and not (replay.reply.text and findings.same_token_runs):
+        step = 'turn the model\'s reasoning off, as with "chat_template_kwargs": {"enable_thinking": false}.'
     elif findings.reference_loss is None:
         step = "name the served model with --model: only a reference tells engine, model and template apart."
     elif findings.is_remote and not findings.same_token_runs:
-        step = "turn on usage in the server's replies, or a completions route that reads the prompt token for token."
+        step = "give the server a completions route that reads a prompt as it is, or exact counts in usage."
     elif findings.is_blurred:
         step = (
             f"serve weights that are not quantized, and run again with --tolerance {STRICT_TOLERANCE:g}: rounding "
@@ -43,8 +51,8 @@ def next_step(findings: Findings) -> str:
         step = f"correct the server's template, which is not the model's own. {advice.template} {_COMPARE}"
     elif findings.cures(Kind.PLAIN_SAMPLING):
         step = "put the sampling settings back one at a time."
-    elif restart and may_be_the_guide:
-        step = f"change the guide, which takes a restart. {restart} {_COMPARE}"
+    elif may_be_the_guide:
+        step = change_the_guide
     else:
         step = "try the request on a larger model: this one may be unable to do it."
     return f"To settle it, {step}"

@@ -9,9 +9,9 @@ from maskwright.doctor.verdict.base import Verdict, seen
 
 def far_too_long(findings: Findings) -> Verdict | None:
     """It needs no cure: a few-shot preamble or another family's format accounts for such a gap."""
-    if not findings.prompt_is_far_too_long:
+    if not findings.counts.is_far_too_long:
         return None
-    reason = f"The server does not use the model's own template: {findings.prompt_lengths}."
+    reason = f"The server does not use the model's own template: {findings.counts.lengths}."
     return Verdict("template", f"{seen(findings)} {reason}", _own_cure(findings), advice=findings.advice.template)
 
 
@@ -34,15 +34,18 @@ def wrong_prompt(findings: Findings) -> Verdict | None:
         return None
     reason = "The server's prompt is not the one that the model's own template gives"
     # Token counts show another template by themselves. Different logits do only if the engine is cleared.
-    if not (findings.engine_is_cleared or findings.prompt_lengths):
+    if not (findings.engine_is_cleared or findings.counts.lengths):
         return None
     if findings.has_remote_tools:
+        if findings.replay.is_only_cut and all(run.is_well for run in findings.of(Kind.MORE_TOKENS)):
+            return None  # more tokens cure it, or have yet to be tried
         return Verdict("template", f"{seen(findings)} {reason}.", advice=findings.advice.template)
     cure = _own_cure(findings)
     if cure is None or any(map(cure.says_the_same, findings.cures(Kind.MORE_TOKENS))):
         return None
     effect = "and that changes the reply" if findings.replay.is_well else "which cures it"
-    return Verdict("template", f"{seen(findings)} {reason}, {effect}.", cure)
+    caveat = "" if findings.engine_is_cleared else " The engine could not be checked apart from it."
+    return Verdict("template", f"{seen(findings)} {reason}, {effect}.{caveat}", cure)
 
 
 def missing_stop(findings: Findings) -> Verdict | None:
@@ -72,17 +75,27 @@ def no_call_parser(findings: Findings) -> Verdict | None:
     return Verdict("template", f"{seen(findings)} {reason}", advice=findings.advice.tools)
 
 
+def no_reasoning_parser(findings: Findings) -> Verdict | None:
+    if Symptom.UNPARSED_REASONING not in findings.replay.symptoms:
+        return None
+    reason = "What follows fits the constraint, but the server does not recognize the model's format for reasoning."
+    return Verdict("template", f"{seen(findings)} {reason}", advice=findings.advice.reasoning)
+
+
 def refuses_tools(findings: Findings) -> Verdict | None:
     is_refused = Symptom.REFUSED in findings.replay.symptoms
     if not (findings.has_remote_tools and is_refused and findings.fails_only_when_guided):
         return None
-    reason = "The tools are valid, and without them the server answers: it is not set up for tools."
+    both = "" if findings.replay.experiment.task.constraint is None else ", or not beside a constraint"
+    reason = f"The tools are valid, and without them the server answers: it is not set up for tools{both}."
     return Verdict("template", f"{seen(findings)} {reason}", advice=findings.advice.tools)
 
 
 def default_system_message(findings: Findings) -> Verdict | None:
     """A small change to the prompt can cure any reply by chance, so the other causes are tried first."""
-    if findings.prompt_differs and findings.of(*PROMPT_CHANGES) and (cure := _own_cure(findings)):
+    if not (findings.prompt_differs and findings.engine_is_cleared) or findings.template_is_wrong:
+        return None
+    if findings.of(*PROMPT_CHANGES) and (cure := _own_cure(findings)):
         reason = (
             "The server's template has the model's format, but not the text that the model's own adds, such as a "
             "default system message. Only that cures it."
