@@ -53,8 +53,7 @@ LLAMA_CPP = Advice(
     stop="Restart llama-server without --ignore-eos, and check tokenizer.ggml.eos_token_id in the GGUF file.",
     context="Restart llama-server with --ctx-size {tokens} for each slot, and without a small --predict.",
     tools="Restart llama-server with --jinja and a --chat-template-file that renders tools.",
-    engine="Restart llama-server without --rope-*, --logit-bias, --override-kv and --cache-type-*, or "
-    "convert the GGUF file again.",
+    engine="Restart llama-server without --rope-*, --override-kv and --cache-type-*, or convert the GGUF file again.",
     unenforced="Send a schema in response_format or json_schema, and any other constraint as GBNF in grammar.",
 )
 OLLAMA = Advice(
