@@ -14,6 +14,7 @@ VICUNA = (
 NO_GENERATION_PROMPT = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
 LINEAR_ROPE = '{"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 100000}}'
 WRONG_EPSILON = "llama.attention.layer_norm_rms_epsilon=float:1.0"
+ENDS_AT_ONCE = '{"sequence_bias": [[[2], 100.0]]}'
 NO_WHITESPACE = '{"backend": "xgrammar", "disable_any_whitespace": true}'
 
 
@@ -126,6 +127,7 @@ SETUPS = {
         ),
         Setup("Vicuna's template", all_are("template", "hi, streamed"), files={"chat_template.jinja": VICUNA}),
         Setup("no end of turn", {"question": "template"}, files={"generation_config.json": '{"eos_token_id": 0}'}),
+        Setup("ends at once", {"question": "engine"}, files={"generation_config.json": ENDS_AT_ONCE}),
         Setup("scaled RoPE", all_are("engine", "question", "code"), files={"config.json": LINEAR_ROPE}),
     ],
     "fastchat": [
