@@ -12,11 +12,8 @@ _FAR_TOO_LONG = 64
 
 
 class Counts:
-    """`own_length` is the length of the model's own prompt, if there is a reference."""
-
-    def __init__(self, results: Sequence[Result], own_length: int | None) -> None:
+    def __init__(self, results: Sequence[Result]) -> None:
         self._runs = {result.kind: result for result in results if result.reply.prompt_tokens}
-        self._own_length = own_length
 
     def of(self, kind: Kind) -> int | None:
         return self._runs[kind].reply.prompt_tokens if kind in self._runs else None
@@ -43,14 +40,14 @@ class Counts:
         """The two lengths of the request's prompt as a clause, if they differ."""
         if Kind.FREE not in self._runs or not self.differ_in(self._runs[Kind.FREE]):
             return None
-        return f"its prompt has {self.of(Kind.FREE)} tokens, and the model's own has {self._own_length}"
+        return f"its prompt has {self.of(Kind.FREE)} tokens, and the model's own has {self._own(Kind.FREE)}"
 
     @property
     def is_far_too_long(self) -> bool:
         """A gap that grows with the text, as it does from the fixed chat's, may be another tokenizer's."""
         extra, probe_extra = float(self._extra(Kind.FREE)), self._extra(Kind.CHAT_PROBE)
         if 0 < probe_extra < _FAR_TOO_LONG:
-            extra -= (self._own_length or 0) * probe_extra / ((self.of(Kind.CHAT_PROBE) or 0) - probe_extra)
+            extra -= self._own(Kind.FREE) * probe_extra / self._own(Kind.CHAT_PROBE)
         return self.are_sound and extra >= _FAR_TOO_LONG
 
     @property
@@ -65,6 +62,10 @@ class Counts:
     def ignore_tools(self) -> bool:
         """For a request with tools, whether its prompt is as long without them."""
         return self.are_sound and self.of(Kind.COUNT) is not None and self.of(Kind.COUNT) == self.of(Kind.FREE)
+
+    def _own(self, kind: Kind) -> int:
+        """The reference's count of the same prompt."""
+        return (self.of(kind) or 0) - self._extra(kind)
 
     def _extra(self, kind: Kind) -> int:
         return (self._runs[kind].extra_tokens or 0) if kind in self._runs else 0

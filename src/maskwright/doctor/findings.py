@@ -77,7 +77,7 @@ class Findings:
 
     @property
     def counts(self) -> Counts:
-        return Counts(self.results, len(self.own_prompt) if self.own_prompt else None)
+        return Counts(self.results)
 
     @property
     def has_remote_tools(self) -> bool:
