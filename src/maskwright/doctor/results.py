@@ -77,7 +77,7 @@ class Result:
         return self.symptoms == (Symptom.CUT,)
 
     @property
-    def starts_well(self) -> bool:
+    def is_well_or_cut(self) -> bool:
         return self.is_well or self.is_only_cut
 
     @property

@@ -32,7 +32,7 @@ def disagrees(findings: Findings) -> Verdict | None:
         rounded = "Weights of under 4 bits" if findings.allows_rounding else "A quantized KV cache"
         reason += f" {rounded}, other weights than the reference's, or a penalty in its settings would look the same."
     # The reference run has a small max_tokens, so truncation does not count against it.
-    plain = next((run for run in findings.of(Kind.PLAIN) if run.starts_well), None)
+    plain = next((run for run in findings.of(Kind.PLAIN) if run.is_well_or_cut), None)
     return Verdict("engine", f"{seen(findings)} {reason}", plain, advice=findings.advice.engine)
 
 

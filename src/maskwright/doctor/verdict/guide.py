@@ -15,7 +15,7 @@ def ignored(findings: Findings) -> Verdict | None:
     reason = "The server ignored the constraint: it gives plain text under it, without an error."
     if findings.template_is_wrong:
         reason += " Its chat template is not the model's own either."
-    cure = next((run for run in findings.of(Kind.OTHER_FIELD) if run.starts_well), None)
+    cure = next((run for run in findings.of(Kind.OTHER_FIELD) if run.is_well_or_cut), None)
     return Verdict("guide", f"{seen(findings)} {reason}", cure, (_own_backend(findings),), findings.advice.unenforced)
 
 
@@ -73,14 +73,14 @@ def _only_the_guide_differs(findings: Findings) -> bool:
         return False  # the weights or the prompt differ enough to account for another text
     # With a bias for whitespace, only a guide can end a stall. The reference has the same bias.
     is_provoked = replay.stalls and bool(replay.experiment.task.sampling.get("logit_bias"))
-    answers = any(free.starts_well for free in findings.of(Kind.NO_CONSTRAINT))
+    answers = any(free.is_well_or_cut for free in findings.of(Kind.NO_CONSTRAINT))
     return (answers or is_provoked) and not replay.reply.failed
 
 
 def _failing_swaps(findings: Findings) -> list[Result]:
     """Returns the backend swaps that also failed. Refusing the constraint or running out of tokens does not count."""
     tried = (swap for swap in findings.of(Kind.BACKEND) if Symptom.REFUSED not in swap.symptoms)
-    return [swap for swap in tried if not swap.starts_well and findings.took_effect(swap)]
+    return [swap for swap in tried if not swap.is_well_or_cut and findings.took_effect(swap)]
 
 
 def _own_backend(findings: Findings) -> str:

@@ -12,7 +12,7 @@ def bad_constraint(findings: Findings) -> Verdict | None:
         return None
     is_told = str(fault) in findings.replay.reply.error
     reason = "The constraint itself is at fault" + ("." if is_told else f": {fault}.")
-    answers = (run for run in findings.of(Kind.NO_CONSTRAINT) if run.starts_well)
+    answers = (run for run in findings.of(Kind.NO_CONSTRAINT) if run.is_well_or_cut)
     cure = next(answers, None) if isinstance(fault, Unsatisfiable) else None
     advice = f"Correct the constraint{fault.path and f' at {fault.path}'}: {fault.reason.rstrip('.')}."
     return Verdict("prompt", f"{seen(findings)} {reason}", cure, advice=advice)
