@@ -63,6 +63,14 @@ def never_stops(body):
     body["ignore_eos"] = True
 
 
+def writes(text):
+    def quirk(body):
+        if "tools" in body:
+            raise completion(text, "stop")
+
+    return quirk
+
+
 def empty_past_context(context):
     def quirk(body):
         if body.get("max_tokens", 0) >= context:
@@ -166,3 +174,8 @@ def foreign(upstream, *quirks, owner=None, routes=None):
             yield front
         finally:
             server.shutdown()
+
+
+def diagnose(front, body, reference=None):
+    with front as server:
+        return server.diagnose(body, reference)

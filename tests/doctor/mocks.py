@@ -1,11 +1,18 @@
 """A scripted model that behaves enough like a language model for the doctor."""
 
+from server.chatting import record, tool
 from support.models import MockModel, says
 
 from maskwright.doctor.probes import PROBE_ANSWER, PROBE_PROMPT
 
 HI = {"messages": [{"role": "user", "content": "Hi"}], "temperature": 0}
 AS_JSON = {**HI, "response_format": {"type": "json_object"}}
+LONG = HI | {"messages": [{"role": "user", "content": "Keep this in mind, please. " * 20}]}
+WEATHER = HI | {"tools": [tool("weather", record(city={"type": "string"}))]}
+
+
+def with_schema(schema):
+    return HI | {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}}
 
 
 def sane_model(vocabulary, answer="Hello world"):

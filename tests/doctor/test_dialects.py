@@ -6,8 +6,8 @@ import pytest
 from doctor import dialects
 from doctor.dialects import bare, fastchat, ignores, lmdeploy, ollama, transformers_serve, vllm
 from doctor.faults import VICUNA
-from doctor.foreign import completion, foreign, refusal
-from doctor.mocks import AS_JSON, HI, sane_model
+from doctor.foreign import completion, diagnose, foreign, refusal, writes
+from doctor.mocks import AS_JSON, HI, LONG, WEATHER, sane_model, with_schema
 from server.chatting import record, tool
 from support.models import prefers
 
@@ -17,17 +17,6 @@ from maskwright.doctor.reference import Reference
 from maskwright.templates import PromptRenderer
 
 on_each = pytest.mark.parametrize("dialect", dialects.ALL)
-LONG = HI | {"messages": [{"role": "user", "content": "Keep this in mind, please. " * 20}]}
-WEATHER = HI | {"tools": [tool("weather", record(city={"type": "string"}))]}
-
-
-def diagnose(front, body, reference=None):
-    with front as server:
-        return server.diagnose(body, reference)
-
-
-def with_schema(schema):
-    return HI | {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}}
 
 
 @on_each
@@ -187,14 +176,6 @@ def calls(name, arguments, unless_strict=False):
             raise completion(None, "tool_calls", message=message)
         if "tools" in body:
             calls(name, {"city": "Oslo"})(body)
-
-    return quirk
-
-
-def writes(text):
-    def quirk(body):
-        if "tools" in body:
-            raise completion(text, "stop")
 
     return quirk
 

@@ -5,14 +5,14 @@ from collections import Counter
 
 import pytest
 from doctor.dialects import bare, ollama, vllm
-from doctor.foreign import Answer, foreign, refusal
-from doctor.mocks import AS_JSON, HI, sane_model
-from doctor.test_dialects import LONG, WEATHER, diagnose, with_schema, writes
+from doctor.foreign import Answer, diagnose, foreign, refusal, writes
+from doctor.mocks import AS_JSON, HI, LONG, WEATHER, sane_model, with_schema
 from server.chatting import record
 from support.models import prefers
 
 from maskwright.doctor.experiments import Observation
 from maskwright.doctor.probes import PROBE_ANSWER, PROBE_PROMPT
+from maskwright.doctor.reference import Reference
 from maskwright.doctor.remote.replies import Reading
 from maskwright.templates import PromptRenderer
 
@@ -86,8 +86,6 @@ def test_whitespace_at_the_start_is_no_disagreement(reference, tokenizer, text):
 
 @pytest.mark.model
 def test_a_text_is_scored_past_a_place_that_could_be_tokenized_in_two_ways(real_model, real_tokenizer):
-    from maskwright.doctor.reference import Reference
-
     # The model's own first token is a lone space, with which this text starts too.
     reply, prompt = Observation("length", ' "2," 2", "city" "'), tuple(real_tokenizer.encode(PROBE_PROMPT))
     assert Reference(real_model, real_tokenizer).compare(prompt, reply, is_greedy=True).regret > 5
