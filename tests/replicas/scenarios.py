@@ -193,7 +193,7 @@ class TestACluster:
     @pytest.fixture(scope="class")
     @staticmethod
     def cluster():
-        """Started as docs/deployment.md says, on loopback."""
+        """Started as docs/production.md says, on loopback."""
         with (
             socket.socket() as deaf,
             scratch(
