@@ -18,6 +18,7 @@ LAYERS = [
     "doctor",
     "llm",
     "runtime",
+    "pooling",
     "images",
     "engine",
     "templates",

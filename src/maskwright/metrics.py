@@ -74,6 +74,12 @@ class Metrics:
         self.warnings = counter("maskwright:warnings", "Warnings on replies.", "code")
         self.errors = counter("maskwright:errors", "Requests that were refused, and replies that failed.", "code")
 
+        self.pooling_texts = gauge("maskwright:pooling_texts", "Texts of open embedding and rerank requests.")
+        self.pooling_tokens = counter("maskwright:pooling_tokens", "Tokens embedded or reranked.", "task")
+        self.pooling_time = histogram(
+            "maskwright:pooling_request_seconds", "From arrival to the embeddings or scores.", _SECONDS, "task"
+        )
+
     def families(self) -> list[Metric]:
         families = {family.name: family for family in self._registry.collect()}
         for remote in self._remote():

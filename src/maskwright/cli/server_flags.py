@@ -7,6 +7,8 @@ import json
 import logging
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -20,10 +22,14 @@ from maskwright.cli.flags import ModelFlags, flag, read_json_flag, switch
 from maskwright.engine import InvalidParameter, SamplingParams
 from maskwright.engine.config import DTYPES
 from maskwright.engine.request import GENERATION_DEFAULTS
+from maskwright.reporting import first_line
 from maskwright.runtime import Runtime
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
+
+    from maskwright.pooling.request import PoolingTask
+    from maskwright.pooling.worker import PoolingWorker
 
 logger = logging.getLogger(__name__)
 
@@ -81,6 +87,8 @@ class ServerFlags(ModelFlags):
     lora_modules: Annotated[
         list[str] | None, flag("Model", "LoRA adapters. A request picks one as its model.", "NAME=PATH...")
     ] = None
+    embedding_model: Annotated[str | None, flag("Model", "An embedding model, for /v1/embeddings.", "MODEL")] = None
+    reranker_model: Annotated[str | None, flag("Model", "A cross-encoder, for /v1/rerank.", "MODEL")] = None
 
     enable_lora: Annotated[bool, switch(_OTHERS, "--lora-modules works without it too.", "--enable-lora")] = False
     structured_outputs_config: Annotated[
@@ -119,11 +127,18 @@ class ServerFlags(ModelFlags):
             paths[name] = os.path.expanduser(path)  # a shell leaves the ~ of NAME=~/PATH
         return paths
 
+    @property
+    def pooling_models(self) -> "dict[PoolingTask, str]":
+        names: dict[PoolingTask, str | None] = {"embed": self.embedding_model, "rerank": self.reranker_model}
+        return {task: name for task, name in names.items() if name is not None}
+
     def resolved(self) -> Self:
         """The same settings, with other servers' spellings turned into ours."""
         for name, reason in _NEEDLESS.items():
             if getattr(self, name) is not getattr(ServerFlags, name):
                 logger.info("--%s has no effect: %s", name.replace("_", "-"), reason)
+        if self.pooling_models and find_spec("sentence_transformers") is None:
+            raise CommandError("embedding and reranker models need an extra: pip install 'maskwright[embeddings]'")
         structured = self._structured_outputs()
         backend = _one("backends", self.guided_decoding_backend, self.grammar_backend, structured.backend) or "native"
         if backend == "none":
@@ -151,6 +166,8 @@ class ServerFlags(ModelFlags):
 
     def load(self, is_apart: bool = False) -> Runtime:
         sampling = self._sampling_defaults()
+        if self._pooling_worker:  # first, so that a mistake need not wait, and the KV cache is sized around them
+            logger.info("loaded %s", " and ".join(self.pooling_models.values()))
         runtime = super().load(is_apart)
         if sampling is not None:
             runtime.inputs.sampling_defaults = sampling
@@ -159,7 +176,7 @@ class ServerFlags(ModelFlags):
     def app(self, runtime: Runtime, max_queued: int | None = None, can_diagnose: bool = True) -> "FastAPI":
         from maskwright.server.app import create_app
 
-        return create_app(runtime, self.model_names, self.options(), max_queued, can_diagnose)
+        return create_app(runtime, self.model_names, self.options(), max_queued, can_diagnose, self._pooling_worker)
 
     def fingerprint(self) -> str:
         """The settings that affect replies. A resumed run may change the others, which are for speed and memory."""
@@ -167,11 +184,28 @@ class ServerFlags(ModelFlags):
         weights: list[Any] = [_absolute(config.model), config.revision, DTYPES[config.dtype], config.quantization]
         if config.lora_modules:  # only if set, so that the outputs of earlier releases resume
             weights.append({name: _absolute(path) for name, path in config.lora_modules.items()})
+        if self.pooling_models:
+            weights.append({task: _absolute(name) for task, name in self.pooling_models.items()})
         prompts = [settings.get(name) for name in ("chat_template", "chat_template_kwargs", "reasoning_parser")]
         if options := settings["images"].mm_processor_kwargs:
             prompts.append(options)
         decoding = [settings["backend"], self.options().given(), self._sampling_defaults(), config.seed]
         return json.dumps([weights, prompts, decoding, self.served_model_name], sort_keys=True)
+
+    @cached_property
+    def _pooling_worker(self) -> "PoolingWorker | None":
+        if not self.pooling_models:
+            return None
+        config, models = self.config(), {}
+        from maskwright.pooling.loader import load_pooling_model
+        from maskwright.pooling.worker import PoolingWorker
+
+        for task, name in self.pooling_models.items():
+            try:
+                models[task] = load_pooling_model(task, name, config)
+            except Exception as error:
+                raise CommandError(f"cannot load {name} to {task}: {first_line(error)}", status=1) from None
+        return PoolingWorker(models, config.threads)
 
     def _structured_outputs(self) -> _StructuredOutputs:
         name = "--structured-outputs-config"

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache, partial
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
@@ -20,6 +20,7 @@ from maskwright.server.executors import run_in
 from maskwright.server.handler import B, GenerationHandler, NewFormatter
 from maskwright.server.openapi import describe
 from maskwright.server.page import page
+from maskwright.server.pooling import PoolingHandler
 from maskwright.server.protocols.body import MAX_SEQUENCES
 from maskwright.server.protocols.chat.body import ChatBody
 from maskwright.server.protocols.chat.formatter import ChatFormatter
@@ -27,12 +28,17 @@ from maskwright.server.protocols.completions.body import CompletionBody
 from maskwright.server.protocols.completions.formatter import CompletionFormatter
 from maskwright.server.protocols.messages.body import CountTokensBody, MessagesBody
 from maskwright.server.protocols.messages.formatter import MessagesFormatter
+from maskwright.server.protocols.pooling.embeddings import EmbeddingsBody
+from maskwright.server.protocols.pooling.rerank import RerankBody
 from maskwright.server.protocols.responses.body import ResponsesBody
 from maskwright.server.protocols.responses.formatter import ResponsesFormatter
 from maskwright.server.reading import StrictModel
 from maskwright.server.tokenizing import DetokenizeBody, TokenizeBody, count_tokens, detokenize, tokenize
 from maskwright.server.transport import CleanupMiddleware, ErrorResponse, JsonResponse, unless_hung_up
 from maskwright.version import __version__
+
+if TYPE_CHECKING:
+    from maskwright.pooling.worker import PoolingWorker
 
 _CLIENT_GONE = 499  # nginx's status for it; nobody is left to read the reply
 _MAX_REQUEST_PROMPT_TOKENS = 1 << 25
@@ -43,6 +49,8 @@ _BODIES: dict[str, tuple[type[StrictModel], ...]] = {
     "/v1/responses": (ResponsesBody,),
     "/v1/messages": (MessagesBody,),
     "/v1/messages/count_tokens": (CountTokensBody,),
+    "/v1/embeddings": (EmbeddingsBody,),
+    "/v1/rerank": (RerankBody,),
     "/v1/diagnose": (ChatBody, CompletionBody),
     "/tokenize": (TokenizeBody, ChatBody),
     "/detokenize": (DetokenizeBody,),
@@ -55,6 +63,7 @@ def create_app(
     defaults: GuidedOptions | None = None,
     max_queued: int | None = None,
     can_diagnose: bool = True,
+    pooling_worker: "PoolingWorker | None" = None,
 ) -> FastAPI:
     """The API over `runtime`, which the caller closes. `defaults` fill in what `guided_options` leave out.
 
@@ -66,6 +75,7 @@ def create_app(
     handler = GenerationHandler(runtime, model_names, defaults or GuidedOptions())
     doctor = DiagnoseHandler(handler)
     metrics = runtime.metrics
+    pooling = PoolingHandler(pooling_worker, Limiter(max_queued or inf), metrics, handler.executors)
     started = int(time.time())
     app = FastAPI(title="Maskwright", version=__version__, openapi_url=None)
     app.add_middleware(CleanupMiddleware)
@@ -86,9 +96,13 @@ def create_app(
     def card(name: str) -> dict[str, Any]:
         openai = {"id": name, "object": "model", "created": started, "owned_by": "maskwright"}
         # The root is not the checkpoint: that may be a path, which --served-model-name is there to hide.
-        base = model_names[0]
+        base = name if name in pooling.max_model_lens else model_names[0]
         lineage = {"root": name, "parent": base} if name in handler.adapters else {"root": base, "parent": None}
-        return {**openai, **lineage, "max_model_len": runtime.info.max_model_len, "permission": []}
+        max_model_len = pooling.max_model_lens.get(name, runtime.info.max_model_len)
+        return {**openai, **lineage, "max_model_len": max_model_len, "permission": []}
+
+    def listed_names() -> list[str]:
+        return [*handler.served_names, *pooling.max_model_lens]
 
     @app.get("/", response_class=HTMLResponse)
     def home() -> Response:
@@ -114,6 +128,16 @@ def create_app(
     async def token_count(request: Request) -> Response:
         return await respond(request, partial(count_tokens, handler))
 
+    @app.post("/v1/embeddings")
+    async def embeddings(request: Request) -> Response:
+        return await respond(request, partial(pooling.answer, EmbeddingsBody))
+
+    @app.post("/v1/rerank")
+    @app.post("/v2/rerank", include_in_schema=False)
+    @app.post("/rerank", include_in_schema=False)
+    async def rerank(request: Request) -> Response:
+        return await respond(request, partial(pooling.answer, RerankBody))
+
     @app.post("/tokenize")
     async def to_tokens(request: Request) -> Response:
         return await respond(request, lambda raw: tokenize(handler, raw))
@@ -130,11 +154,12 @@ def create_app(
 
     @app.get("/v1/models")
     async def models() -> Response:
-        return JsonResponse({"object": "list", "data": [card(name) for name in handler.served_names]})
+        return JsonResponse({"object": "list", "data": [card(name) for name in listed_names()]})
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:
-        handler.check_model(name)
+        if name and name not in listed_names():
+            raise ApiError.no_such_model(name, listed_names())
         return JsonResponse(card(name)) if name else await models()
 
     @app.get("/health")

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from maskwright.engine import EngineError, EngineStopped, InvalidParameter
@@ -59,6 +59,11 @@ class ApiError(Exception):
     @classmethod
     def unsupported(cls, param: str, advice: str = "") -> "ApiError":
         return cls(f"{param} is not supported" + (advice and f": {advice}"), param, "unsupported_parameter")
+
+    @classmethod
+    def no_such_model(cls, name: str, served: Iterable[str]) -> "ApiError":
+        message = f"the model {name!r} is not served here; this route has: {', '.join(served)}"
+        return cls(message, "model", "model_not_found", 404)
 
     @classmethod
     def busy(cls, reason: str) -> "ApiError":

@@ -64,8 +64,7 @@ class GenerationHandler:
     def check_model(self, name: str | None) -> None:
         """A request may leave the model out."""
         if name and name not in self.served_names:
-            message = f"the model {name!r} is not served here; this server has: {', '.join(self.served_names)}"
-            raise ApiError(message, "model", "model_not_found", 404)
+            raise ApiError.no_such_model(name, self.served_names)
 
     def read(self, raw: bytes, kind: type[B]) -> tuple[B, str, list[Task], Executor | None]:
         """The body, the field that holds its constraint, its tasks, and the executor on which to render those."""

@@ -16,14 +16,14 @@ CLEANUP = "maskwright.cleanup"
 T = TypeVar("T")
 
 
-def _encode(value: Any) -> bytes:
+def encode_json(value: Any) -> bytes:
     # ASCII only: some clients split an event stream at U+2028 too, and an error may quote a lone surrogate.
     return json.dumps(value, allow_nan=False, separators=(",", ":")).encode()
 
 
 class JsonResponse(JSONResponse):
     def render(self, content: Any) -> bytes:
-        return _encode(content)
+        return encode_json(content)
 
 
 def speaks_anthropic(scope: Scope) -> bool:
@@ -79,7 +79,7 @@ async def _frames(events: AsyncGenerator[Any], named: bool) -> AsyncGenerator[by
     async with aclosing(events):
         async for event in events:
             name = b"event: %b\n" % event["type"].encode() if named else b""
-            yield b"%bdata: %b\n\n" % (name, _encode(event))
+            yield b"%bdata: %b\n\n" % (name, encode_json(event))
     if not named:
         yield b"data: [DONE]\n\n"
 

@@ -61,6 +61,21 @@ _HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
     "extra_body": ({},),
 }
 
+_HARMLESS_IN_POOLING: dict[str, tuple[object, ...]] = {
+    # vLLM
+    "add_special_tokens": (True,),
+    "truncation_side": ("right",),
+    "max_tokens_per_query": (0,),
+    "normalize": (),
+    "use_activation": (True,),
+    "embed_dtype": ("float32",),
+    "endianness": ("native", "little"),
+    "instruction": ("",),
+    # Cohere
+    "rank_fields": ([], ["text"]),
+    "max_chunks_per_doc": (1,),
+}
+
 _ADVICE = {
     "tools": "send messages to /v1/chat/completions",
     "echo": "send a prompt to /v1/completions",
@@ -93,3 +108,9 @@ def refuse_unsupported(unknown: Mapping[str, Any]) -> None:
         is_constraint = name.startswith(("guided_", "structured_output", "response_format"))
         if is_constraint or (name in _HARMLESS_VALUES and value not in _HARMLESS_VALUES[name]):
             raise ApiError.unsupported(name, _ADVICE.get(name, ""))
+
+
+def refuse_unsupported_in_pooling(unknown: Mapping[str, Any]) -> None:
+    for name, harmless in _HARMLESS_IN_POOLING.items():
+        if name in unknown and unknown[name] not in harmless:
+            raise ApiError.unsupported(name)

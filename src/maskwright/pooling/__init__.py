@@ -1,0 +1,1 @@
+"""Embedding and reranker models, on sentence-transformers. Only `loader` imports it."""
