@@ -84,7 +84,8 @@ def _flags():
 
 
 def _routes():
-    server = create_app(SimpleNamespace(metrics=None), ["model"])
+    worker = SimpleNamespace(models={"embed": None, "rerank": None})
+    server = create_app(SimpleNamespace(metrics=None), ["model"], pooling_worker=worker)
     [document] = [route.endpoint() for route in server.routes if route.path == "/openapi.json"]
     schemas = document["components"]["schemas"]
     yield from (f"option guided_options.{name}" for name in schemas["GuidedOptions"]["properties"])

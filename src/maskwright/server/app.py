@@ -128,11 +128,11 @@ def create_app(
     async def token_count(request: Request) -> Response:
         return await respond(request, partial(count_tokens, handler))
 
-    @app.post("/v1/embeddings")
+    @app.post("/v1/embeddings", include_in_schema="embed" in pooling.tasks)
     async def embeddings(request: Request) -> Response:
         return await respond(request, partial(pooling.answer, EmbeddingsBody))
 
-    @app.post("/v1/rerank")
+    @app.post("/v1/rerank", include_in_schema="rerank" in pooling.tasks)
     @app.post("/v2/rerank", include_in_schema=False)
     @app.post("/rerank", include_in_schema=False)
     async def rerank(request: Request) -> Response:

@@ -1,6 +1,6 @@
 """One request to an embedding or reranker model: its checks, its room in the queue, and its metrics."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import monotonic
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from fastapi import Response
 
 from maskwright.metrics import Metrics
-from maskwright.pooling.request import PoolingRequest
+from maskwright.pooling.request import PoolingRequest, PoolingTask
 from maskwright.runtime.limiter import Limiter
 from maskwright.server.errors import ApiError
 from maskwright.server.executors import BodyExecutors, run_in
@@ -28,6 +28,10 @@ class PoolingHandler:
     """It counts texts, and is not the engine's: indexing must not cost generation a 429."""
     metrics: Metrics
     executors: BodyExecutors
+
+    @property
+    def tasks(self) -> Collection[PoolingTask]:
+        return self.worker.models.keys() if self.worker else ()
 
     @property
     def max_model_lens(self) -> dict[str, int]:
