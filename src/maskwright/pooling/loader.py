@@ -27,6 +27,8 @@ _DESCRIPTIONS = {"SentenceTransformer": "an embedding model", "CrossEncoder": "a
 def load_pooling_model(task: PoolingTask, name: str, config: EngineConfig) -> PoolingModel:
     """Of `config`, only `device` and `trust_remote_code` apply."""
     source = os.path.expanduser(name)
+    if source.startswith(("/", ".")) and not Path(source).is_dir():
+        raise ValueError("there is no such folder")
     library_class, own_class = _CLASSES[task]
     saved_kind = _saved_kind(source)
     if (kind := saved_kind or _kind_by_head(source)) != library_class.__name__:
