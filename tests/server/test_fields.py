@@ -46,6 +46,19 @@ def test_a_quote_has_its_passage_and_offsets_in_characters(server):
     assert choice["fields"]["/quote"]["source"] == {"passage": 1, "start": 6, "end": 20}
 
 
+def test_a_quote_of_whole_words_is_located_where_it_is_whole(server):
+    server.answers('{"quote": "cat"}')
+    quote = {"type": "string", "x-quote-from": ["cattle", "A bobcat, a cat."], "x-quote-unit": "word"}
+    choice = server.choice(guided_json=record(quote={"anyOf": [quote, {"type": "null"}]}), **FIELDS)
+    assert (choice["fields"]["/quote"]["source"], codes_of(choice)) == ({"passage": 1, "start": 12, "end": 15}, [])
+
+
+def test_a_quote_that_had_to_finish_its_sentence_names_the_unit(server):
+    server.answers('{"quote": "the fox"}')
+    quote = {"type": "string", "x-quote-from": ["the fox ran", "the fox, too"], "x-quote-unit": "sentence"}
+    assert warning(server.choice(guided_json=record(quote=quote)))[1].endswith("x-quote-unit overruled it")
+
+
 def test_each_call_has_its_own_and_the_choice_has_the_first(server):
     server.answers(call("f", count=12) + "\n" + call("g", name="Ada"))
     tools = [tool("f", record(count={"type": "integer"})), tool("g", record(name=STRING))]

@@ -27,6 +27,8 @@ SCHEMAS = [
     {"type": "object", "patternProperties": {"a": {"const": 1}, "b$": {"type": "integer"}}, "minProperties": 2},
     {"anyOf": [{"type": "array", "items": {"$ref": "#"}}, {"type": "string", "maxLength": 2}]},
     {"type": "object", "oneOf": [{"required": ["a"]}, {"required": ["b"]}], "additionalProperties": {"const": ""}},
+    {"type": "array", "items": {"x-quote-from": ['ab "a", é鱼 aab'], "x-quote-unit": "word", "type": "string"}},
+    {"type": "string", "x-quote-from": ["A. Ab a. Ab. " + "Ab é" * 9 + "!"], "x-quote-unit": "sentence"},
 ]
 CONSTRAINTS = [
     *(mw.JsonSchema(schema) for schema in SCHEMAS),

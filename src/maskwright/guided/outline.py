@@ -39,6 +39,10 @@ class Outline:
     def all(self, keyword: str, kind: Any = object) -> list[Any]:
         return [node[keyword] for node in self._nodes if keyword in node and isinstance(node[keyword], kind)]
 
+    def holding(self, keyword: str) -> dict[str, Any]:
+        """The outermost subschema that has `keyword`, for reading its siblings. Empty if there is none."""
+        return next((node for node in self._nodes if keyword in node), {})
+
     @property
     def identity(self) -> int:
         """Equal for outlines that end in the same subschema, as those in a recursion do."""

@@ -10,10 +10,11 @@ from typing import Any, NotRequired, TypedDict
 from maskwright.engine import ReplyWarning
 from maskwright.engine.request import Decision
 from maskwright.engine.revision.source import Source
+from maskwright.guided.boundaries import UNITS
 from maskwright.guided.json_scanner import JsonScanner, Value
 from maskwright.guided.outline import Outline
 from maskwright.guided.pointers import pointer
-from maskwright.guided.quotes import QUOTE_FROM
+from maskwright.guided.quotes import QUOTE_FROM, QUOTE_UNIT, find_quote
 from maskwright.runtime.confidence import confidences
 from maskwright.runtime.overruling import Wish, explain, wish_of
 
@@ -24,7 +25,7 @@ _QUOTE_END_BYTES = 40
 
 
 class QuoteSource(TypedDict):
-    """Where a quote first occurs: an index into `x-quote-from`, and offsets in characters."""
+    """Where a quote first occurs in whole units: an index into `x-quote-from`, and offsets in characters."""
 
     passage: int
     start: int
@@ -63,15 +64,15 @@ def assess(document: Document, prompt: str = "") -> tuple[Fields, list[ReplyWarn
     chances = confidences(document.text, document.start, values, document.decisions, Source(prompt))
     for value, chance in zip(values, chances, strict=True):
         written, start = document.text[value.start : value.end], document.start + value.start
-        passages = outline.at(value.path).get(QUOTE_FROM, list) or ()
-        since = start + len(written) - _QUOTE_END_BYTES if passages else 0
+        quoting = outline.at(value.path).holding(QUOTE_FROM)
+        since = start + len(written) - _QUOTE_END_BYTES if quoting else 0
         wish = next(_wishes(document, value, refusals, since), None)
         if wish is not None and len(warnings) < _MAX_WARNINGS:
             warnings.append(
                 ReplyWarning("value_overruled", explain(wish, value, document.text, document.schema, document.tool))
             )
         fields[pointer(value.path)] = field = Field(probability=chance, overruled=wish is not None)
-        if source := _source(written, passages):
+        if source := _source(written, quoting):
             field["source"] = source
     return fields, warnings
 
@@ -96,9 +97,10 @@ def _wishes(document: Document, value: Value, refusals: Sequence[Decision], sinc
             yield wish
 
 
-def _source(written: bytes, passages: Sequence[Any]) -> QuoteSource | None:
-    if passages and isinstance(quote := json.loads(written), str):
-        for index, passage in enumerate(passages):
-            if (start := str(passage).find(quote)) >= 0:
-                return QuoteSource(passage=index, start=start, end=start + len(quote))
-    return None
+def _source(written: bytes, quoting: Mapping[str, Any]) -> QuoteSource | None:
+    """`quoting` may be malformed, if the compiler had no need to read it."""
+    if not (isinstance(passages := quoting.get(QUOTE_FROM), list) and isinstance(quote := json.loads(written), str)):
+        return None
+    unit = quoting.get(QUOTE_UNIT)
+    found = find_quote(quote, map(str, passages), unit if unit in UNITS else "character")
+    return QuoteSource(passage=found.passage, start=found.start, end=found.start + len(quote)) if found else None

@@ -10,7 +10,7 @@ from maskwright.guided.compiler.formats import FORMATS
 from maskwright.guided.errors import ConstraintError, Unsatisfiable
 from maskwright.guided.openapi import declared_types
 from maskwright.guided.pointers import pointer
-from maskwright.guided.quotes import QUOTE_FROM
+from maskwright.guided.quotes import QUOTE_FROM, QUOTE_UNIT
 
 Node = dict[str, Any]
 
@@ -86,14 +86,12 @@ def refuse_ignored(backend: str, schema: Node, heeded: Callable[[Node], Collecti
 
 
 def refuse_unknown(backend: str, schema: Node | bool, follows_ids: bool) -> None:
-    """Refuses our quote keyword and external references, which a library may treat as "any value"."""
+    """Refuses our quote keywords and external references, which a library may treat as "any value"."""
     nodes = list(subschemas(schema))
     may_lead_inside = follows_ids and any("$id" in node or "id" in node for _, node in nodes)
     for path, node in nodes:
-        if QUOTE_FROM in node:
-            raise ConstraintError(
-                f"{backend} cannot enforce {QUOTE_FROM}: use the native backend", f"{path}/{QUOTE_FROM}"
-            )
+        if keyword := first_of(node, QUOTE_FROM, QUOTE_UNIT):
+            raise ConstraintError(f"{backend} cannot enforce {keyword}: use the native backend", f"{path}/{keyword}")
         if isinstance(target := node.get("$ref"), str) and not (target.startswith("#") or may_lead_inside):
             raise ConstraintError(f"{backend} cannot follow {target!r}, and nothing is ever fetched", f"{path}/$ref")
 

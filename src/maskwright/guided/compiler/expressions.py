@@ -74,8 +74,8 @@ def multiple_of(modulus: int) -> Expr:
     return ("multiple", modulus)
 
 
-def spans(passages: Iterable[str]) -> Expr:
-    """Any non-empty substring of one of `passages`."""
+def spans(passages: Iterable[tuple[str, bytes]]) -> Expr:
+    """Any non-empty substring of a passage that starts and ends where the flags of its `boundaries` allow."""
     return ("spans", *passages)
 
 

@@ -79,6 +79,7 @@ class Explorer {
         if (is_cofinite(r) || (regexes_.kind(r) == Regexes::AND && std::ranges::all_of(p, is_cofinite)))
             return MAX_FRESH_WORD;
         if (facts.hard || facts.max_length <= 1) return facts.max_length;
+        if (regexes_.kind(r) == Regexes::SPAN) return std::min(regexes_.text_of(r).farthest(), facts.max_length);
         const Ledger::Level level(ledger_);
         return farthest_.get(r, 0, [&] {
             uint64_t most = 1;
@@ -138,7 +139,7 @@ class Explorer {
         else if (facts.nullable && !min) length = 0;
         else if (!facts.hard && (facts.min_length >= min || regexes_.has_every_length(r)))
             length = std::max(facts.min_length, min);
-        else if (!exact && facts.endless) length = 0;
+        else if (!exact && (facts.endless || regexes_.kind(r) == Regexes::SPAN)) length = 0;  // max_length is attained
         else if (const Id* found = (exact ? exact_ : rough_).find(r, min)) length = *found;
         else return false;
         return true;

@@ -189,10 +189,13 @@ class Loader {
     Id spans(nb::handle expression) {
         std::vector<Id> text;
         for (size_t i = 1; i < size(expression); ++i) {
-            const nb::str passage = nb::cast<nb::str>(at(expression, i));
+            const nb::str passage = nb::cast<nb::str>(at(at(expression, i), 0));
+            const nb::bytes flags = nb::cast<nb::bytes>(at(at(expression, i), 1));
+            if (flags.size() != nb::len(passage)) throw nb::value_error("each character needs its flags");
             for (Py_ssize_t place = 0; place < PyUnicode_GET_LENGTH(passage.ptr()); ++place) {
                 const Id c = PyUnicode_READ_CHAR(passage.ptr(), place);
-                text.push_back(c >= SURROGATES.first && c <= SURROGATES.last ? Substrings::BREAK : c);
+                const bool is_surrogate = c >= SURROGATES.first && c <= SURROGATES.last;
+                text.push_back(is_surrogate ? Substrings::BREAK : Substrings::symbol(c, flags.c_str()[place]));
             }
             text.push_back(Substrings::BREAK);
         }

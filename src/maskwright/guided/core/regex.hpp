@@ -63,7 +63,7 @@ class Regexes : public Terms {
                 case REMAINDER:
                     for (Id digit = '0'; digit <= '9'; ++digit) open.push_back(single(digit));
                     break;
-                case SPAN: texts_[p[0]].each_next(p[1], [&](Id c) { open.push_back(single(c)); }); break;
+                case SPAN: text_of(r).each_next(p[1], [&](Id c, Id) { open.push_back(single(c)); }); break;
                 case VOID:
                 case EMPTY: break;
             }
@@ -146,8 +146,9 @@ class Regexes : public Terms {
             }
             case REMAINDER: return c < '0' || c > '9' ? r : remainder(p[0], Id((p[1] * 10ull + c - '0') % p[0]));
             case SPAN: {
-                const Id next = texts_[p[0]].step(p[1], c);
-                return next == NONE ? NOTHING : make({SPAN, p[0], next});
+                Id next = NOTHING;
+                text_of(r).each_target(p[1], c, [&](Id state) { next = either(next, make({SPAN, p[0], state})); });
+                return next;
             }
             default: return NOTHING;
         }

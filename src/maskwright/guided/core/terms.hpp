@@ -53,8 +53,11 @@ class Terms {
     const Facts& facts(Id r) const { return facts_[r]; }
     bool nullable(Id r) const { return facts_[r].nullable; }
     bool is_run(Id r) const { return kind(r) == REPEAT && kind(parts(r)[0]) == SET; }
-    bool has_every_length(Id r) const { return is_run(r) || kind(r) == SPAN; }  // within its bounds
+    const Substrings& text_of(Id span) const { return texts_[parts(span)[0]]; }
     bool is_cofinite(Id r) const { return kind(r) == NOT && facts_[parts(r)[0]].max_length != UNBOUNDED; }
+
+    // Within its bounds.
+    bool has_every_length(Id r) const { return is_run(r) || (kind(r) == SPAN && text_of(r).ends_anywhere()); }
 
     Id single(Id c) {
         if (c >= 256) return make({SET, c, c});
@@ -107,11 +110,11 @@ class Terms {
     // Texts whose digits, written after `so_far` and read as one number, are a multiple of `modulus`.
     Id remainder(Id modulus, Id so_far) { return modulus == 1 ? EVERYTHING : make({REMAINDER, modulus, so_far}); }
 
-    // The non-empty substrings of `text`.
+    // The non-empty substrings of `text` that start and end where its symbols allow.
     Id spans(Words text) {
         texts_.emplace_back(ledger_, text);
-        return texts_.back().reach(Substrings::START) ? make({SPAN, Id(texts_.size() - 1), Substrings::START})
-                                                      : NOTHING;
+        return texts_.back().longest(Substrings::START) ? make({SPAN, Id(texts_.size() - 1), Substrings::START})
+                                                        : NOTHING;
     }
 
     // Returns a set S such that every string over S is a prefix of some match. Here `beyond` means all non-ASCII
@@ -254,8 +257,9 @@ class Terms {
             }
             case LOOK: return {{}, 0, 0, facts_[p[0]].nullable, true, true};
             case SPAN: {
-                Facts f{{}, p[1] == Substrings::START, texts_[p[0]].reach(p[1]), p[1] != Substrings::START};
-                texts_[p[0]].each_next(p[1], [&](Id c) { f.first.add(c); });
+                const Substrings& text = text_of(r);
+                Facts f{{}, text.shortest(p[1]), text.longest(p[1]), text.shortest(p[1]) == 0};
+                text.each_next(p[1], [&](Id c, Id) { f.first.add(c); });
                 return f;
             }
             case REMAINDER: break;

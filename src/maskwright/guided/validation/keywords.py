@@ -9,9 +9,10 @@ import referencing
 from jsonschema import Draft7Validator, Draft202012Validator, ValidationError
 from referencing.jsonschema import DRAFT202012, lookup_recursive_ref
 
+from maskwright.guided.boundaries import Unit
 from maskwright.guided.compiler.formats import FORMATS
 from maskwright.guided.openapi import Discriminator, declared_types
-from maskwright.guided.quotes import is_quote
+from maskwright.guided.quotes import QUOTE_FROM, find_quote
 from maskwright.guided.validation.deadline import time_left
 from maskwright.guided.validation.patterns import ecma_pattern, python_pattern
 
@@ -36,8 +37,14 @@ def _format(validator: Any, name: Any, value: Any, schema: Any) -> _Errors:
 
 
 def quote_from(validator: Any, passages: list[str], value: Any, schema: Any) -> _Errors:
-    if isinstance(value, str) and not is_quote(value, passages):
+    if isinstance(value, str) and not find_quote(value, passages):
         yield ValidationError(f"{value!r} is not a quote from the passages")
+
+
+def quote_unit(validator: Any, unit: Unit, value: Any, schema: Any) -> _Errors:
+    passages = schema[QUOTE_FROM]
+    if isinstance(value, str) and find_quote(value, passages) and not find_quote(value, passages, unit):
+        yield ValidationError(f"{value!r} is not a quote of whole {unit}s")
 
 
 def _named_keys(value: dict[str, Any], schema: Any) -> set[str]:

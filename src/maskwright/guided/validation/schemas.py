@@ -14,9 +14,9 @@ import referencing
 from jsonschema import Draft4Validator, Draft6Validator, Draft7Validator, Draft201909Validator, Draft202012Validator
 
 from maskwright.guided.errors import InvalidText
-from maskwright.guided.quotes import QUOTE_FROM
+from maskwright.guided.quotes import QUOTE_FROM, QUOTE_UNIT
 from maskwright.guided.validation.deadline import time_left
-from maskwright.guided.validation.keywords import KEYWORDS, quote_from
+from maskwright.guided.validation.keywords import KEYWORDS, quote_from, quote_unit
 
 _MOST_ERRORS = 16
 _OLDER_DRAFTS = {
@@ -90,7 +90,7 @@ def _judge(draft: Any, ids: Any) -> Any:
     if draft is Draft202012Validator:
         keywords |= {name: Draft7Validator.VALIDATORS[name] for name in ("dependencies", "additionalItems")}
     keywords |= {name: keyword for name, keyword in KEYWORDS.items() if name in keywords}
-    keywords[QUOTE_FROM] = quote_from
+    keywords |= {QUOTE_FROM: quote_from, QUOTE_UNIT: quote_unit}
     types = draft.TYPE_CHECKER
     if types.is_type(1.0, "integer"):
         types = types.redefine("integer", _is_integer)

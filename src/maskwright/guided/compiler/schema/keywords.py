@@ -5,12 +5,12 @@ from collections.abc import Callable
 from maskwright.guided.compiler.schema.cases import Arrays, Case, Literals, Numbers, Objects, Strings
 from maskwright.guided.compiler.schema.nodes import AllOf, AnyOf, Node, OneOf, Part
 from maskwright.guided.compiler.schema.references import LENIENT
-from maskwright.guided.quotes import QUOTE_FROM
+from maskwright.guided.quotes import QUOTE_FROM, QUOTE_UNIT
 
 OWN_KEYWORDS: dict[type, frozenset[str]] = {
     Literals: frozenset(),
     Numbers: frozenset(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"]),
-    Strings: frozenset(["minLength", "maxLength", "pattern", "format", QUOTE_FROM]),
+    Strings: frozenset(["minLength", "maxLength", "pattern", "format", QUOTE_FROM, QUOTE_UNIT]),
     Arrays: frozenset(["items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"]),
     Objects: frozenset(["properties", "required", "additionalProperties", "patternProperties", "propertyNames"]).union(
         ["minProperties", "maxProperties"]

@@ -40,6 +40,7 @@ _SPELLINGS = {_letters(keyword): keyword for keyword in sorted(_ASSERTING | {"de
     "max": "maximum",
     "regex": "pattern",
     "quotefrom": "x-quote-from",
+    "quoteunit": "x-quote-unit",
 }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from maskwright.guided.boundaries import UNITS, boundaries
 from maskwright.guided.compiler.formats import FORMATS
 from maskwright.guided.compiler.limits import MAX_QUOTED_CHARS, SCHEMA_WORK
 from maskwright.guided.compiler.numbers import Bound, Number
@@ -30,11 +31,13 @@ from maskwright.guided.compiler.schema.patterns import Pattern, format_pattern, 
 from maskwright.guided.compiler.schema.subschemas import Subschema, node_of
 from maskwright.guided.errors import TooMuchWork
 from maskwright.guided.openapi import declared_types
-from maskwright.guided.quotes import QUOTE_FROM
+from maskwright.guided.quotes import QUOTE_FROM, QUOTE_UNIT
 
 
 class OwnReader(Subschema):
     def _own(self, keywords: frozenset[str]) -> Own:
+        if QUOTE_UNIT in keywords and QUOTE_FROM not in keywords:
+            self._node.fail(f"{QUOTE_UNIT} needs {QUOTE_FROM} beside it", QUOTE_UNIT)
         cases = self._types() if "type" in keywords else dict(EVERY)
         for kind, case in list(cases.items()):
             if not keywords.isdisjoint(OWN_KEYWORDS[kind]):
@@ -104,7 +107,13 @@ class OwnReader(Subschema):
             self._node.fail("there is no text to quote from", QUOTE_FROM)
         if (size := sum(map(len, passages))) > MAX_QUOTED_CHARS:
             self._node.fail(f"the passages have {size:,} characters, and the limit is {MAX_QUOTED_CHARS:,}", QUOTE_FROM)
-        return quote_pattern(passages)
+        if (unit := self._schema.get(QUOTE_UNIT, "character")) not in UNITS:
+            self._node.fail(f"expected one of {', '.join(UNITS)}", QUOTE_UNIT)
+        self._meter.spend(0 if unit == "character" else size // 3)
+        flags = [boundaries(passage, unit) for passage in passages]
+        if not any(map(any, flags)):
+            self._node.fail(f"the passages have no {unit} to quote", QUOTE_FROM)
+        return quote_pattern(zip(passages, flags, strict=True))
 
     def _arrays(self, keywords: frozenset[str]) -> Arrays:
         prefix = self._children("prefixItems") if "prefixItems" in keywords else []

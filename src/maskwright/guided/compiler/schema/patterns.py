@@ -47,7 +47,7 @@ def ecma_pattern(source: str) -> Pattern:
     return _short_pattern(source) if is_small else _short_pattern.__wrapped__(source)
 
 
-def quote_pattern(passages: Iterable[str]) -> Pattern:
+def quote_pattern(passages: Iterable[tuple[str, bytes]]) -> Pattern:
     text = spans(passages)
     return _pair(Pattern(text, is_quote=True), Pattern(negate(text)))
 
