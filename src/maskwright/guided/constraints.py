@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, Literal, get_args, get_origin
 
 from maskwright.guided.errors import ConstraintError
 
@@ -35,7 +35,7 @@ class BaseConstraint:
 
 
 class JsonSchema(BaseConstraint):
-    """JSON text that is valid under `schema`: a dict, a bool, JSON text or a Pydantic model.
+    """JSON text that is valid under `schema`: a dict, a bool, JSON text, or any type that Pydantic can adapt.
 
     `whitespace` is `"spaced"` (`", "` and `": "`), `"compact"` (none), `"bounded"` (the model picks nothing, a space,
     or a line break and an indent) or `"any"` (all that JSON allows); `"auto"` allows what `"spaced"` does.
@@ -67,9 +67,12 @@ class JsonSchema(BaseConstraint):
         _check_option("whitespace", whitespace, _WHITESPACE)
         _check_option("key_order", key_order, _KEY_ORDERS)
         _check_option("extra_keys", extra_keys, (False, True))
-        self.model: Any = schema if hasattr(schema, "model_json_schema") else None
+        self.model: Any = schema if _is_model(schema) else None
+        """The Pydantic model or `TypeAdapter` that the schema came from."""
         if self.model is not None:
             schema = self.model.model_json_schema()
+        elif is_type(schema):
+            self.model, schema = _adapt(schema)
         elif isinstance(schema, str | bytes):
             schema = _read_json(schema)
         if not isinstance(schema, dict | bool):
@@ -102,8 +105,10 @@ class JsonSchema(BaseConstraint):
         return f"JsonSchema({', '.join(map(repr, shown))})"
 
     def parse(self, text: str) -> Any:
-        """An instance of the Pydantic model if the schema came from one, else plain JSON data."""
-        return json.loads(text) if self.model is None else self.model.model_validate_json(text)
+        """An instance of the type if the schema came from one, else plain JSON data."""
+        if self.model is None:
+            return json.loads(text)
+        return self.model.model_validate_json(text) if _is_model(self.model) else self.model.validate_json(text)
 
 
 class Regex(BaseConstraint):
@@ -153,6 +158,26 @@ Constraint = JsonSchema | Regex | Choice | Grammar
 
 _WHITESPACE = get_args(Whitespace)
 _KEY_ORDERS = get_args(KeyOrder)
+
+
+def is_type(value: object) -> bool:
+    """Whether `value` is a class, or a form such as `list[int]`, `Literal["a"]`, a `NewType` or a type alias."""
+    is_alias = type(value).__module__ in ("typing", "typing_extensions")
+    return isinstance(value, type) or get_origin(value) is not None or is_alias
+
+
+def _is_model(value: object) -> bool:
+    return hasattr(value, "model_json_schema") and get_origin(value) is None  # `Annotated` forwards attributes
+
+
+def _adapt(kind: Any) -> tuple[Any, dict[str, Any]]:
+    from pydantic import PydanticUserError, TypeAdapter  # the guide alone does not need it
+
+    try:
+        adapter = TypeAdapter(kind)
+        return adapter, adapter.json_schema()
+    except PydanticUserError as error:
+        raise ConstraintError(f"Pydantic cannot make a schema of {kind!r}: {error.message.splitlines()[0]}") from None
 
 
 def _check_option(name: str, value: object, allowed: tuple[object, ...]) -> None:
