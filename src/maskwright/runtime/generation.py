@@ -3,7 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -48,6 +48,8 @@ class Generation:
     Entering waits until the tasks are in the engine. If one is refused, none runs, and it raises what
     `Runtime.prepare` or the guide's future does, or `QueueFull`. Leaving aborts what still runs, and releases
     everything. A choice that fails has the error in its `Finish`, and the others go on.
+
+    With `skip_refused`, a refused task goes into `refusals`, and the others run and are numbered as if it were absent.
     """
 
     def __init__(
@@ -59,11 +61,15 @@ class Generation:
         metrics: Metrics | None,
         stream: bool,
         executor: Executor | None,
+        skip_refused: bool,
     ) -> None:
         self.prompts: list[Sequence[int]] = []
         """Each task's prompt tokens, once it is entered."""
         self.usage = Usage()
         """It grows with each delta that is read."""
+        self.refusals: dict[int, Exception] = {}
+        """By the task's index."""
+        self._skips_refused = skip_refused
         self._tasks, self._prepare_task, self._executor = tasks, prepare, executor
         self._engine, self._limiter, self._metrics = engine, limiter, metrics
         self._is_streamed = stream
@@ -114,19 +120,33 @@ class Generation:
     async def _admit(self) -> Self:
         self._engine.check_health()  # first, since in a forked child any other step may hang
         try:
-            tasks = await self._waiter.call(self._prepare, self._executor)
-            tasks = [await self._compiled(task) for task in tasks]
+            tasks = []
+            for index, task in (await self._waiter.call(self._prepare, self._executor)).items():
+                with self._refusing(index):
+                    tasks.append(await self._compiled(task))
             await self._waiter.call(partial(self._enqueue, tasks))
         except BaseException:
             self.close()
             raise
         return self
 
-    def _prepare(self) -> list[PreparedTask]:
+    def _prepare(self) -> dict[int, PreparedTask]:
         # All guides start to compile before any is awaited.
-        tasks = [self._prepare_task(task) if isinstance(task, Task) else task for task in self._tasks]
-        self._limiter.check_size(tasks)
+        tasks = {}
+        for index, task in enumerate(self._tasks):
+            with self._refusing(index):
+                tasks[index] = self._prepare_task(task) if isinstance(task, Task) else task
+        self._limiter.check_size(list(tasks.values()))
         return tasks
+
+    @contextmanager
+    def _refusing(self, task_index: int) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._skips_refused:
+                raise
+            self.refusals[task_index] = error
 
     async def _compiled(self, task: PreparedTask) -> PreparedTask:
         while task.guide is not None:

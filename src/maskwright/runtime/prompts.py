@@ -1,6 +1,6 @@
 """Renders and tokenizes a task's prompt."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -46,6 +46,8 @@ def prompt_ids(
             if context is None or len(ids) + room <= context:
                 return ids
         return render(prompt.messages if hinted is None else with_hint(prompt.messages, hinted))
+    if not isinstance(prompt.content, Sequence):
+        raise InvalidParameter("prompt", f"a prompt is a string, not {type(prompt.content).__name__}")
     if task.tools is not None and isinstance(prompt.content, str):  # token ids may be a rendered chat with tools
         raise InvalidParameter("tools", "tools need messages: a raw prompt is never changed")
     if hinted is not None:

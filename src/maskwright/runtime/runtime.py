@@ -121,6 +121,7 @@ class Runtime:
         stream: bool = True,
         executor: Executor | None = None,
         record_stats: bool = True,
+        skip_refused: bool = False,
     ) -> Generation:
         """Never blocks: the tasks run once the `Generation` is entered. The scheduler treats them as one request.
 
@@ -128,7 +129,7 @@ class Runtime:
         Without `record_stats`, they do not count in the metrics of requests.
         """
         metrics = self.metrics if record_stats else None
-        return Generation(tasks, self.prepare, self._engine, self.limiter, metrics, stream, executor)
+        return Generation(tasks, self.prepare, self._engine, self.limiter, metrics, stream, executor, skip_refused)
 
     def run(self, tasks: Sequence[Task]) -> list[Delta]:
         """Runs `tasks` as one batch and waits. Returns each whole choice, in order."""
