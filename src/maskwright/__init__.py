@@ -11,17 +11,20 @@ from maskwright.version import __version__
 if TYPE_CHECKING:
     from maskwright.diagnosis import diagnose
     from maskwright.engine.logits_processor import LogitsProcessor
-    from maskwright.llm import LLM
+    from maskwright.llm import LLM, AsyncLLM, Piece, Result
 
 __all__ = [
     "LLM",
+    "AsyncLLM",
     "Choice",
     "ConstraintError",
     "Grammar",
     "JsonSchema",
     "LogitsProcessor",
+    "Piece",
     "QuoteFrom",
     "Regex",
+    "Result",
     "Vocabulary",
     "__version__",
     "diagnose",
@@ -30,7 +33,7 @@ __all__ = [
 ]
 
 _SLOW_TO_IMPORT = {
-    "LLM": "maskwright.llm",
+    **dict.fromkeys(["LLM", "AsyncLLM", "Piece", "Result"], "maskwright.llm"),
     "LogitsProcessor": "maskwright.engine.logits_processor",
     "diagnose": "maskwright.diagnosis",
 }

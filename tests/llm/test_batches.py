@@ -6,7 +6,6 @@ import threading
 import pytest
 from pydantic import BaseModel
 from support.chat_models import family_tokenizer
-from support.loading import load_instead
 from support.models import MockModel, prefers, says, tiny_model
 
 import maskwright as mw
@@ -22,18 +21,6 @@ class Item(BaseModel):
 class Order(BaseModel):
     item: Item
     count: int
-
-
-@pytest.fixture
-def model(tokenizer, vocabulary):
-    return MockModel(len(tokenizer), says(vocabulary, "Hello world"))
-
-
-@pytest.fixture
-def llm(monkeypatch, model, tokenizer):
-    load_instead(monkeypatch, model, tokenizer)
-    with mw.LLM("mock") as llm:
-        yield llm
 
 
 def test_one_prompt_gives_one_result_and_a_list_gives_a_list(llm):
@@ -90,7 +77,10 @@ def test_a_failed_reply_raises(llm, model):
         (("\ud800",), {}, ValueError, "surrogate"),
         (("a",), {"temperature": -1}, ValueError, "temperature"),
         (("a",), {"temprature": 1}, TypeError, "temprature"),
-        (("a",), {"n": 2}, TypeError, "n is only"),
+        (("a",), {"n": 0}, ValueError, "n must be"),
+        (("a",), {"tools": [5]}, ValueError, "not 5"),
+        ((["a"],), {"temprature": 1, "return_exceptions": True}, TypeError, "temprature"),
+        (("a", threading.Thread), {}, mw.ConstraintError, "Pydantic cannot make a schema of"),
     ],
 )
 def test_a_mistake_is_raised_before_anything_is_generated(llm, model, arguments, options, error, message):
@@ -158,3 +148,46 @@ def test_fields_say_how_far_to_trust_each_value(llm, model, vocabulary):
     assert llm.chat(HI, mw.JsonSchema(Item), temperature=0).fields is None
     fields = llm.chat(HI, mw.JsonSchema(Item), temperature=0, fields=True).fields
     assert fields == {"/name": {"probability": pytest.approx(1), "overruled": False}}
+
+
+def test_a_prompt_that_fails_gives_its_exception_and_the_others_their_results(llm, model, vocabulary):
+    hello, poison = model.script, vocabulary.tokens.index(b"!")
+    model.script = lambda tokens: {5: math.nan} if tokens[0] == poison else hello(tokens)
+    prompts = ["Hello", "a" * 2000, None, "!", "Hello", "Say:"]
+    constraints = [None, None, None, None, mw.Regex("("), mw.Choice(["yes"])]
+    first, *failed, last = llm.generate(prompts, constraints, return_exceptions=True)
+    assert (first.text, last.parsed) == (" world", "yes")
+    assert [error.code for error in failed[:3]] == ["context_length_exceeded", "invalid_value", "non_finite_logits"]
+    assert isinstance(failed[3], mw.ConstraintError)
+    [good, bad] = llm.chat([HI, [{"role": "user"}, 5]], n=2, return_exceptions=True)
+    assert [result.text for result in good] == ["Hello world"] * 2 and isinstance(bad, ValueError)
+    assert isinstance(llm.generate("a" * 2000, return_exceptions=True), ValueError)
+
+
+def test_n_gives_a_list_for_each_prompt(llm):
+    samples = llm.generate("a", mw.Regex("[x-z]{12}"), n=3, seed=1)
+    assert len({sample.text for sample in samples}) == 3
+    batch = llm.generate(["a", "b"], [mw.Choice(["1"]), mw.Choice(["2"])], n=2)
+    assert [[result.parsed for result in results] for results in batch] == [["1", "1"], ["2", "2"]]
+    assert [result.text for result in llm.generate("Hello", n=1)] == [" world"]
+
+
+@pytest.mark.parametrize(
+    ("options", "alternatives"),
+    [({"logprobs": True}, 0), ({"logprobs": 0}, 0), ({"logprobs": 2}, 2), ({"logprobs": True, "top_logprobs": 2}, 2)],
+)
+def test_logprobs_in_either_spelling(llm, model, options, alternatives):
+    size = model.config.vocab_size
+    model.script = lambda tokens: {50: math.log(size - 1)}
+    result = llm.generate("a", max_tokens=2, temperature=0, **options)
+    expected = (50, pytest.approx(math.log(0.5), abs=1e-4), alternatives)
+    assert [(each.token, each.logprob, len(each.top)) for each in result.logprobs] == [expected] * 2
+    assert llm.generate("a", max_tokens=1, logprobs=False).logprobs is None
+
+
+def test_a_progress_bar_is_drawn_only_on_request(llm, capsys):
+    llm.generate(["Hello"] * 3)
+    assert capsys.readouterr() == ("", "")
+    llm.generate(["Hello", "a" * 2000, "Hello"], progress=True, return_exceptions=True)
+    output, errors = capsys.readouterr()
+    assert output == "" and "3/3" in errors
