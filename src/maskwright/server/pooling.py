@@ -41,7 +41,7 @@ class PoolingHandler:
     async def answer(self, kind: type[PoolingBody], raw: bytes) -> Response:
         arrival, task = monotonic(), kind.pooling_task
         if self.worker is None or (model := self.worker.models.get(task)) is None:
-            raise ApiError(f"this server was started without {kind.flag}", "model", "model_not_found", 404)
+            raise ApiError(f"this server was started without {kind.flag}", code="unknown_route", status=404)
         body, request = await run_in(self.executors.of(raw), _read, raw, kind, model.name)
         with self._queued(len(request.texts)):
             output = await self.worker.run(model, request)
