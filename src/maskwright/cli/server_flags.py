@@ -7,7 +7,6 @@ import json
 import logging
 import os
 from dataclasses import dataclass, replace
-from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -166,9 +165,9 @@ class ServerFlags(ModelFlags):
 
     def load(self, is_apart: bool = False) -> Runtime:
         sampling = self._sampling_defaults()
-        if self._pooling_worker:  # first, so that a mistake need not wait, and the KV cache is sized around them
-            logger.info("loaded %s", " and ".join(self.pooling_models.values()))
+        pooling = self._load_pooling()  # first, so that a mistake need not wait, and the KV cache is sized around them
         runtime = super().load(is_apart)
+        runtime.pooling = pooling
         if sampling is not None:
             runtime.inputs.sampling_defaults = sampling
         return runtime
@@ -176,7 +175,7 @@ class ServerFlags(ModelFlags):
     def app(self, runtime: Runtime, max_queued: int | None = None, can_diagnose: bool = True) -> "FastAPI":
         from maskwright.server.app import create_app
 
-        return create_app(runtime, self.model_names, self.options(), max_queued, can_diagnose, self._pooling_worker)
+        return create_app(runtime, self.model_names, self.options(), max_queued, can_diagnose, runtime.pooling)
 
     def fingerprint(self) -> str:
         """The settings that affect replies. A resumed run may change the others, which are for speed and memory."""
@@ -192,8 +191,7 @@ class ServerFlags(ModelFlags):
         decoding = [settings["backend"], self.options().given(), self._sampling_defaults(), config.seed]
         return json.dumps([weights, prompts, decoding, self.served_model_name], sort_keys=True)
 
-    @cached_property
-    def _pooling_worker(self) -> "PoolingWorker | None":
+    def _load_pooling(self) -> "PoolingWorker | None":
         if not self.pooling_models:
             return None
         config, models = self.config(), {}

@@ -38,6 +38,7 @@ def load_pooling_model(task: PoolingTask, name: str, config: EngineConfig) -> Po
     model = library_class(source, device=str(resolve_device(config.device)), trust_remote_code=config.trust_remote_code)
     if not isinstance(model[0], Transformer):
         raise ValueError(f"its first module is a {type(model[0]).__name__}, and only a Transformer is supported")
+    logger.info("%s: %s on %s, for up to %d tokens", name, _DESCRIPTIONS[kind], model.device, model.max_seq_length)
     return own_class(name, model)
 
 

@@ -33,6 +33,8 @@ from maskwright.runtime.task import Task
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
+    from maskwright.pooling.worker import PoolingWorker
+
 _JSON_NOT_REQUESTED = ReplyWarning(
     "json_not_requested",
     "the reply must be a JSON object, but the prompt never mentions JSON: say which keys you want, or send a schema",
@@ -60,6 +62,8 @@ class Runtime:
         self.info = engine.info
         self.engine_lost: Future[str] = engine.lost
         self.limiter = Limiter()
+        self.pooling: PoolingWorker | None = None
+        """A server's embedding and reranker models."""
         self._engine = engine
 
     @classmethod
