@@ -25,6 +25,8 @@ LAYERS = [
     "integrations",
     "guided",
     "fsm_cache",
+    "endpoint",
+    "progress",
     "reporting",
     "metrics",
     "processes",
@@ -80,6 +82,16 @@ print("loaded:", sorted({"torch", "transformers"} & set(sys.modules)))
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "--served-model-name" in run.stdout and "--json-schema" in run.stdout
     assert run.stdout.endswith("loaded: []\n")
+
+
+def test_a_server_without_pooling_models_does_not_import_their_library():
+    script = """
+import sys, types
+from maskwright.cli.server_flags import ServerFlags
+ServerFlags().resolved().app(types.SimpleNamespace(metrics=None, pooling=None))
+sys.exit("sentence_transformers" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("name", maskwright.__all__)

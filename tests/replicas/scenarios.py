@@ -17,6 +17,7 @@ from pathlib import Path
 import httpx
 import pytest
 from replicas.network import calls_out, is_inside, others_inside, tracing
+from support.encoders import save_embedder, save_reranker
 
 if not is_inside():
     pytest.skip("Ray is started only in the network namespace that test_on_ray.py makes", allow_module_level=True)
@@ -90,6 +91,17 @@ def test_the_trace_sees_a_childs_call_to_another_address(tmp_path):
         )
     wait_for(lambda: not others_inside())
     assert calls_out(tmp_path / "trace") == {"127.0.0.2"}
+
+
+def test_replicas_embed_and_rerank(tmp_path):
+    flags = ["--embedding-model", save_embedder(tmp_path / "e"), "--reranker-model", save_reranker(tmp_path / "r")]
+    with scratch() as (folder, env):
+        server = Server([*SERVE, MODEL, "--replicas", "2", *flags], folder, env)
+        with server.client as client:
+            assert len(client.post("/v1/embeddings", json={"input": ["a b"] * 500}).json()["data"]) == 500
+            assert len(client.post("/v2/rerank", json={"query": "a", "documents": ["b", "c"]}).json()["results"]) == 2
+            assert re.search(r'pooling_tokens_total{.*task="embed".*} 2000', client.get("/metrics").text)
+        assert calls_out(server.trace) == set()
 
 
 class TestALocalRay:

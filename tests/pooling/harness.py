@@ -1,0 +1,34 @@
+from contextlib import contextmanager
+
+from server.harness import serving
+from support.models import MockModel
+
+from maskwright.engine import EngineConfig
+
+EMBEDDINGS, RERANK = "/v1/embeddings", "/v1/rerank"
+
+
+@contextmanager
+def serving_pooled(tokenizer, names, **settings):
+    """A server on a mock chat model, and on the models that `names` has by task. Those are in its `pooled`."""
+    from maskwright.pooling.loader import load_pooling_model
+    from maskwright.pooling.worker import PoolingWorker
+
+    models = {task: load_pooling_model(task, name, EngineConfig(device="cpu")) for task, name in names.items()}
+    with serving(MockModel(len(tokenizer)), tokenizer, pooling=PoolingWorker(models), **settings) as server:
+        server.pooled = models
+        yield server
+
+
+def ok(response):
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+def vectors_of(reply):
+    return [each["embedding"] for each in reply["data"]]
+
+
+def scores_of(reply):
+    """In the order of the documents."""
+    return [each["relevance_score"] for each in sorted(reply["results"], key=lambda each: each["index"])]
