@@ -74,7 +74,7 @@ class Metrics:
         self.warnings = counter("maskwright:warnings", "Warnings on replies.", "code")
         self.errors = counter("maskwright:errors", "Requests that were refused, and replies that failed.", "code")
 
-        self.pooling_texts = gauge("maskwright:pooling_texts", "Texts of open embedding and rerank requests.")
+        self.pooling_texts = gauge("maskwright:pooling_texts", "Texts that wait to be embedded or reranked.")
         self.pooling_tokens = counter("maskwright:pooling_tokens", "Tokens embedded or reranked.", "task")
         self.pooling_time = histogram(
             "maskwright:pooling_request_seconds", "From arrival to the embeddings or scores.", _SECONDS, "task"

@@ -24,14 +24,14 @@ BATCHES = [21, 21, 21, 21, 16]
 
 @pytest.fixture
 def held(tokenizer, embedder):
-    """A server whose batches wait until it is `released`. Their sizes go to its `batches` first."""
+    """A server whose batches each wait for one of its `permits`. Their sizes go to its `batches` first."""
     with serving_pooled(tokenizer, {"embed": embedder}, max_queued=101) as server, ThreadPoolExecutor() as threads:
-        model, server.released, server.batches = server.pooled["embed"], threading.Event(), []
+        model, server.permits, server.batches = server.pooled["embed"], threading.Semaphore(0), []
         forward = model.forward
 
         def held_forward(request, batch):
             server.batches.append(len(batch))
-            server.released.wait()
+            server.permits.acquire()
             return forward(request, batch)
 
         model.forward = held_forward
@@ -39,7 +39,7 @@ def held(tokenizer, embedder):
         try:
             yield server
         finally:
-            server.released.set()
+            server.permits.release(100)
 
 
 def queued(server):
@@ -79,9 +79,19 @@ def test_a_full_queue_refuses_texts_and_generation_goes_on(held):
     assert error_of(held.send({"input": ["a", "b"]}).result(), 429)["code"] == "server_busy"
     held.says("Hello world")
     assert [each["message"]["content"] for each in held.reply(n=2)["choices"]] == ["Hello world"] * 2
-    held.released.set()
+    held.permits.release(100)
     ok(large.result())
     ok(held.send(LARGE).result())
+
+
+def test_room_comes_free_batch_by_batch(held):
+    large = held.send(LARGE)
+    held.permits.release()
+    wait_until(lambda: len(held.batches) == 2)
+    other = held.send({"input": ["a"] * 22})
+    wait_until(lambda: queued(held) == 101)
+    held.permits.release(100)
+    ok(large.result()), ok(other.result())
 
 
 def test_a_small_request_does_not_wait_for_the_end_of_a_large_one(held):
@@ -89,7 +99,7 @@ def test_a_small_request_does_not_wait_for_the_end_of_a_large_one(held):
     wait_until(lambda: held.batches)
     small = held.send({"input": "a"})
     wait_until(lambda: queued(held) == 101)
-    held.released.set()
+    held.permits.release(100)
     ok(large.result()), ok(small.result())
     assert held.batches.index(1) <= 2 and [size for size in held.batches if size > 1] == BATCHES
 
@@ -102,13 +112,13 @@ def test_a_disconnect_drops_the_batches_that_are_left(held):
         )
         wait_until(lambda: held.batches)
     wait_until(lambda: queued(held) == 0)
-    held.released.set()
+    held.permits.release(100)
     ok(held.send(LARGE).result())
     assert held.batches == BATCHES[:1] + BATCHES
 
 
 def test_a_refusal_costs_no_forward_pass_and_keeps_no_room(held):
-    held.released.set()
+    held.permits.release(100)
     error_of(held.send({"input": [*LARGE["input"], letters(23)]}).result(), 400)
     assert (held.batches, queued(held)) == ([], 0)
     assert metric(held.runtime, "maskwright:errors_total", code="context_length_exceeded") == 1

@@ -20,6 +20,9 @@ _CUDA_BATCH_TOKENS = 8192
 
 T = TypeVar("T")
 
+OnDone = Callable[[Sequence[int]], None]
+"""Takes the indices of the texts that a batch has finished."""
+
 
 class PoolingWorker:
     """A request has one short turn in the thread's queue at a time.
@@ -33,7 +36,7 @@ class PoolingWorker:
         share = max(1, (threads or default_threads()) // 2)
         self._thread = ThreadPoolExecutor(1, "maskwright-pooling", _set_threads, (share,))
 
-    async def run(self, model: PoolingModel, request: PoolingRequest) -> PoolingOutput:
+    async def run(self, model: PoolingModel, request: PoolingRequest, on_done: OnDone) -> PoolingOutput:
         """Every refusal comes before the first forward pass."""
         model.check(request)
         indices = range(len(request.texts))
@@ -47,6 +50,7 @@ class PoolingWorker:
             if not np.isfinite(values).all():
                 raise GenerationError("non_finite_logits", f"{model.name} gave NaN or infinite values")
             rows.update(zip(batch, values, strict=True))
+            on_done(batch)
         return PoolingOutput(np.array([rows[index] for index in indices], np.float32), sum(lengths))
 
     async def _turn(self, work: Callable[..., T], *arguments: Any) -> T:

@@ -1,6 +1,6 @@
 """One request to an embedding or reranker model: its checks, its room in the queue, and its metrics."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import monotonic
@@ -18,7 +18,7 @@ from maskwright.server.protocols.unsupported import refuse_unsupported_in_poolin
 from maskwright.server.reading import read_body
 
 if TYPE_CHECKING:
-    from maskwright.pooling.worker import PoolingWorker
+    from maskwright.pooling.worker import OnDone, PoolingWorker
 
 
 @dataclass(frozen=True)
@@ -43,23 +43,29 @@ class PoolingHandler:
         if self.worker is None or (model := self.worker.models.get(task)) is None:
             raise ApiError(f"this server was started without {kind.flag}", code="unknown_route", status=404)
         body, request = await run_in(self.executors.of(raw), _read, raw, kind, model.name)
-        with self._queued(len(request.texts)):
-            output = await self.worker.run(model, request)
+        with self._queued(range(len(request.texts))) as release:
+            output = await self.worker.run(model, request, release)
         reply = await run_in(None, body.reply, model.name, output)
         self.metrics.pooling_tokens.labels(task).inc(output.num_tokens)
         self.metrics.pooling_time.labels(task).observe(monotonic() - arrival)
         return Response(reply, media_type="application/json")
 
     @contextmanager
-    def _queued(self, num_texts: int) -> Iterator[None]:
+    def _queued(self, indices: range) -> Iterator["OnDone"]:
+        """Room comes free batch by batch, so that a search query need not wait for a large request's end."""
         reservation = self.limiter.reservation()
-        reservation.take({0: num_texts})
-        self.metrics.pooling_texts.inc(num_texts)
+
+        def release(done: Sequence[int]) -> None:
+            for index in done:
+                reservation.release(index)
+            self.metrics.pooling_texts.set(self.limiter.queued_seqs)
+
+        reservation.take(dict.fromkeys(indices, 1))
+        self.metrics.pooling_texts.set(self.limiter.queued_seqs)
         try:
-            yield
+            yield release
         finally:
-            reservation.release_all()
-            self.metrics.pooling_texts.dec(num_texts)
+            release(indices)
 
 
 def _read(raw: bytes, kind: type[PoolingBody], model_name: str) -> tuple[PoolingBody, PoolingRequest]:
