@@ -11,6 +11,7 @@ import httpx
 from maskwright.doctor.experiments import MOST_TOKENS, CannotDiagnose, Observation
 from maskwright.doctor.remote.replies import Reading, error_message
 from maskwright.doctor.symptoms import seen_enough
+from maskwright.endpoint import Endpoint
 
 TIMEOUT_S = 120.0
 
@@ -27,25 +28,16 @@ class Answer(NamedTuple):
 
 
 class Connection:
-    """Routes are relative to the API's base, as in `models` or `../tokenize`.
-
-    Redirects are not followed, so the key and the request go nowhere else.
-    """
+    """Routes are relative to the API's base, as in `models` or `../tokenize`."""
 
     def __init__(self, url: str, api_key: str | None, timeout_s: float) -> None:
-        base = _base_url(url)
-        if api_key and not (api_key.isascii() and api_key.isprintable()):
-            raise CannotDiagnose("the API key must be printable ASCII")
-        self.name = str(base.copy_with(username=None, password=None, query=None))
+        try:
+            endpoint = Endpoint(url, api_key)
+        except ValueError as error:
+            raise CannotDiagnose(str(error)) from None
+        self.name = endpoint.name
         self._timeout_s = timeout_s
-        self._client = httpx.Client(
-            base_url=base,
-            headers={"Content-Type": "application/json"}
-            | ({"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}),
-            timeout=timeout_s,
-            limits=httpx.Limits(max_keepalive_connections=0),  # uvicorn resets a connection that carried a 500
-            trust_env=base.host not in ("localhost", "127.0.0.1", "::1"),  # bypass proxies for loopback
-        )
+        self._client = httpx.Client(**endpoint.client_options(timeout_s))
 
     def close(self) -> None:
         self._client.close()
@@ -125,15 +117,3 @@ class Connection:
             if time.monotonic() > deadline or size > _MOST_CHARS:
                 raise httpx.ReadTimeout("the body does not end")
             yield piece
-
-
-def _base_url(url: str) -> httpx.URL:
-    """Returns the API's base URL, given one with or without `/v1`, or that of either completions route."""
-    try:
-        parsed = httpx.URL(url.strip())
-    except httpx.InvalidURL as error:
-        raise CannotDiagnose(f"the URL is malformed: {error}") from None
-    if parsed.scheme not in ("http", "https") or not parsed.host:
-        raise CannotDiagnose("the URL must be like http://localhost:8000/v1")
-    path = parsed.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
-    return parsed.copy_with(path=f"{path or '/v1'}/")
