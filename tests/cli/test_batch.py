@@ -8,13 +8,12 @@ import sys
 import pytest
 from fastapi import FastAPI, Response
 from server.harness import wait_until
-from support.models import tiny_model
+from support.models import answers, tiny_model
 
 from maskwright import Choice
-from maskwright.cli.batch import answering
-from maskwright.cli.batch.answering import answer_in_order
-from maskwright.cli.batch.requests import Line
 from maskwright.cli.errors import CommandError
+from maskwright.cli.jobs import local
+from maskwright.cli.jobs.ordering import run_in_order
 
 COMMAND = ("run-batch", "-i", "in.jsonl", "-o", "out.jsonl", "--model", "m")
 HI = [{"role": "user", "content": "Hi"}]
@@ -56,7 +55,7 @@ def test_each_route_answers_in_the_order_of_the_input(batch, out):
         request("responses", "/v1/responses", input="Hi", temperature=0),
     ]
     status, errors = batch(lines, "--served-model-name", "A", "B")
-    assert status == 0 and "3/3" in errors and "3 succeeded and 0 failed" in errors
+    assert status == 0 and "3/3" in errors and "3 whole, 0 cut, 0 overruled, 0 failed" in errors
     results = read(out)
     assert [(each["custom_id"], each["response"]["status_code"], each["error"]) for each in results] == [
         (name, 200, None) for name in ("slow", "chat", "responses")
@@ -65,6 +64,23 @@ def test_each_route_answers_in_the_order_of_the_input(batch, out):
     assert slow["choices"][0]["text"] == "a" * 60
     assert (chat["model"], chat["choices"][0]["message"]["content"]) == ("A", "Hello world")
     assert responses["output"][0]["content"][0]["text"] == "Hello world"
+
+
+def test_the_summary_counts_cut_and_overruled_replies_apart_also_after_a_resume(batch, model, vocabulary):
+    model.script = answers(vocabulary, '{"n": 250}')
+    chat = {"messages": HI, "temperature": 0}
+    bounded = {"properties": {"n": {"type": "integer", "maximum": 99}}, "required": ["n"], "type": "object"}
+    hidden = {"guided_regex": "[^x]{1,99}x", "max_tokens": 4, "guided_options": {"on_length": "close_as_stop"}}
+    lines = [
+        request("whole"),
+        request("cut", "/v1/chat/completions", **chat, max_tokens=1),
+        request("closed early", "/v1/chat/completions", **chat, **hidden),
+        request("incomplete", "/v1/responses", input="Hi", temperature=0, max_output_tokens=1),
+        request("overruled", "/v1/chat/completions", **chat, guided_json=bounded),
+        "{",
+    ]
+    for _ in range(2):
+        assert "warning: 1 whole, 3 cut, 1 overruled, 1 failed" in batch(lines)[1]
 
 
 def test_a_bad_line_fails_alone(batch, out):
@@ -76,7 +92,7 @@ def test_a_bad_line_fails_alone(batch, out):
         (request("x").replace('"custom_id"', '"id"'), None, 400, "custom_id must be"),
         (request("first"), "first", 400, "already used on line 1"),
         (request("get").replace("POST", "GET"), "get", 400, "method"),
-        (request("url", "/v1/embeddings"), "url", 400, "url must be"),
+        (request("url", "/v1/moderations"), "url", 400, "url must be"),
         ('{"custom_id": "\\ud800", "url": "/v1/completions"}', "\ud800", 400, "body must be"),
         (request("stream", prompt="Hi", stream=True), "stream", 400, "stream is not supported"),
         (request("nan", prompt="Hi", temperature=float("nan")), "nan", 400, "finite"),
@@ -86,7 +102,7 @@ def test_a_bad_line_fails_alone(batch, out):
     lines = [request("first"), "", *(line for line, *_ in bad), request("last")]
     status, errors = batch(lines, errors="surrogateescape")
     first, *failed, last = read(out)
-    assert status == 0 and f"2 succeeded and {len(bad)} failed" in errors
+    assert status == 0 and f"2 whole, 0 cut, 0 overruled, {len(bad)} failed" in errors
     assert first["error"] is last["error"] is None
     for number, (result, (_, name, code, message)) in enumerate(zip(failed, bad, strict=True), 3):
         assert (result["custom_id"], result["response"]["status_code"], result["response"]["body"]) == (
@@ -168,17 +184,17 @@ def test_an_output_that_cannot_be_used(batch, out, tmp_path, model):
     assert model.loads == []
 
 
-def test_the_lines_in_memory_are_bounded_and_a_dead_engine_fails_none_of_them(tmp_path):
+def test_the_lines_in_memory_are_bounded_and_a_dead_engine_fails_none_of_them():
     app, taken, emitted, ahead = FastAPI(), [], [], []
     app.post("/v1/completions")(lambda: Response("{}", 200 if len(emitted) < 100 else 503))
-    lines = (taken.append(n) or Line(tmp_path, n, request("a"), "a", n) for n in range(10**9))
+    lines = (taken.append(n) or n for n in range(10**9))
 
     def emit(line, answer):
-        emitted.append((line.number, answer.status))
+        emitted.append((line, answer.status_code))
         ahead.append(len(taken) - len(emitted))
 
     with pytest.raises(CommandError, match="the engine stopped"):
-        asyncio.run(answer_in_order(app, lines, 2, emit))
+        asyncio.run(run_in_order(lines, lambda _: local.LocalServer(app, 2).send("/v1/completions", b""), 2, emit))
     assert emitted == [(number, 200) for number in range(len(emitted))] and 2 <= max(ahead) <= 16
 
 
@@ -219,7 +235,7 @@ def test_a_seeded_line_has_its_own_reply_whichever_run_answers_it(batch, out, mo
 
 
 def test_a_lost_compile_is_retried_and_then_fails_its_line_alone(batch, out, lost_compiles, monkeypatch):
-    monkeypatch.setattr(answering, "_RETRY_DELAYS_S", (0, 0))
+    monkeypatch.setattr(local, "_RETRY_DELAYS_S", (0, 0))
     lost_compiles += [Choice(["twice"]).key] * 2 + [Choice(["always"]).key] * 9
     assert batch([request("twice"), request("always"), request("never")])[0] == 0
     assert [each["response"]["status_code"] for each in read(out)] == [200, 503, 200]

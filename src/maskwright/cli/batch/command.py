@@ -1,23 +1,23 @@
 """The command's flags, its progress bar and its summary."""
 
 import asyncio
-import logging
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 from typer import Option
 
 from maskwright.cli.errors import CommandError
 from maskwright.cli.flags import with_model_flags
+from maskwright.cli.jobs.answers import Answer
+from maskwright.cli.jobs.ordering import run_in_order
 from maskwright.cli.server_flags import ServerFlags
 from maskwright.cli.terminal import complain, start_logging
+from maskwright.progress import progress_bar
 
 if TYPE_CHECKING:
     from maskwright.cli.batch.requests import Line, Requests
-    from maskwright.cli.batch.results import Answer, Results
+    from maskwright.cli.batch.results import Results
 
 
 @with_model_flags
@@ -42,21 +42,25 @@ def run_batch(
                 complain("note", f"{results.count} of {len(requests)} requests are already answered")
             if results.count < len(requests):
                 _answer_the_rest(flags, requests, results)
-    summary = f"{results.count - results.failures} succeeded and {results.failures} failed; see {output_file}"
-    complain("warning" if results.failures else "done", summary)
+    complain(results.tally.level, f"{results.tally}; see {output_file}")
 
 
 def _answer_the_rest(flags: ServerFlags, requests: "Requests", results: "Results") -> None:
-    from maskwright.cli.batch.answering import answer_in_order
+    from maskwright.cli.jobs.local import local_server
+    from maskwright.server.errors import ApiError
 
-    logging.getLogger("maskwright").setLevel(logging.WARNING)  # a line for each compile would bury the bar
-    progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
-    with closing(flags.load()) as runtime, progress:
+    with local_server(flags) as server, progress_bar() as progress:
         bar = progress.add_task("Answering", total=len(requests), completed=results.count)
 
-        def emit(line: "Line", answer: "Answer") -> None:
-            results.add(line, answer)
-            progress.update(bar, advance=1, description=f"Answering ({results.failures} failed)")
+        async def answer(line: "Line") -> Answer:
+            try:
+                route, body = line.request()
+            except ApiError as error:
+                return Answer(error.status, error.body())
+            return await server.send(route, body, None if flags.seed is None else line.seed(flags.seed))
 
-        width = 2 * runtime.info.config.max_num_seqs  # keeps the batch full while guides compile
-        asyncio.run(answer_in_order(flags.app(runtime), requests.after(results.count), width, emit, flags.seed))
+        def emit(line: "Line", answer: Answer) -> None:
+            results.add(line, answer)
+            progress.update(bar, advance=1, description=f"Answering ({results.tally['failed']} failed)")
+
+        asyncio.run(run_in_order(requests.after(results.count), answer, server.width, emit))

@@ -12,7 +12,7 @@ from maskwright.cli.errors import CommandError
 from maskwright.cli.files import NOT_TEXT, UNDECODABLE, read_lines
 from maskwright.server.errors import ApiError
 
-ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses")
+ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings", "/v1/rerank")
 _JSON_LINES = "each line must be one JSON object (JSON Lines), not part of an array or of indented JSON"
 
 

@@ -9,25 +9,14 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from maskwright.cli.batch.requests import Line, Requests
 from maskwright.cli.errors import CommandError
+from maskwright.cli.jobs.answers import Answer, Tally
 
 _PREFIX = "batch_req_"
-
-
-@dataclass(frozen=True)
-class Answer:
-    status: int
-    body: dict[str, Any]
-    """What the route would send: a reply, or an error."""
-
-    @property
-    def error_code(self) -> str | None:
-        return (self.body.get("error") or {}).get("code")
 
 
 class Results:
@@ -35,8 +24,11 @@ class Results:
         self._path = path
         self._file = file
         self._job = _PREFIX + _digest(settings)[:12]
-        self.count = 0
-        self.failures = 0
+        self.tally = Tally()
+
+    @property
+    def count(self) -> int:
+        return self.tally.total()
 
     def resume(self, requests: Requests) -> None:
         """Counts the results that are there, and drops a torn last one. Any other file is refused, untouched."""
@@ -60,9 +52,9 @@ class Results:
 
     def add(self, line: Line, answer: Answer) -> None:
         result_id, error = self._id(line), None
-        if answer.status != 200:
+        if answer.status_code != 200:
             error = answer.body["error"] | {"message": f"{line.place}: {answer.body['error']['message']}"}
-        response = {"status_code": answer.status, "request_id": result_id, "body": None if error else answer.body}
+        response = {"status_code": answer.status_code, "request_id": result_id, "body": None if error else answer.body}
         result = {"id": result_id, "custom_id": line.custom_id, "response": response, "error": error}
         self._file.write(json.dumps(result).encode() + b"\n")
         self._file.flush()
@@ -83,8 +75,8 @@ class Results:
         return f"{self._job}_{_digest(f'{self.count} {line.text}')[:20]}"
 
     def _count(self, result: dict[str, Any]) -> None:
-        self.count += 1
-        self.failures += result.get("error") is not None
+        response = result["response"]
+        self.tally[Answer(response["status_code"], response["body"] or {}).status] += 1
 
     def _refusal(self, reason: str) -> CommandError:
         return CommandError(f"cannot add to {self._path}: {reason}. Name another output, or delete this one")

@@ -1,0 +1,1 @@
+"""What `run-batch` and `extract` share: sending many requests, taking the answers in order, and counting them."""
