@@ -104,6 +104,17 @@ def test_a_small_request_does_not_wait_for_the_end_of_a_large_one(held):
     assert held.batches.index(1) <= 2 and [size for size in held.batches if size > 1] == BATCHES
 
 
+def test_large_requests_share_one_turn(held):
+    large = [held.send({"input": LARGE["input"][:33]}) for _ in range(3)]
+    wait_until(lambda: held.batches and queued(held) == 99)
+    small = held.send({"input": "a"})
+    wait_until(lambda: queued(held) == 100)
+    held.permits.release(3)
+    ok(small.result(timeout=60))
+    held.permits.release(100)
+    assert [len(ok(each.result())["data"]) for each in large] == [33] * 3
+
+
 def test_a_disconnect_drops_the_batches_that_are_left(held):
     body = json.dumps(LARGE)
     with socket.create_connection(("127.0.0.1", held.client.base_url.port)) as connection:

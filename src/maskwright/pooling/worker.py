@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +16,7 @@ from maskwright.pooling.models import PoolingModel, Sample
 from maskwright.pooling.request import PoolingOutput, PoolingRequest, PoolingTask
 
 _TEXTS_PER_TURN = 32
-"""To tokenize."""
+"""To tokenize. A request with more is large."""
 _CPU_BATCH_TOKENS = 512
 _CUDA_BATCH_TOKENS = 8192
 
@@ -27,7 +29,8 @@ OnDone = Callable[[Sequence[int]], None]
 class PoolingWorker:
     """A request has one short turn in the thread's queue at a time.
 
-    So a large request delays another by a batch per turn, and a cancelled one ends with its present batch.
+    So a cancelled one ends with its present batch. Large requests have one such turn between them, so that however many
+    are open, a search query waits for only one batch before each of its own turns.
     """
 
     def __init__(self, models: Mapping[PoolingTask, PoolingModel], threads: int | None = None) -> None:
@@ -35,26 +38,29 @@ class PoolingWorker:
         self.models = models
         share = max(1, (threads or default_threads()) // 2)
         self._thread = ThreadPoolExecutor(1, "maskwright-pooling", _set_threads, (share,))
+        self._large_turn = asyncio.Lock()
 
     async def run(self, model: PoolingModel, request: PoolingRequest, on_done: OnDone) -> PoolingOutput:
         """Every refusal comes before the first forward pass."""
         model.check(request)
         indices = range(len(request.texts))
+        turn = partial(self._turn, self._large_turn if len(indices) > _TEXTS_PER_TURN else nullcontext())
         samples: list[Sample] = []
         for start in indices[::_TEXTS_PER_TURN]:
-            samples += await self._turn(_samples, model, request, indices[start : start + _TEXTS_PER_TURN])
+            samples += await turn(_samples, model, request, indices[start : start + _TEXTS_PER_TURN])
         lengths = [sample.num_tokens for sample in samples]
         rows: dict[int, Any] = {}
         for batch in _batches(lengths, _CUDA_BATCH_TOKENS if model.device.type == "cuda" else _CPU_BATCH_TOKENS):
-            values = await self._turn(model.forward, request, [samples[index] for index in batch])
+            values = await turn(model.forward, request, [samples[index] for index in batch])
             if not np.isfinite(values).all():
                 raise GenerationError("non_finite_logits", f"{model.name} gave NaN or infinite values")
             rows.update(zip(batch, values, strict=True))
             on_done(batch)
         return PoolingOutput(np.array([rows[index] for index in indices], np.float32), sum(lengths))
 
-    async def _turn(self, work: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.wrap_future(self._thread.submit(work, *arguments))
+    async def _turn(self, place: AbstractAsyncContextManager[None], work: Callable[..., T], *arguments: Any) -> T:
+        async with place:
+            return await asyncio.wrap_future(self._thread.submit(work, *arguments))
 
 
 def _set_threads(count: int) -> None:
