@@ -26,6 +26,7 @@ LAYERS = [
     "guided",
     "fsm_cache",
     "endpoint",
+    "pages",
     "progress",
     "reporting",
     "metrics",

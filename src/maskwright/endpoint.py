@@ -1,8 +1,13 @@
-"""Another server's address and key, as a user types them."""
+"""Another server's address and key, as a user types them, and its errors."""
 
+import json
 from typing import Any
 
 import httpx
+
+from maskwright.reporting import encodable
+
+ERROR_CHARS = 300
 
 
 class Endpoint:
@@ -25,6 +30,22 @@ class Endpoint:
             "limits": httpx.Limits(max_keepalive_connections=0),  # uvicorn resets a connection that carried a 500
             "trust_env": self.base.host not in ("localhost", "127.0.0.1", "::1"),  # bypass proxies for loopback
         }
+
+
+def error_message(payload: str) -> str:
+    """Extracts a short message from an error body: nested JSON, flat JSON or plain text."""
+    try:
+        data = json.loads(payload)
+        error = data.get("error") or data.get("detail") or data
+        message = error["message"] if isinstance(error, dict) else error
+        payload = (
+            f"{error['code']}: {message}"
+            if isinstance(error, dict) and isinstance(error.get("code"), str)
+            else str(message)
+        )
+    except (ValueError, LookupError, AttributeError, RecursionError):
+        pass
+    return encodable(" ".join(payload.split())[:ERROR_CHARS])
 
 
 def _base_url(url: str) -> httpx.URL:

@@ -9,6 +9,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def encodable(text: str) -> str:
+    """Replaces lone surrogates, which JSON can carry but UTF-8 cannot encode."""
+    return text.encode(errors="replace").decode()
+
+
 def first_line(error: Exception) -> str:
     """Returns the message's first line, since hub, safetensors, tokenizers and torch errors can be pages long."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

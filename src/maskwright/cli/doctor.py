@@ -50,7 +50,7 @@ def doctor(
     if flags.model is None and url is None:
         raise CommandError("give --model, --url or both")
     if url is not None:
-        _refuse_engine_flags(flags)
+        flags.refuse_engine_settings(but=("model", "revision", "trust_remote_code"))
     if html is not None and (html.is_dir() or not html.parent.is_dir()):
         raise CommandError(f"cannot write {html}: it must name a file in a folder that exists")
     file = Document.read(request)
@@ -89,12 +89,3 @@ def _in_field(file: Document, error: Exception) -> CommandError | None:
     """`error` with the file and line of the field that caused it, if a field did."""
     param = getattr(error.__context__, "param", None)
     return file.fault(str(error), re.findall(r"\w+", param)) if param else None
-
-
-def _refuse_engine_flags(flags: ModelFlags) -> None:
-    """With `--url` they have no effect, though they would seem to configure that server."""
-    for name, value in vars(flags).items():
-        if name not in ("model", "revision", "trust_remote_code") and value != getattr(ModelFlags, name):
-            raise CommandError(
-                f"--{name.replace('_', '-')} sets up Maskwright's own engine, so it does not go with --url"
-            )

@@ -37,13 +37,16 @@ def read_lines(path: Path) -> Iterator[str]:
         raise CommandError(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_text(path: Path) -> str:
-    lines = []
+def read_text_lines(path: Path) -> Iterator[str]:
+    """As `read_lines`, but a line that cannot be decoded is an error."""
     for number, line in enumerate(read_lines(path), 1):
         if UNDECODABLE in line:
             raise CommandError(f"{path}:{number}: {NOT_TEXT}")
-        lines.append(line)
-    return "".join(lines)
+        yield line
+
+
+def read_text(path: Path) -> str:
+    return "".join(read_text_lines(path))
 
 
 def read_template(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from functools import wraps
 from inspect import Parameter, Signature, signature
@@ -106,6 +106,13 @@ class ModelFlags:
         """None if there is no `--chat-template`, or if it is the template itself."""
         template = self.chat_template
         return None if template is None or re.search(r"\{[{%]", template) else Path(template)
+
+    def refuse_engine_settings(self, but: Collection[str]) -> None:
+        """With `--url` they have no effect, though they would seem to configure that server."""
+        for each in fields(ModelFlags):
+            if each.name not in but and getattr(self, each.name) != each.default:
+                name = each.name.replace("_", "-")
+                raise CommandError(f"--{name} sets up Maskwright's own engine, so it does not go with --url")
 
     def options(self) -> GuidedOptions:
         """`--guided-options`, with what the backend's suffixes stand for."""

@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from importlib.resources import files
 from typing import NamedTuple
-
-import jinja2
 
 from maskwright.doctor.report import Diagnosis, Table
 from maskwright.doctor.trace import Trace
+from maskwright.pages import page_template
 from maskwright.reporting import printable
 
 _HEIGHT = 140
@@ -25,11 +23,9 @@ class _Plot(NamedTuple):
 
 
 def page(diagnosis: Diagnosis, trace: Trace) -> str:
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    template = page_template(
+        __package__, "page.html", visible=lambda text: printable(text.translate(_VISIBLE)), printable=printable
     )
-    environment.filters |= {"visible": lambda text: printable(text.translate(_VISIBLE)), "printable": printable}
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     count = len(trace.steps)
     # In percent of the width, so that a narrow screen does not shrink the labels.
     xs = [round(100 * (index + 0.5) / (count + 1), 2) for index in range(count + 1)]

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import httpx
 
 from maskwright.doctor.experiments import MOST_TOKENS, CannotDiagnose, Observation
-from maskwright.doctor.remote.replies import Reading, error_message
+from maskwright.doctor.remote.replies import Reading
 from maskwright.doctor.symptoms import seen_enough
-from maskwright.endpoint import Endpoint
+from maskwright.endpoint import Endpoint, error_message
 
 TIMEOUT_S = 120.0
 

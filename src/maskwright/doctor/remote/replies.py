@@ -8,9 +8,10 @@ from typing import Any
 
 from maskwright.doctor.experiments import Candidate, Ending, Observation, ToolCall
 from maskwright.doctor.remote.ollama import as_completion
+from maskwright.endpoint import ERROR_CHARS, error_message
 from maskwright.engine import ReplyWarning
+from maskwright.reporting import encodable
 
-_ERROR_CHARS = 300
 _WARNING_CHARS = 600
 _ENDINGS: dict[str, Ending] = {
     **dict.fromkeys(("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence"), "stop"),
@@ -50,7 +51,7 @@ class Reading:
             for choice in data["choices"][:1]:
                 self._add_choice(choice)
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-            self.error = f"the answer is not a completion: {' '.join(payload[:_ERROR_CHARS].split())}"
+            self.error = f"the answer is not a completion: {' '.join(payload[:ERROR_CHARS].split())}"
 
     def reply(self, ending: Ending | None = None) -> Observation:
         ending = ending or _ENDINGS.get(self.finish_reason or "")
@@ -58,9 +59,9 @@ class Reading:
         ending = "error" if error or not ending else ending
         return Observation(
             ending,
-            _clean(self.text),
+            encodable(self.text),
             tuple(self.tokens),
-            _clean(error),
+            encodable(error),
             self.backend,
             prompt_tokens=self.prompt_tokens,
             completion_tokens=self.completion_tokens,
@@ -80,9 +81,9 @@ class Reading:
         self.tokens += _tokens(choice.get("logprobs") or {})
         diagnostics = choice.get("diagnostics") or {}
         if backend := diagnostics.get("backend"):
-            self.backend = _clean(str(backend))
+            self.backend = encodable(str(backend))
         for each in diagnostics.get("warnings") or ():
-            self.warnings += (ReplyWarning(str(each["code"]), _clean(str(each["message"])[:_WARNING_CHARS])),)
+            self.warnings += (ReplyWarning(str(each["code"]), encodable(str(each["message"])[:_WARNING_CHARS])),)
         if reason := "length" if diagnostics.get("closed_early") else choice.get("finish_reason"):
             self.finish_reason = str(reason)
 
@@ -92,25 +93,9 @@ class Reading:
         key = open_calls[-1] if open_calls else (index, id_)
         name, arguments = self.calls.get(key, ("", ""))
         more = function.get("arguments") or ""
-        more = _clean(more if isinstance(more, str) else json.dumps(more))
-        self.calls[key] = ToolCall(name or _clean(function.get("name") or ""), arguments + more)
+        more = encodable(more if isinstance(more, str) else json.dumps(more))
+        self.calls[key] = ToolCall(name or encodable(function.get("name") or ""), arguments + more)
         self.text += more
-
-
-def error_message(payload: str) -> str:
-    """Extracts a short message from an error body: nested JSON, flat JSON or plain text."""
-    try:
-        data = json.loads(payload)
-        error = data.get("error") or data.get("detail") or data
-        message = error["message"] if isinstance(error, dict) else error
-        payload = (
-            f"{error['code']}: {message}"
-            if isinstance(error, dict) and isinstance(error.get("code"), str)
-            else str(message)
-        )
-    except (ValueError, LookupError, AttributeError, RecursionError):
-        pass
-    return _clean(" ".join(payload.split())[:_ERROR_CHARS])
 
 
 def _tokens(logprobs: dict[str, Any]) -> Iterator[Candidate]:
@@ -133,8 +118,3 @@ def _entry(entry: dict[str, Any]) -> Candidate:
 
 def _rank(token: Candidate) -> float:
     return -math.inf if token.logprob is None else token.logprob
-
-
-def _clean(text: str) -> str:
-    """Replaces lone surrogates, which JSON can carry but UTF-8 cannot encode."""
-    return text.encode(errors="replace").decode()
