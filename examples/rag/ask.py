@@ -1,97 +1,78 @@
-"""Answers questions from a folder of documents, with citations that cannot be made up.
+"""Answers questions from a folder of documents, with a quote that cannot be made up. docs/rag.md starts the server.
 
-python examples/rag/ask.py "Who designed the lighthouse?" [--documents FOLDER] [--model MODEL]
+python examples/rag/ask.py "Who designed the lighthouse?" [--documents FOLDER]
 """
 
 import argparse
 import json
+import os
+import re
 from pathlib import Path
 from typing import Any
 
-from retrieval import Index, Passages, read_passages
+from openai import APIError, OpenAI
+from retrieval import Index, Passage, read_passages
 
-import maskwright as mw
-
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DOCUMENTS = Path(__file__).parent / "documents"
-SAMPLING = {"temperature": 0, "max_tokens": 200}
-
-INSTRUCTIONS = (
-    "Answer the question from the passages. Reply with one JSON object and nothing else. "
-    '"answer" is a short answer. "quotes" lists one or two sentences that hold the answer, each copied exactly as '
-    '"text", with the id of its passage as "source". "sources" lists the ids that you quoted, each once.'
-)
-EXAMPLE_PASSAGES = {
-    "bakery.md#2": "The bakery is on Mill Lane. It opens at six every morning. Rye bread is baked on Fridays.",
-    "pool.md#1": "The swimming pool is 25 metres long. It is closed in January.",
-}
-EXAMPLE_QUESTION = "When does the bakery open?"
-EXAMPLE_REPLY = {
-    "answer": "At six every morning.",
-    "quotes": [{"text": "It opens at six every morning.", "source": "bakery.md#2"}],
-    "sources": ["bakery.md#2"],
-}
+MIN_PROBABILITY, SURE_RELEVANCE = 0.05, 0.9  # chosen on questions.json, for the models in docs/rag.md
+NO_ANSWER = {"answer": "The documents do not say.", "quote": None}
 
 
-def schema_for(quotable: dict[str, list[str]]) -> dict[str, Any]:
-    """`quotable` has the texts that may be quoted from each source.
+class Reader:
+    def __init__(self, folder: Path, min_probability: float = MIN_PROBABILITY) -> None:
+        passages = read_passages(folder)
+        self._client = OpenAI(
+            base_url=os.environ.get("OPENAI_BASE_URL", "http://127.0.0.1:8000/v1"),
+            api_key=os.environ.get("OPENAI_API_KEY", "unused"),
+        )
+        self._model = self._client.models.list().data[0].id
+        self._index = Index(self._client, passages)
+        self._min_probability = min_probability
 
-    A quote's text comes before its source, so the text decides the source and the model need not track ids.
-    """
-    quotes = [record(text=span_of(texts), source={"const": name}) for name, texts in quotable.items()]
-    reply = record(
-        answer={"type": "string", "minLength": 1, "maxLength": 300},
-        quotes={"type": "array", "items": {"anyOf": quotes}, "minItems": 1, "maxItems": 2},
-        sources={"type": "array", "items": {"enum": list(quotable)}, "uniqueItems": True, "minItems": 1},
-    )
-    return reply | {"allOf": [listed_only_if_quoted(name) for name in quotable]}
+    def answer(self, question: str) -> dict[str, Any]:
+        """Asks for the answer first. Asked for a sentence, a small model often copies one beside the point."""
+        relevance = self._index.search(question)
+        passages = list(relevance)
+        answer, field = self._quote(question, passages, "answer", {"x-quote-unit": "word", "maxLength": 200})
+        passage = passages[field["source"]["passage"]]
+        # The mask leaves only words of the passages. If none is the answer, the model finds them all improbable.
+        if field["probability"] < self._min_probability and relevance[passage] < SURE_RELEVANCE:
+            return NO_ANSWER
+        holds_answer = {"x-quote-unit": "sentence", "pattern": re.escape(answer)}
+        text, field = self._quote(f'Which one sentence has the words "{answer}"?', [passage], "sentence", holds_answer)
+        start, end = (passage.start + field["source"][edge] for edge in ("start", "end"))
+        return {"answer": answer, "quote": {"text": text, "file": passage.file, "start": start, "end": end}}
 
-
-def span_of(texts: list[str]) -> dict[str, Any]:
-    """One letter is a verbatim quote too, hence the least length."""
-    return {"type": "string", "x-quote-from": texts, "minLength": min(20, max(map(len, texts)))}
-
-
-def record(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def listed_only_if_quoted(name: str) -> dict[str, Any]:
-    """Either some quote is from this source, or `sources` leaves it out."""
-    quoted = {"quotes": {"contains": {"properties": {"source": {"const": name}}}}}
-    unlisted = {"sources": {"items": {"not": {"const": name}}}}
-    return {"anyOf": [{"properties": quoted}, {"properties": unlisted}]}
-
-
-def conversation(question: str, passages: Passages) -> list[dict[str, str]]:
-    def asking(question: str, passages: Passages) -> str:
-        return "".join(f"[{name}] {text}\n\n" for name, text in passages.items()) + f"Question: {question}"
-
-    return [
-        {"role": "system", "content": INSTRUCTIONS},
-        {"role": "user", "content": asking(EXAMPLE_QUESTION, EXAMPLE_PASSAGES)},
-        {"role": "assistant", "content": json.dumps(EXAMPLE_REPLY)},
-        {"role": "user", "content": asking(question, passages)},
-    ]
+    def _quote(self, question: str, passages: list[Passage], key: str, keywords: dict[str, Any]) -> tuple[str, Any]:
+        """The quote that the model writes under `key`, and its entry in `fields`."""
+        texts = [passage.text for passage in passages]
+        quote = {"type": "string", "x-quote-from": texts, **keywords}
+        schema = {"type": "object", "properties": {key: quote}, "required": [key]}
+        [choice] = self._client.chat.completions.create(
+            model=self._model,
+            messages=[
+                {"role": "system", "content": "Answer the question from the passage, as JSON."},
+                {"role": "user", "content": "\n\n".join([*texts, f"Question: {question}"])},
+            ],
+            response_format={"type": "json_schema", "json_schema": {"name": key, "schema": schema}},
+            temperature=0,
+            extra_body={"guided_options": {"fields": True}},
+        ).choices
+        return json.loads(choice.message.content)[key], choice.fields[f"/{key}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Answer questions from a folder of documents, with verbatim quotes.")
     parser.add_argument("questions", nargs="*", metavar="QUESTION", default=["Who designed the lighthouse?"])
     parser.add_argument("--documents", type=Path, default=DOCUMENTS, metavar="FOLDER")
-    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--min-probability", type=float, default=MIN_PROBABILITY, help="0 always answers")
     arguments = parser.parse_args()
     try:
-        index = Index(read_passages(arguments.documents))
-    except (OSError, ValueError) as error:
+        reader = Reader(arguments.documents, arguments.min_probability)
+    except (OSError, ValueError, APIError) as error:
         parser.error(str(error))
-    with mw.LLM(arguments.model) as llm:
-        for question in arguments.questions:
-            passages = index.search(question)
-            # Free to quote any of the passages, a small model mostly picks a sentence beside the point.
-            schema = schema_for(index.highlights(question, passages))
-            reply = llm.chat(conversation(question, passages), mw.JsonSchema(schema), **SAMPLING)
-            print(json.dumps({"question": question, **(reply.parsed or {"cut": reply.text})}, indent=2))
+    for question in arguments.questions:
+        print(json.dumps({"question": question, **reader.answer(question)}, indent=2, ensure_ascii=False))
 
 
 if __name__ == "__main__":

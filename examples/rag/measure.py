@@ -1,73 +1,48 @@
-"""Counts valid replies and true quotes, with and without the constraint, on the same prompts.
+"""Counts the example's right answers, quotes and refusals to answer.
 
-python examples/rag/measure.py [--model MODEL] [--temperature T]
+python examples/rag/measure.py [QUESTIONS.json] [--documents FOLDER]
+
+The file maps each question to a word that a right answer holds, or to null if the documents do not say.
 """
 
 import argparse
 import json
 import sys
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import jsonschema
-from ask import DOCUMENTS, MODEL, SAMPLING, conversation, schema_for
-from retrieval import Index, Passages, read_passages
-
-import maskwright as mw
-
-QUESTIONS: dict[str, str] = json.loads((Path(__file__).parent / "questions.json").read_text(encoding="utf-8"))
-"""Each question, with a word that a right answer holds."""
+from ask import DOCUMENTS, MIN_PROBABILITY, Reader
 
 
-def first_object(text: str) -> dict[str, Any]:
-    """Forgives prose and code fences around the JSON, as a careful client would."""
-    try:
-        return json.JSONDecoder().raw_decode(text, text.index("{"))[0]
-    except ValueError:
-        return {}
-
-
-def score(text: str, passages: Passages, word: str) -> dict[str, int]:
-    """`jsonschema` does not know `x-quote-from`, so validity is counted apart from the truth of the quotes."""
-    reply = first_object(text)
-    listed = reply.get("quotes")
-    quotes = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-    spans = [(str(each.get("text") or "\0"), passages.get(str(each.get("source")), "")) for each in quotes]
-    schema = schema_for({name: [passage] for name, passage in passages.items()})
+def score(reply: dict[str, Any], word: str | None) -> dict[str, bool]:
+    quote = reply["quote"]
+    if word is None:
+        return {"Unanswerable: says so": quote is None}
     return {
-        "Replies": 1,
-        "Replies that hold a JSON object": bool(reply),
-        "Valid replies": jsonschema.Draft202012Validator(schema).is_valid(reply),
-        "Quotes": len(spans),
-        "Quotes found in some passage": sum(any(span in each for each in passages.values()) for span, _ in spans),
-        "Quotes found in the passage that they cite": sum(span in source for span, source in spans),
-        "Replies with a true quote that holds the answer": any(word in span in source for span, source in spans),
-        "Right answers": word.lower() in str(reply.get("answer", "") if reply else text).lower(),
+        "Answerable: answers": quote is not None,
+        "The answer is right": quote is not None and word in reply["answer"],
+        "The quote holds the answer": quote is not None and word in quote["text"],
     }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Compare replies with and without the constraint.")
-    parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--temperature", type=float, default=0)
+    parser = argparse.ArgumentParser(description="Measure the example on questions with known answers.")
+    parser.add_argument("questions", nargs="?", type=Path, default=Path(__file__).with_name("questions.json"))
+    parser.add_argument("--documents", type=Path, default=DOCUMENTS, metavar="FOLDER")
+    parser.add_argument("--min-probability", type=float, default=MIN_PROBABILITY)
     arguments = parser.parse_args()
-    index = Index(read_passages(DOCUMENTS))
-    found = [index.search(question) for question in QUESTIONS]
-    conversations = list(map(conversation, QUESTIONS, found))
-    schemas = [mw.JsonSchema(schema_for(each)) for each in map(index.highlights, QUESTIONS, found)]
-    sampling = SAMPLING | {"temperature": arguments.temperature}
-    totals: list[Counter[str]] = []
-    with mw.LLM(arguments.model, seed=0) as llm:
-        for constraints in (None, schemas):
-            totals.append(Counter())
-            replies = llm.chat(conversations, constraints, **sampling)
-            for reply, passages, word in zip(replies, found, QUESTIONS.values(), strict=True):
-                print(repr(reply.text), file=sys.stderr)
-                totals[-1].update(score(reply.text, passages, word))
-    print("| | Unconstrained | Constrained |\n|---|---|---|")
-    for name in totals[0]:
-        print(f"| {name} | {int(totals[0][name])} | {int(totals[1][name])} |")
+    reader = Reader(arguments.documents, arguments.min_probability)
+    outcomes, lengths = defaultdict(list), []
+    for question, word in json.loads(arguments.questions.read_bytes()).items():
+        reply = reader.answer(question)
+        print(question, reply, file=sys.stderr)
+        lengths += [len(reply["quote"]["text"])] if reply["quote"] else []
+        for name, outcome in score(reply, word).items():
+            outcomes[name].append(outcome)
+    for name, each in outcomes.items():
+        print(f"{name}: {sum(each)} of {len(each)}")
+    print(f"Characters in a quote, on average: {sum(lengths) / max(len(lengths), 1):.0f}")
 
 
 if __name__ == "__main__":

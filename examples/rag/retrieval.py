@@ -1,75 +1,79 @@
-"""Cuts a folder of documents into passages, and finds those nearest to a question."""
+"""Cuts a folder of documents into passages, and finds those that bear on a question."""
 
 import codecs
 import re
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import torch
-from transformers import AutoModel, AutoTokenizer
+import numpy as np
+from numpy.typing import NDArray
+from openai import OpenAI
 
-EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 SUFFIXES = (".md", ".rst", ".txt")
-PASSAGE_CHARS = 800  # the embedder was trained on at most 256 tokens
+PASSAGE_CHARS = 800  # the embedding model reads 256 tokens
+BATCH_SIZE = 64
+NUM_CANDIDATES, MAX_PASSAGES = 20, 3
 
-Passages = dict[str, str]
-"""Texts by their ids, such as `ferry.md#2` for the second passage of that file."""
+_PARAGRAPH = re.compile(r"\S.*(?:\n.*\S.*)*")
+_HEADING = re.compile(r"#+ .*")
+_PIECE = re.compile(
+    "|".join(rf"\S.{{0,{PASSAGE_CHARS - 1}}}{end}" for end in (r"\Z", r"(?<=[.!?])(?=\s)", r"(?<=\S)(?=\s)", "")),
+    re.DOTALL,
+)
+"""As much of a paragraph as fits in a passage: all of it, or else whole sentences, or else whole words."""
 
 
-def read_passages(folder: Path) -> Passages:
-    passages = {}
-    for path in sorted(folder.rglob("*")):
-        if path.suffix.lower() in SUFFIXES and path.is_file():
-            for number, passage in enumerate(_cut(_read(path)), 1):
-                passages[f"{path.relative_to(folder).as_posix()}#{number}"] = passage
+class Passage(NamedTuple):
+    file: str
+    start: int
+    """The offset of `text` in the file, in characters."""
+    text: str
+
+
+def read_passages(folder: Path) -> list[Passage]:
+    paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
+    passages = [Passage(path.relative_to(folder).as_posix(), *piece) for path in paths for piece in _cut(_read(path))]
     if not passages:
         raise ValueError(f"{folder} is not a folder with text in {', '.join(SUFFIXES)} files")
     return passages
 
 
 def _read(path: Path) -> str:
-    is_utf16 = path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """Keeps the line endings as they are, so that offsets count them."""
+    data = path.read_bytes()
     try:
-        return path.read_text("utf-16" if is_utf16 else "utf-8-sig")
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeError:
         raise ValueError(f"{path} is not UTF-8 or UTF-16 text") from None
 
 
-def _cut(text: str) -> Iterator[str]:
-    """Paragraphs, each on one line, with long ones split. A heading alone answers nothing, so it is left out."""
-    for paragraph in re.split(r"\n\s*\n", text):
-        if not re.fullmatch(r"#+ .*", paragraph.strip()):
-            yield from textwrap.wrap(" ".join(paragraph.split()), PASSAGE_CHARS, break_on_hyphens=False)
+def _cut(text: str) -> Iterator[tuple[int, str]]:
+    for paragraph in _PARAGRAPH.finditer(text):
+        for piece in _PIECE.finditer(paragraph[0].rstrip()):
+            if any(map(str.isalnum, piece[0])) and not _HEADING.fullmatch(piece[0]):  # the others answer nothing
+                yield paragraph.start() + piece.start(), piece[0]
 
 
 class Index:
-    def __init__(self, passages: Passages) -> None:
-        self._passages = list(passages.items())
-        self._tokenizer = AutoTokenizer.from_pretrained(EMBEDDER)
-        self._model = AutoModel.from_pretrained(EMBEDDER)
-        texts = list(passages.values())
-        self._vectors = torch.cat([self._embed(texts[start : start + 32]) for start in range(0, len(texts), 32)])
+    def __init__(self, client: OpenAI, passages: list[Passage]) -> None:
+        self._client, self._passages = client, passages
+        texts = [passage.text for passage in passages]
+        self._vectors = np.vstack([self._embed(texts[at : at + BATCH_SIZE]) for at in range(0, len(texts), BATCH_SIZE)])
 
-    def search(self, question: str, count: int = 3) -> Passages:
-        """The nearest passages by cosine, best first."""
-        return dict(self._passages[row] for row in self._nearest(question, self._vectors, count))
+    def search(self, question: str) -> dict[Passage, float]:
+        """The best passage and any that are nearly as good, with their relevance. More distract a small model."""
+        nearest = np.argsort(-self._vectors @ self._embed([question])[0])[:NUM_CANDIDATES]
+        candidates = [self._passages[row] for row in nearest]
+        documents = [passage.text for passage in candidates]
+        results = self._post("/rerank", query=question, documents=documents, top_n=MAX_PASSAGES)["results"]
+        cutoff = results[0]["relevance_score"] / 2
+        return {candidates[each["index"]]: score for each in results if (score := each["relevance_score"]) >= cutoff}
 
-    def highlights(self, question: str, passages: Passages, count: int = 3) -> dict[str, list[str]]:
-        """The nearest sentences of `passages`, under the ids of those that have any."""
-        sentences = [(name, each) for name, text in passages.items() for each in re.split(r"(?<=[.!?]) ", text)]
-        found: dict[str, list[str]] = {}
-        for row in self._nearest(question, self._embed([sentence for _, sentence in sentences]), count):
-            name, sentence = sentences[row]
-            found.setdefault(name, []).append(sentence)
-        return found
+    def _embed(self, texts: list[str]) -> NDArray[np.float64]:
+        vectors = np.array([each["embedding"] for each in self._post("/embeddings", input=texts)["data"]])
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
-    def _nearest(self, question: str, vectors: torch.Tensor, count: int) -> list[int]:
-        return (vectors @ self._embed([question])[0]).argsort(descending=True)[:count].tolist()
-
-    @torch.inference_mode()
-    def _embed(self, texts: list[str]) -> torch.Tensor:
-        """The mean of each text's token vectors, scaled to length 1."""
-        batch = self._tokenizer(texts, padding=True, truncation=True, max_length=256, return_tensors="pt")
-        tokens = self._model(**batch).last_hidden_state * batch["attention_mask"].unsqueeze(-1)
-        return torch.nn.functional.normalize(tokens.sum(dim=1))
+    def _post(self, route: str, **body: Any) -> Any:
+        """Names no model, so the server uses the one that it has for the route."""
+        return self._client.post(route, body={**body, "truncate_prompt_tokens": -1}, cast_to=object)

@@ -1,15 +1,14 @@
 import json
-import random
 from importlib import import_module
 from pathlib import Path
 
 import pytest
-from support.guides import compile_guide, random_text
-from support.models import REAL_MODEL
+from server.harness import serving
 
-import maskwright as mw
+from maskwright.engine import EngineConfig
 
 FOLDER = Path(__file__).parents[2] / "examples/rag"
+POOLING = {"embed": "sentence-transformers/all-MiniLM-L6-v2", "rerank": "cross-encoder/ms-marco-MiniLM-L6-v2"}
 
 
 @pytest.fixture
@@ -18,36 +17,53 @@ def load(monkeypatch):
     return import_module
 
 
+@pytest.fixture
+def server(real_model, real_tokenizer, monkeypatch):
+    from maskwright.pooling.loader import load_pooling_model
+    from maskwright.pooling.worker import PoolingWorker
+
+    models = {task: load_pooling_model(task, name, EngineConfig(device="cpu")) for task, name in POOLING.items()}
+    with serving(real_model, real_tokenizer, pooling=PoolingWorker(models)) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.api_url)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield server
+
+
 @pytest.mark.model
-def test_a_question_is_answered_with_true_quotes(load, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["ask.py", "How many beds has the hostel?", "--model", REAL_MODEL])
-    load("ask").main()
-    reply, passages = json.loads(capsys.readouterr().out), load("retrieval").read_passages(FOLDER / "documents")
-    assert "26" in reply["answer"] and reply["sources"] == ["staying.md#1"]
-    assert reply["quotes"] and all(quote["text"] in passages[quote["source"]] for quote in reply["quotes"])
-
-
-def test_no_reply_that_the_schema_allows_has_a_false_citation(load):
-    quotable = {"a": ["It rained.", "We left."], "b": ["The sun shone."], "c": ["Snow fell."]}
-    guide, rng = compile_guide(mw.JsonSchema(load("ask").schema_for(quotable))), random.Random(0)
-    replies = [json.loads(random_text(guide, rng, budget=600)) for _ in range(40)]
-    assert {len(reply["sources"]) for reply in replies} == {1, 2}
-    for reply in replies:
-        assert all(any(quote["text"] in text for text in quotable[quote["source"]]) for quote in reply["quotes"])
-        assert len(set(reply["sources"]) & {quote["source"] for quote in reply["quotes"]}) == len(reply["sources"])
+def test_an_answer_has_whole_sentences_with_their_place_or_says_that_there_is_none(
+    load, server, tmp_path, monkeypatch, capsys
+):
+    text = "# Café\r\n\r\nDogs are banned.\r\n\r\nThe hostel has 26 beds (in\r\ntwo rooms). It is run by Dr. Lee.\r\n"
+    (tmp_path / "a.md").write_text(text, encoding="utf-8", newline="")
+    replies = []
+    for question in ("How many beds has the hostel?", "What is the capital of Australia?"):
+        monkeypatch.setattr("sys.argv", ["ask.py", question, "--documents", str(tmp_path)])
+        load("ask").main()
+        replies.append(json.loads(capsys.readouterr().out))
+    quote = replies[0]["quote"]
+    assert "26" in replies[0]["answer"] and quote["text"].startswith("The hostel has 26 beds (in\r\ntwo rooms).")
+    assert (quote["file"], quote["text"]) == ("a.md", text[quote["start"] : quote["end"]])
+    assert (replies[1]["answer"], replies[1]["quote"]) == ("The documents do not say.", None)
 
 
 def test_documents_are_cut_into_passages_however_they_were_saved(load, tmp_path):
     (tmp_path / "sub").mkdir()
-    (tmp_path / "sub/a.MD").write_text("# Title\n\nOne\ncafé.\n \n\nTwo.", encoding="utf-16", newline="\r\n")
-    (tmp_path / "b.txt").write_text("word " * 161, encoding="utf-8-sig")
+    (tmp_path / "sub/a.MD").write_text("# Title\n\nOne\ncafé.\n \n---\n\nTwo.", encoding="utf-16", newline="\r\n")
+    (tmp_path / "b.txt").write_text("It ends. " + "word " * 161 + "x" * 801, encoding="utf-8-sig")
     (tmp_path / "c.png").write_bytes(b"\x89PNG")
-    expected = {"b.txt#1": " ".join(["word"] * 160), "b.txt#2": "word", "sub/a.MD#1": "One café.", "sub/a.MD#2": "Two."}
-    assert load("retrieval").read_passages(tmp_path) == expected
+    assert load("retrieval").read_passages(tmp_path) == [
+        ("b.txt", 0, "It ends."),
+        ("b.txt", 9, " ".join(["word"] * 160)),
+        ("b.txt", 809, "word"),
+        ("b.txt", 814, "x" * 800),
+        ("b.txt", 1614, "x"),
+        ("sub/a.MD", 11, "One\r\ncafé."),
+        ("sub/a.MD", 33, "Two."),
+    ]
 
 
-def test_the_measure_tells_true_quotes_from_false_ones(load):
-    quotes = [{"text": text, "source": "a"} for text in ("It rained", "sun", "Snow")]
-    text = f"Sure! ```json\n{json.dumps({'answer': 'It rained.', 'quotes': quotes, 'sources': ['a']})}\n```"
-    scores = load("measure").score(text, {"a": "It rained.", "b": "The sun shone."}, "rained")
-    assert list(scores.values()) == [1, True, False, 3, 2, 1, True, True]
+def test_the_measure_credits_silence_only_where_the_documents_do_not_say(load):
+    score, silent = load("measure").score, load("ask").NO_ANSWER
+    reply = {"answer": "Monday", "quote": {"text": "It rained on Monday."}}
+    assert [*score(reply, "rained").values(), *score(reply, None).values()] == [True, False, True, False]
+    assert [*score(silent, "say").values(), *score(silent, None).values()] == [False, False, False, True]
