@@ -31,6 +31,11 @@ def test_a_skeleton_is_the_json_that_the_schema_stands_for(schema, text):
     assert Skeleton(schema).text == text
 
 
+def test_a_skeleton_shows_neither_keyword_of_a_quote():
+    quote = {"type": "string", "x-quote-from": ["Hi."], "x-quote-unit": "sentence"}
+    assert Skeleton(record(quote=quote)).text == '{"quote": <text, copied word for word>}'
+
+
 def test_a_huge_schema_has_a_short_skeleton():
     assert Skeleton(optional(**{f"k{n}": STRING for n in range(10_000)})).text.count("<") < MAX_VALUES
 
