@@ -11,6 +11,7 @@ from maskwright.cli.batch import run_batch
 from maskwright.cli.check import check
 from maskwright.cli.doctor import doctor
 from maskwright.cli.errors import CommandError
+from maskwright.cli.extract import extract
 from maskwright.cli.generate import generate
 from maskwright.cli.serve import serve
 from maskwright.cli.spelling import respell, with_dashes
@@ -24,6 +25,7 @@ app = typer.Typer(
     context_settings={"token_normalize_func": with_dashes},
 )
 app.command()(serve)
+app.command()(extract)
 app.command()(generate)
 app.command()(doctor)
 app.command()(check)

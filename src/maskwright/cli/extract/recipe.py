@@ -1,0 +1,36 @@
+"""What the model is asked about each text."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from maskwright.guided import JsonSchema
+from maskwright.runtime.hint import with_skeleton
+
+DEFAULT_PROMPT = "Extract the data from this document."
+
+
+@dataclass(frozen=True)
+class Recipe:
+    schema: JsonSchema
+    prompt: str
+    max_tokens: int | None
+    context: int | None
+    extra_body: dict[str, Any]
+
+    @property
+    def identity(self) -> str:
+        return json.dumps([self.schema.schema, self.prompt, self.max_tokens, self.context, self.extra_body])
+
+    def messages(self, text: str, image_url: str | None = None) -> list[Any]:
+        """They describe the fields, since other servers do not show the model the schema."""
+        messages = [{"role": "user", "content": f"{self.prompt}\n\n{text}".strip()}]
+        [message] = with_skeleton(messages, self.schema) or messages
+        if image_url is None:
+            return [message]
+        parts = [{"type": "image_url", "image_url": {"url": image_url}}, {"type": "text", "text": message["content"]}]
+        return [{**message, "content": parts}]
+
+    @property
+    def response_format(self) -> dict[str, Any]:
+        return {"type": "json_schema", "json_schema": {"name": "record", "schema": self.schema.schema}}
