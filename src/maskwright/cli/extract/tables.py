@@ -69,9 +69,11 @@ def _csv_rows(path: Path, separator: str) -> Iterator[Cells]:
 def _workbook(path: Path, column: str) -> Iterator[Row]:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
-    with closing(CalamineWorkbook.from_path(path, load_merged_cells=False)) as book:
+    with closing(CalamineWorkbook.from_path(path)) as book:
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        sheets = {name: sheet for name in names if (sheet := book.get_sheet_by_name(name)).height}
+        sheets = {
+            name: sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height
+        }
     tops = {name: _top(sheet.iter_rows()) for name, sheet in sheets.items()}
     found = [name for name, top in tops.items() if _header_index(top, column) is not None]
     if not found:
