@@ -34,10 +34,16 @@ class Stub(ThreadingHTTPServer):
 
     @property
     def prompts(self):
-        return [body["messages"][0]["content"] for body in self.bodies]
+        return list(map(_prompt, self.bodies))
 
     def handle_error(self, *_):
         pass  # a client that was killed, or gave up
+
+
+def _prompt(body):
+    """The messages' texts, or the parts of the one that has an image."""
+    contents = [message["content"] for message in body["messages"]]
+    return contents[0] if isinstance(contents[0], list) else "\n\n".join(contents)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -50,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(404, "Not Found")
         self.server.bodies.append(body)
         self.server.keys.add(self.headers["Authorization"])
-        answer = self.server.reply(body["messages"][0]["content"])
+        answer = self.server.reply(_prompt(body))
         return answer and self._send(*answer)
 
     def _send(self, status, body, headers=()):

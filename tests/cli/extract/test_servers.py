@@ -39,7 +39,7 @@ def test_a_request_has_only_openais_fields_and_shows_the_model_the_schema(extrac
     [body] = stub.bodies
     assert body.keys() == {"model", "messages", "response_format", "temperature", "max_tokens", "seed"}
     assert (body["model"], stub.keys) == ("stub", {"Bearer k"})
-    assert "Read on.\n\nName: Ada" in stub.prompts[0] and "Who it is about" in stub.prompts[0]
+    assert re.fullmatch("Read on.*Who it is about.*Name: Ada", stub.prompts[0], re.DOTALL)
 
 
 def test_retries_are_bounded_and_a_row_that_uses_them_up_fails_alone(extract, files, stub):

@@ -5,7 +5,6 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 from maskwright.cli.errors import CommandError
 from maskwright.cli.extract.inputs import Item
@@ -19,6 +18,7 @@ from maskwright.cli.extract.replies import error_of, read_reply
 from maskwright.cli.extract.values import as_json
 from maskwright.cli.jobs.answers import Answer, worst
 from maskwright.guided.validation import InvalidText, Unchecked, check
+from maskwright.templates.messages import Message
 
 _MOST_REPLY_TOKENS = 4096
 _LEAST_PART = 64
@@ -43,7 +43,7 @@ class Extractor:
         """Finds how many tokens of text fit between the instructions and the reply. Call it first."""
         messages = self._recipe.messages("")
         self._overhead = await self._model.count_tokens({"messages": messages})
-        overhead = self._overhead or _TEMPLATE_TOKENS + len(messages[0]["content"].encode()) // 2
+        overhead = self._overhead or _TEMPLATE_TOKENS + sum(len(each["content"].encode()) for each in messages) // 2
         self._room = self._model.context - self._max_tokens - overhead - _LEAST_PART // 2
         if self._room < _LEAST_PART:
             sizes = f"{overhead} for the prompt and the fields' descriptions, and {self._max_tokens} for the reply"
@@ -84,7 +84,7 @@ class Extractor:
         count = await self._model.count_tokens({"messages": self._recipe.messages(text)})
         return most if count is None else (count - self._overhead) / self._room
 
-    async def _ask(self, messages: list[Any]) -> Answer:
+    async def _ask(self, messages: list[Message]) -> Answer:
         recipe, has_logprobs = self._recipe, self._wants_logprobs
         body = {"messages": messages, "response_format": recipe.response_format, "temperature": 0}
         body |= {"max_tokens": self._max_tokens, **({"logprobs": True} if has_logprobs else {}), **recipe.extra_body}
