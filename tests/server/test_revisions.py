@@ -134,6 +134,14 @@ def test_a_thousands_separator_does_not_end_a_number(server, prompt, count):
     assert json.loads(content(server, schema, user(prompt)))["count"] == count
 
 
+@pytest.mark.parametrize(("prompt", "total"), [("It costs 12,500.", 12_500), ("12 of them cost 12,500.", 12)])
+def test_a_thousands_separator_does_not_end_the_last_number_either(server, prompt, total):
+    server.answers('{"total": 12,500', text := f'{{"total": {total}}}')
+    schema = record(total={"type": "number"})
+    assert content(server, schema, user(prompt)) == text
+    assert codes_of(server.choice(guided_json=schema, messages=user(prompt))) == []
+
+
 def test_digits_after_a_comma_go_on_with_the_number(server):
     server.answers('{"count": 7,5', '{"count": 7500,0', text := '{"count": 7500000, "done": true}')
     assert answer(server, response_format={"type": "json_object"})[1] == text

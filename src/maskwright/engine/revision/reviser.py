@@ -65,6 +65,8 @@ class Reviser:
         value, wanted = self._open_string, decision.wanted
         if not wanted or wanted.isspace() or decision.is_budget:
             return False
+        if (number := self._scanner.open_value) and value is None and wanted == b",":  # no key may follow it
+            return self._try(repairs.join_thousands(number, self._text + wanted, self._plan.source))
         if value is None:
             return wanted.strip().isdigit() and self._admit_digits(wanted)
         if self._try(repairs.add_scheme(value, self._outline, self._text, wanted)):
