@@ -67,7 +67,7 @@ def merged(*parts, schema=True):
             return False
 
     trees = [tree_of(part, lambda _, value: value if isinstance(value, Leaf) else Leaf(value)) for part in parts]
-    record = merge([Record("whole", (), tree) for tree in trees], fits)
+    record = merge([Record("whole", (), tree) for tree in trees], "", fits)
     assert fits(record.tree)
     return data_of(record.tree), record.status, [warning.code for warning in record.warnings[1:]]
 
@@ -91,6 +91,16 @@ FOUND = {"span": Span(0, 1)}
 )
 def test_the_rule_for_merging(parts, value, disagree):
     assert merged(*parts) == (value, "whole", ["parts_disagree"] * disagree)
+
+
+def test_a_value_under_its_keys_name_wins_and_is_less_certain_for_its_rival():
+    text = "A ticket is 18 pounds. " + "So it goes. " * 9 + "The annual fees are 48,500 pounds."
+    leaves = [
+        Leaf(value, chance, span=locate(value, text, Span(0, 999))) for value, chance in ((18, 0.9), (48500, 0.6))
+    ]
+    for key, value, probability in (("totalFee", 48500, 0.6 * 0.4), ("price", 18, 0.9 * 0.6)):
+        leaf = merge([Record("whole", (), {key: each}) for each in leaves], text, lambda _: True).tree[key]
+        assert (leaf.value, leaf.probability) == (value, pytest.approx(probability))
 
 
 def test_a_merge_that_would_break_the_schema_keeps_the_best_that_fits():

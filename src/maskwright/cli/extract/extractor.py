@@ -58,7 +58,7 @@ class Extractor:
         except ValueError as error:
             return Record.failed("unreadable", str(error))
         parts = await self._parts(content, Span(0, len(content.text)))
-        record = parts[0] if len(parts) == 1 else await asyncio.to_thread(merge, parts, self._fits)
+        record = parts[0] if len(parts) == 1 else await asyncio.to_thread(merge, parts, content.text, self._fits)
         if content.unread is None:
             return record
         return replace(record, status=worst([record.status, "cut"]), warnings=(content.unread, *record.warnings))
