@@ -188,6 +188,21 @@ class TestALocalRay:
         assert [reply.status_code for reply in replies] == [200, 200]
         assert len({victim, survivor, *(int(reply.headers["pid"]) for reply in replies)}) == 4
 
+    def test_extract_loses_no_row_to_a_killed_replica(self, server, tmp_path):
+        (tmp_path / "in.csv").write_text("\n".join(["text", *map(str, range(64))]))
+        (tmp_path / "schema.json").write_text('{"type": "string", "minLength": 200, "maxLength": 200}')
+        arguments = (
+            f"extract in.csv --column text --json-schema schema.json -o out.jsonl --url {server.client.base_url}"
+        )
+        prompts = server.prompts()
+        with subprocess.Popen([sys.executable, "-m", "maskwright", *arguments.split()], cwd=tmp_path) as extract:
+            busy = wait_for(lambda: [pid for pid, prompt in prompts.items() if server.probe(prompt)["sequences"]])
+            os.kill(busy[0], signal.SIGKILL)
+        rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_bytes().splitlines()]
+        assert extract.returncode == 0
+        assert [(row["text"], len(row["value"])) for row in rows] == [(str(number), 200) for number in range(64)]
+        wait_for(lambda: server.log.read_text().count("is back") == 3)
+
     def test_it_drains_and_ends_leaving_no_process_and_never_called_out(self, server):
         with server.stream(prompt="a", max_tokens=30, ignore_eos=True) as stream:
             server.process.terminate()

@@ -15,7 +15,7 @@ TAGS = [f"t{number}" for number in range(60)]
 LONG = "Name: Ada\n" + "".join(f"{'Nothing of note. ' * 15}#{tag} is next.\n" for tag in TAGS) + "Age: 36"
 
 
-@pytest.mark.parametrize("card", [{"max_model_len": 2048}, {}, {"max_model_len": 10**6}])
+@pytest.mark.parametrize("card", [{"max_model_len": 2048}, {"meta": {"n_ctx": 2048}}, {}, {"max_model_len": 10**6}])
 def test_all_of_a_long_document_is_read_whatever_the_server_tells_of_its_context(extract, files, stub, card):
     refusal = 400, {"error": {"message": "the request exceeds the available context size"}}
     stub.card, stub.reply = {"id": "m", **card}, lambda text: refusal if len(text) > 4000 else perfect_reader(text)

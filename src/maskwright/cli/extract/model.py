@@ -34,7 +34,8 @@ class ServedModel:
         if not (name or cards):
             raise CommandError("the server lists no models: check that --url ends in /v1, or name one with --model")
         card = next((card for card in cards if name in (None, card["id"])), {})
-        lengths = [each for each in (context, card.get("max_model_len")) if isinstance(each, int) and each > 0]
+        told = card.get("max_model_len") or (card.get("meta") or {}).get("n_ctx")  # vLLM's field, or llama.cpp's
+        lengths = [each for each in (context, told) if isinstance(each, int) and each > 0]
         if not lengths:
             complain(
                 "note",
