@@ -4,7 +4,8 @@ import json
 
 import pytest
 from server.chatting import answer, named, optional, record, tool, user
-from server.harness import call, codes_of, text_of
+from server.harness import call, codes_of, serving, text_of
+from support.models import MockModel
 
 STRING = {"type": "string"}
 NAMES = {"type": "array", "items": STRING}
@@ -140,6 +141,14 @@ def test_a_thousands_separator_does_not_end_the_last_number_either(server, promp
     schema = record(total={"type": "number"})
     assert content(server, schema, user(prompt)) == text
     assert codes_of(server.choice(guided_json=schema, messages=user(prompt))) == []
+
+
+@pytest.mark.model
+def test_a_blank_before_a_list_does_not_make_its_first_number_negative(real_tokenizer):
+    with serving(MockModel(len(real_tokenizer)), real_tokenizer) as server:
+        server.prefers("3", " ", "[-", " [", "[")
+        schema = record(items={"type": "array", "items": {"enum": [3, -3]}, "minItems": 1, "maxItems": 1})
+        assert server.text(guided_json=schema) == '{"items": [3]}'
 
 
 def test_digits_after_a_comma_go_on_with_the_number(server):

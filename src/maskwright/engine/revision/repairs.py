@@ -28,6 +28,15 @@ def join_opener(container: Container, root: Outline, piece: bytes, tokens: Colle
         yield Edit(container.start, opener)
 
 
+def open_list(container: Container, root: Outline, text: bytearray) -> Iterator[Edit]:
+    """Token healing for a lone blank where a list is due.
+
+    A model writes that blank before digits. After it, `[-` is as likely as `[`, which turns a number negative.
+    """
+    if container.key is not None and text.endswith(b": ") and root.at(path_in(container)).type == "array":
+        yield Edit(len(text) - 1, b" [")
+
+
 def may_need_scheme(value: Value, root: Outline, text: bytearray) -> bool:
     """Whether an open string must be a link, and so far could be a host name."""
     return bool(_HOST.fullmatch(text, value.start)) and root.at(value.path).get("format") in ("uri", "iri")

@@ -131,10 +131,12 @@ class Reviser:
         value, container = self._scanner.open_value, self._scanner.container
         if value and self._text[value.start] == ord('"'):
             self._open_string = value
-        if self._plan.joins_openers and container and container.start == len(self._text) - 1:
-            piece = bytes(self._text[self._answer.offsets[-2] :])
+        if value or not (self._plan.joins_openers and container):
+            return False
+        piece = bytes(self._text[self._answer.offsets[-2] :])
+        if container.start == len(self._text) - 1:
             return self._try(repairs.join_opener(container, self._outline, piece, self._tokens))
-        return False
+        return piece == b" " and self._try(repairs.open_list(container, self._outline, self._text))
 
     def _ending_of(self, start: int) -> bytes:
         """The part of a shortest completion that ends the open value at `start`."""
