@@ -1,5 +1,6 @@
 import datetime
 import enum
+import json
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -60,10 +61,18 @@ class Colour(enum.Enum):
     ],
 )
 def test_a_type_is_a_constraint(llm, model, vocabulary, kind, text, value):
-    model.script = answers(vocabulary, text)
+    model.script = answers(vocabulary, text, f'{{"value": {text}}}')
     for constraint in (kind, mw.JsonSchema(kind, whitespace="spaced")):
         parsed = llm.chat(HI, constraint, temperature=0).parsed
         assert (parsed, type(parsed)) == (value, type(value))
+
+
+@pytest.mark.parametrize(("kind", "text"), [(int, "42"), (str | None, '"a} }"'), (Colour, '"red"')])
+def test_the_model_writes_a_scalar_inside_an_object_which_the_caller_never_sees(llm, model, vocabulary, kind, text):
+    model.script = answers(vocabulary, written := f'{{"value": {text}}}')
+    *_, last = pieces = list(llm.stream(HI, kind, temperature=0, fields=True))
+    assert "".join(piece.text for piece in pieces) == last.result.text == text and last.partial == json.loads(text)
+    assert last.result.fields.keys() == {""} and vocabulary.decode(last.result.token_ids).decode() == written
 
 
 _PROGRAM = """

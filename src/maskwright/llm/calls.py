@@ -6,8 +6,8 @@ from itertools import islice, zip_longest
 from typing import Any, Self
 
 from maskwright.engine import EngineError, SamplingParams
-from maskwright.guided import Constraint, JsonSchema
-from maskwright.guided.constraints import is_type
+from maskwright.guided import Constraint
+from maskwright.llm.forms import Form
 from maskwright.llm.results import Piece, Result, ToolCall
 from maskwright.llm.tools import read_tools
 from maskwright.progress import progress_bar
@@ -44,15 +44,15 @@ class Call:
         sampling = _sampling(**options)
         offered, self._parsers = read_tools(tools or (), tool_choice, parallel_tool_calls)
         reasoning = Reasoning(budget=thinking_token_budget)
-        self._constraints = _one_each(constraint, len(prompts))
+        self._forms = _one_each(constraint, len(prompts), is_chat=any(isinstance(each, Chat) for each in prompts))
         self._tasks = [
-            Task(prompt, each, sampling, guided, tools=offered, reasoning=reasoning, adapter=adapter)
-            for prompt, each in zip(prompts, self._constraints, strict=True)
+            Task(prompt, form.enforced, sampling, guided, tools=offered, reasoning=reasoning, adapter=adapter)
+            for prompt, form in zip(prompts, self._forms, strict=True)
         ]
         self._n, self._has_logprobs = sampling.get("n"), "logprobs" in sampling
         self._is_batch, self._returns_exceptions, self._shows_progress = is_batch, return_exceptions, progress
         self._deltas: list[Delta] = []
-        self._streamed = ""
+        self._written = self._shown = ""
 
     @classmethod
     def generate(cls, prompts: Any, constraint: Any, **options: Any) -> Self:
@@ -96,30 +96,31 @@ class Call:
         """A prompt's outcome is its result, its `n` results, or its exception. A batch has a list of those."""
         choices = iter(sorted(self._deltas, key=lambda choice: choice.index))
         outcomes = [
-            generation.refusals.get(index) or self._outcome_of(list(islice(choices, self._n or 1)), constraint)
-            for index, constraint in enumerate(self._constraints)
+            generation.refusals.get(index) or self._outcome_of(list(islice(choices, self._n or 1)), form)
+            for index, form in enumerate(self._forms)
         ]
         return outcomes if self._is_batch else outcomes[0]
 
     def piece(self, delta: Delta) -> Piece | None:
         """None if `delta` adds nothing to show."""
-        [constraint] = self._constraints
+        [form] = self._forms
         self._deltas.append(delta)
-        self._streamed += delta.content
-        result = self._result(Delta.join(self._deltas), constraint) if delta.finish else None
-        is_news = delta.content or delta.reasoning or result
-        return Piece(delta.content, delta.reasoning, result, self._streamed, constraint) if is_news else None
+        self._written += delta.content
+        known, self._shown = len(self._shown), form.text(self._written)
+        text, result = self._shown[known:], self._result(Delta.join(self._deltas), form) if delta.finish else None
+        is_news = text or delta.reasoning or result
+        return Piece(text, delta.reasoning, result, self._shown, form.constraint) if is_news else None
 
-    def _outcome_of(self, choices: Sequence[Delta], constraint: Constraint | None) -> Any:
+    def _outcome_of(self, choices: Sequence[Delta], form: Form) -> Any:
         try:
-            results = [self._result(choice, constraint) for choice in choices]
+            results = [self._result(choice, form) for choice in choices]
         except EngineError as error:
             if self._returns_exceptions:
                 return error
             raise
         return results if self._n else results[0]
 
-    def _result(self, choice: Delta, constraint: Constraint | None) -> Result:
+    def _result(self, choice: Delta, form: Form) -> Result:
         finish = choice.finish
         assert finish is not None
         if finish.error is not None:
@@ -131,15 +132,15 @@ class Call:
             if call and call.id and call.name
         )
         return Result(
-            choice.content,
+            form.text(choice.content),
             finish.reason,
             finish.closed_early,
             finish.warnings,
             choice.reasoning or None,
             finish.probabilities,
             tuple(token.id for token in choice.tokens),
-            constraint if finish.complete and not calls else None,
-            finish.fields,
+            form.constraint if finish.complete and not calls else None,
+            finish.fields if calls else form.fields(finish.fields),
             calls,
             tuple(token.logprob for token in choice.tokens if token.logprob) if self._has_logprobs else None,
         )
@@ -156,19 +157,10 @@ def _sampling(
     return given
 
 
-def _one_each(constraint: Any, prompts: int) -> list[Constraint | None]:
+def _one_each(constraint: Any, prompts: int, is_chat: bool) -> list[Form]:
     if not isinstance(constraint, list | tuple):
-        return [_constraint(constraint)] * prompts
-    constraints = list(map(_constraint, constraint))
-    if len(constraints) != prompts:
-        raise ValueError(f"there are {len(constraints)} constraints for {prompts} prompts")
-    return constraints
-
-
-def _constraint(given: Any) -> Constraint | None:
-    constraint = JsonSchema(given) if is_type(given) else given
-    if not isinstance(constraint, Constraint | None):
-        raise TypeError(
-            "a constraint is a type, JsonSchema, Regex, Choice or Grammar: wrap a schema in JsonSchema(...)"
-        )
-    return constraint.with_defaults(key_order="auto") if isinstance(constraint, JsonSchema) else constraint
+        return [Form(constraint, is_chat)] * prompts
+    forms = [Form(each, is_chat) for each in constraint]
+    if len(forms) != prompts:
+        raise ValueError(f"there are {len(forms)} constraints for {prompts} prompts")
+    return forms
