@@ -147,7 +147,14 @@ def test_a_thousands_separator_does_not_end_the_last_number_either(server, promp
 def test_a_blank_before_a_list_does_not_make_its_first_number_negative(real_tokenizer):
     with serving(MockModel(len(real_tokenizer)), real_tokenizer) as server:
         server.prefers("3", " ", "[-", " [", "[")
-        schema = record(items={"type": "array", "items": {"enum": [3, -3]}, "minItems": 1, "maxItems": 1})
+        schema = record(
+            items={
+                "type": "array",
+                "items": {"type": "integer", "minimum": -9, "maximum": 9},
+                "minItems": 1,
+                "maxItems": 1,
+            }
+        )
         assert server.text(guided_json=schema) == '{"items": [3]}'
 
 
