@@ -6,31 +6,24 @@ The prompt never asks for JSON, so the model wants to begin with "The". The mask
 it allows any whitespace, as JSON's standard does, a tab is the next best token, and then another.
 """
 
+import json
 import sys
 from pathlib import Path
 
 import maskwright as mw
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MESSAGES = [{"role": "user", "content": "What is the capital of France?"}]
-SCHEMA = {
-    "type": "object",
-    "properties": {"answer": {"type": "string"}, "confidence": {"type": "integer"}},
-    "required": ["answer", "confidence"],
-    "additionalProperties": False,
-}
-SAMPLING = {"temperature": 0, "max_tokens": 40}
+REQUEST = json.loads(Path(__file__).with_name("runaway.json").read_text(encoding="utf-8"))
 
 
 def main() -> None:
     with mw.LLM(MODEL) as llm:
         for whitespace in ("any", "spaced"):
-            reply = llm.chat(MESSAGES, mw.JsonSchema(SCHEMA, whitespace), on_length="truncate", **SAMPLING)
+            schema = mw.JsonSchema(REQUEST["guided_json"], whitespace)
+            reply = llm.chat(REQUEST["messages"], schema, on_length="truncate", temperature=0, max_tokens=40)
             print(f"whitespace={whitespace!r}: {reply.text!r} ({reply.finish_reason})")
 
-    options = {"whitespace": "any", "on_length": "truncate"}
-    request = {"messages": MESSAGES, "guided_json": SCHEMA, "guided_options": options, **SAMPLING}
-    diagnosis = mw.diagnose(request, MODEL, progress=lambda message: print(message, file=sys.stderr))
+    diagnosis = mw.diagnose(REQUEST, MODEL, progress=lambda message: print(message, file=sys.stderr))
     print(f"\nverdict: {diagnosis.verdict}\n{diagnosis.summary}\nfix: {diagnosis.fix}\n")
     for each in diagnosis.evidence:
         print(f"{each.experiment} ({each.backend or 'unguided'}): {each.outcome}" if each.experiment else each.finding)
