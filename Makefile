@@ -49,9 +49,9 @@ $(BIN)/python:
 	rm -f .venv/torch-*
 	touch $@
 
-# With the client that the README's example uses.
+# With what the README's examples use.
 $(INSTALLED): $(SOURCES) | $(BIN)/python $(TORCH)
-	$(INSTALL) . openai
+	$(INSTALL) '.[embeddings,extract]' openai
 	touch $@
 
 $(TOOLS): $(SOURCES) | $(BIN)/python $(TORCH)
