@@ -60,6 +60,17 @@ def test_a_known_start_is_not_computed_again(start):
         assert ask(engine, [*PROMPT, *first.token_ids, 7]).cached_tokens == 44
 
 
+@pytest.mark.parametrize(("tokens", "hits"), [(None, [0, 20, 20, 36]), (44, [0, 20, 20, 20]), (8, [0, 8, 8, 8])])
+def test_a_bounded_prefix_cache_keeps_the_shared_start_longest(start, tokens, hits):
+    prompts = [[*PROMPT[:20], *[token] * 20] for token in (7, 8, 9, 7)]
+    with start(enable_prefix_caching=False) as engine:
+        expected = [ask(engine, prompt).token_ids for prompt in prompts]
+    with start(prefix_cache_tokens=tokens) as engine:
+        replies = [ask(engine, prompt) for prompt in prompts]
+    assert [reply.cached_tokens for reply in replies] == hits
+    assert [reply.token_ids for reply in replies] == expected
+
+
 def test_only_requests_with_one_salt_share(start):
     with start() as engine:
         salts = [None, "a", "None", "", "a", None]
@@ -116,6 +127,17 @@ def test_the_end_of_the_least_recently_used_text_is_evicted_first():
     pages.take(1)
     assert [len(pages.share(pages.lookup(keys))) for keys in ([b"a", b"ab"], [b"x", b"xy"])] == [1, 2]
     assert pages.free == 0
+
+
+@pytest.mark.parametrize(("max_evictable", "pages_touched"), [(None, 50), (3, 4), (0, 1)])
+def test_a_bounded_prefix_cache_reuses_its_memory(max_evictable, pages_touched):
+    pages, touched = PageAllocator(100, max_evictable), set()
+    for key in range(50):
+        [page] = pages.take(1)
+        pages.publish(page, bytes([key]))
+        pages.release([page])
+        touched.add(page)
+    assert (len(touched), pages.free) == (pages_touched, 100)
 
 
 def mixed_requests(vocabulary):

@@ -88,6 +88,9 @@ class ModelFlags:
     block_size: Annotated[int, flag("Engine", "Tokens in a page of the KV cache.")] = EngineConfig.block_size
     seed: Annotated[int | None, flag("Engine", "Seeds the requests that bring no seed.")] = None
     enable_prefix_caching: Annotated[bool, flag("Engine", "Reuse the KV cache of shared prompt prefixes.")] = True
+    prefix_cache_tokens: Annotated[
+        int | None, flag("Engine", "The most tokens that stay cached while no request uses them.", "N")
+    ] = None
     drafts: Annotated[bool, flag("Engine", "Speculative decoding by prompt lookup.")] = True
     async_scheduling: Annotated[
         bool | None, flag("Engine", "Schedule a large batch while the device works. By default on CUDA.")

@@ -75,6 +75,8 @@ class EngineConfig:
     """The most CPU threads for a forward pass. Defaults to the cores that this process may use."""
     async_scheduling: bool | None = None
     """Launches each pass of a large batch before the last one's tokens are read. By default, only on CUDA."""
+    prefix_cache_tokens: int | None = None
+    """The most tokens that stay cached while no sequence uses them. By default, the whole KV cache."""
 
     @property
     def is_int8(self) -> bool:
@@ -92,7 +94,8 @@ class EngineConfig:
         if self.threads is not None:
             check_integer("threads", self.threads, 1, 1024)
         check_number("gpu_memory_utilization", self.gpu_memory_utilization, 0, 1, open_low=True)
-        for name, low in (("max_model_len", 2), ("max_num_batched_tokens", 1), ("kv_cache_memory_bytes", 1)):
+        least = {"max_model_len": 2, "max_num_batched_tokens": 1, "kv_cache_memory_bytes": 1, "prefix_cache_tokens": 0}
+        for name, low in least.items():
             if getattr(self, name) is not None:
                 check_integer(name, getattr(self, name), low)
 

@@ -172,6 +172,14 @@ def test_our_own_engine_counts_tokens_and_splits_only_what_does_not_fit(extract,
     assert (fits["warnings"], long["status"]) == ("", "whole") and long["warnings"].startswith("read_in_parts")
 
 
+@pytest.mark.parametrize(("flags", "tokens"), [((), 4096), (("--prefix-cache-tokens", "0"), 0)])
+def test_our_own_engine_does_not_fill_its_kv_cache_with_past_rows(extract, files, model, vocabulary, flags, tokens):
+    model.script = answers(vocabulary, '{"name": null, "age": null, "tags": []}')
+    extract(*table(files, "Ada"), *flags, server=LOCAL)
+    [(config, _)] = model.loads
+    assert config.prefix_cache_tokens == tokens
+
+
 def test_a_schema_that_our_engine_refuses_ends_the_run(extract, files, model):
     files({"schema.json": {"properties": {"a": {"type": "string", "pattern": "("}}}})
     assert extract(*table(files, "Ada"), server=LOCAL, status=2) is None and "/properties/a/pattern" in extract.errors

@@ -9,6 +9,8 @@ from maskwright.cli.flags import DEFAULT_MODEL, MODEL_HELP, ModelFlags, flag
 from maskwright.cli.server_flags import ServerFlags
 
 _REMOTE = "Another server"
+_PREFIX_CACHE_TOKENS = 4096
+"""Enough for the instructions. No text is read twice, so caching more would only fill the KV cache with past rows."""
 
 
 @dataclass(frozen=True)
@@ -30,4 +32,7 @@ class ExtractFlags(ModelFlags):
     ] = 5
 
     def for_engine(self) -> ServerFlags:
-        return ServerFlags(**{each.name: getattr(self, each.name) for each in fields(ModelFlags)}).resolved()
+        given = {each.name: getattr(self, each.name) for each in fields(ModelFlags)}
+        if self.prefix_cache_tokens is None:
+            given["prefix_cache_tokens"] = _PREFIX_CACHE_TOKENS
+        return ServerFlags(**given).resolved()

@@ -24,6 +24,8 @@ class Limits(NamedTuple):
     page_size: int
     states: int = 0
     """The number of state slots, for a recurrent model."""
+    evictable_pages: int | None = None
+    """The most pages that stay in the prefix cache while no sequence uses them."""
 
 
 def rope_switch(model_config: Any) -> int | None:
@@ -84,7 +86,8 @@ def fit_limits(
             f"the KV cache holds {tokens} tokens, too few for a context of {context}: "
             "lower max_model_len, or raise kv_cache_memory_bytes or gpu_memory_utilization",
         )
-    return Limits(min(context, tokens), sequences, batch_tokens, pages, config.block_size, states)
+    evictable = config.prefix_cache_tokens and pages_for(config.prefix_cache_tokens, config.block_size)
+    return Limits(min(context, tokens), sequences, batch_tokens, pages, config.block_size, states, evictable)
 
 
 def pages_for(tokens: int, page_size: int) -> int:

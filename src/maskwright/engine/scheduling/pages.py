@@ -35,9 +35,13 @@ class PrefixHashes:
 
 
 class PageAllocator:
-    """Reference-counted pages. An unreferenced cached page counts as free, and is evicted (LRU) once none is empty."""
+    """Reference-counted pages.
 
-    def __init__(self, count: int) -> None:
+    An unreferenced cached page counts as free. It is evicted (LRU) once none is empty, or beyond `max_evictable`.
+    """
+
+    def __init__(self, count: int, max_evictable: int | None = None) -> None:
+        self._max_evictable = count if max_evictable is None else max_evictable
         # A stack: recently freed pages are reused first, so memory that is never needed is never touched.
         self._empty = list(reversed(range(count)))
         self._evictable: OrderedDict[int, None] = OrderedDict()
@@ -79,6 +83,8 @@ class PageAllocator:
                     self._evictable[page] = None
                 else:
                     self._empty.append(page)
+        while len(self._evictable) > self._max_evictable:
+            self._empty.append(self._evict())
 
     def _evict(self) -> int:
         page, _ = self._evictable.popitem(last=False)

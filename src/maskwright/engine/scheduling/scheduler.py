@@ -39,7 +39,7 @@ class Scheduler:
         self._caches_prefixes = caches_prefixes
         self._running: list[Sequence] = []
         self._waiting: dict[RequestShare, deque[Sequence]] = {}
-        self._pages = PageAllocator(limits.pages)
+        self._pages = PageAllocator(limits.pages, limits.evictable_pages)
         self._states = StateSlots(limits.states, limits.page_size) if limits.states else None
         self._budget = TokenBudget(limits.max_batch_tokens)
         self._has_starved_request = False
