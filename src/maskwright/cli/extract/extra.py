@@ -8,7 +8,7 @@ from maskwright.cli.errors import CommandError
 _LIBRARIES = {
     **dict.fromkeys([".html", ".htm", ".xhtml"], "inscriptis"),
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "python_calamine"),
-    ".docx": "mammoth",
+    ".docx": "docx2python",
     ".parquet": "pyarrow",
     ".pdf": "pypdfium2",
 }

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,36 +45,26 @@ def _plain(path: Path) -> Content:
 
 
 def _html(path: Path) -> Content:
-    return Content(_text_of(read_text(path)))
+    import inscriptis
+
+    return Content(inscriptis.get_text(read_text(path)))
 
 
 def _word(path: Path) -> Content:
-    import mammoth
+    from maskwright.cli.extract.word import read_word
 
-    return Content(_text_of(mammoth.convert_to_html(path, convert_image=lambda _: []).value))
+    return Content(read_word(path))
 
 
 def _pdf(path: Path) -> Content:
-    import pypdfium2
+    from maskwright.cli.extract.pdf import read_pages
 
-    texts, scans = [], []
-    with closing(pypdfium2.PdfDocument(path)) as document:
-        for number, page in enumerate(document, 1):
-            with closing(page):
-                texts.append(page.get_textpage().get_text_bounded().replace("\r\n", "\n").strip())
-                if not texts[-1] and next(page.get_objects(), None):
-                    scans.append(number)
+    texts = list(read_pages(path))
+    scans = [number for number, text in enumerate(texts, 1) if text is None]
     if scans and not any(texts):
         raise ValueError("it is a scan with no text layer: run OCR on it, or give its pages as images")
     unread = ReplyWarning("pages_without_text", f"these pages are pictures, and were not read: {str(scans)[1:-1]}")
     return Content("\n\n".join(filter(None, texts)), unread=unread if scans else None)
-
-
-def _text_of(html: str) -> str:
-    """Keeps paragraphs, lists and a table's rows on lines of their own."""
-    import inscriptis
-
-    return str(inscriptis.get_text(html))
 
 
 _READERS: dict[str, Callable[[Path], Content]] = {
