@@ -144,6 +144,18 @@ def test_each_output_format_keeps_the_types_that_it_can(extract, path, cells):
     ]
 
 
+def test_a_workbooks_blank_cell_leaves_its_column_typed(extract):
+    save_workbook("t.xlsx", orders=[["count", "text"], [3, "Name: Ada"], [None, "Name: Bo"]])
+    extract("t.xlsx", "--column", "text", "-o", "out.parquet")
+    assert pq.read_table("out.parquet")["count"].to_pylist() == [3, None]
+
+
+def test_a_time_in_nanoseconds_is_carried_whole(extract):
+    pq.write_table(pa.table({"at": pa.array([123_456_789], pa.timestamp("ns")), "text": ["Name: Ada"]}), "t.parquet")
+    [row] = extract("t.parquet", "--column", "text")
+    assert row["at"] == "1970-01-01 00:00:00.123456789"
+
+
 def test_parquet_takes_mixed_columns_as_text_and_empty_ones_as_the_schema_says(extract, files):
     rows = [{"text": "a", "mixed": 1, "wide": 1, "odd": {}, "huge": 2**70}, {"text": "b", "mixed": "x", "wide": 1.5}]
     files({"t.jsonl": "\n".join(map(json.dumps, rows))})

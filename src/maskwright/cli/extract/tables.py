@@ -81,7 +81,8 @@ def _workbook(path: Path, column: str) -> Iterator[Row]:
     for name in found:
         rows = ([_workbook_value(cell) for cell in cells] for cells in sheets[name].iter_rows())
         for row in _under_header(rows, path, column):
-            yield row._replace(sheet=name) if len(found) > 1 else row
+            cells = {key: None if cell == "" else cell for key, cell in row.cells.items()}  # a blank has no type
+            yield row._replace(cells=cells, sheet=name if len(found) > 1 else "")
 
 
 def _workbook_value(cell: Any) -> Any:
@@ -114,7 +115,15 @@ def _parquet(path: Path, column: str) -> Iterator[Row]:
         if (name := _name_of(column, file.schema_arrow.names, path)) is None:
             raise _missing(path, column, [file.schema_arrow.names])
         for batch in file.iter_batches(batch_size=256):
-            yield from (Row(cells, cells[name]) for cells in batch.to_pylist() if _filled(list(cells.values())))
+            for values in filter(_filled, zip(*map(_arrow_values, batch.columns), strict=True)):
+                cells = dict(zip(batch.column_names, values, strict=True))
+                yield Row(cells, cells[name])
+
+
+def _arrow_values(column: Any) -> list[Any]:
+    """Python's times end at microseconds, so finer ones are carried as text."""
+    ticks = column.cast("int64").drop_null().to_pylist() if getattr(column.type, "unit", None) == "ns" else ()
+    return list((column.cast("string") if any(tick % 1000 for tick in ticks) else column).to_pylist())
 
 
 _READERS: dict[str, Callable[[Path, str], Iterator[Row]]] = {
