@@ -5,7 +5,7 @@ import json
 import pytest
 from server.chatting import answer, named, optional, record, tool, user
 from server.harness import call, codes_of, serving, text_of
-from support.models import MockModel
+from support.models import MockModel, answers
 
 STRING = {"type": "string"}
 NAMES = {"type": "array", "items": STRING}
@@ -141,6 +141,26 @@ def test_a_thousands_separator_does_not_end_the_last_number_either(server, promp
     schema = record(total={"type": "number"})
     assert content(server, schema, user(prompt)) == text
     assert codes_of(server.choice(guided_json=schema, messages=user(prompt))) == []
+
+
+@pytest.mark.parametrize(
+    ("prompt", "wanted", "unsure", "kind", "total"),
+    [
+        ("Pay $1,864.50 now.", '"$', "5", "number", "1864.50"),
+        ("Pay $1,864.50 now.", '"$', "5", "integer", "186450"),
+        ("Pay $1,864.50 now.", '"$', "Z", "number", "186450"),
+        ("Pay $1,864.50 now.", "186450", "5", "number", "186450"),
+        ("Pay $1,864.50 on order 186450.", '"$', "5", "number", "186450"),
+        ("Pay $1,864.5 million.", '"$', "5", "number", "186450"),
+        ("Pay $1,864.70 now.", '"$', "5", "number", "186450"),
+    ],
+)
+def test_a_number_that_the_model_wanted_as_a_string_keeps_its_point(server, prompt, wanted, unsure, kind, total):
+    texts = (f'{{"total": {value}}}' for value in (wanted, "186450", "1864.50"))
+    script = answers(vocabulary := server.runtime.vocabulary, *texts, unsure=[unsure])
+    one = vocabulary.tokens.index(b"1")  # its second choice, where it wants a quotation mark
+    server.model.script = lambda tokens: {one: 15.0} | script(tokens)
+    assert content(server, record(total={"type": kind}), user(prompt)) == f'{{"total": {total}}}'
 
 
 @pytest.mark.model

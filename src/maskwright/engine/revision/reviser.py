@@ -1,12 +1,14 @@
 """Follows a JSON reply as it is written, and edits its end."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 
 from maskwright.engine.request import Decision
 from maskwright.engine.revision import repairs
 from maskwright.engine.revision.edit import Edit
-from maskwright.engine.revision.grounding import Grounding
+from maskwright.engine.revision.grounding import SURE, Grounding
 from maskwright.engine.revision.plan import RevisionPlan
 from maskwright.engine.sequences.answer import Answer
 from maskwright.guided.json_scanner import JsonScanner, Value
@@ -60,10 +62,12 @@ class Reviser:
                 return self._review_end()
         return False
 
-    def replaces(self, decision: Decision) -> bool:
-        """Returns True if the mask overruled the model's next token, and an edit has taken that token's place."""
+    def replaces(self, decision: Decision, piece: bytes) -> bool:
+        """Returns True if the mask has misled the model, and an edit has taken the place of its next token, `piece`."""
         value, wanted = self._open_string, decision.wanted
-        if not wanted or wanted.isspace() or decision.is_budget:
+        if not wanted:
+            return piece.isdigit() and math.exp(decision.logprob) < SURE and self._keep_point(piece)
+        if wanted.isspace() or decision.is_budget:
             return False
         if (number := self._scanner.open_value) and value is None and wanted == b",":  # no key may follow it
             return self._try(repairs.join_thousands(number, self._text + wanted, self._plan.source))
@@ -98,6 +102,15 @@ class Reviser:
             return False
         self._scanner = JsonScanner.before(number)
         return True
+
+    def _keep_point(self, digits: bytes) -> bool:
+        """Only where the model wanted a string, and so a copy. Elsewhere it may be converting units."""
+        if self._open_string or (number := self._scanner.open_value) is None:
+            return False
+        decisions = takewhile(lambda each: each.end >= number.start, reversed(self._answer.decisions))
+        if not any(each.wanted and each.wanted.lstrip().startswith(b'"') for each in decisions):
+            return False
+        return self._try(repairs.keep_point(number, self._text, self._plan.source, digits))
 
     def _number_before_comma(self) -> Value | None:
         value = self._last_value

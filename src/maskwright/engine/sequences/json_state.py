@@ -74,7 +74,7 @@ class JsonState(DecodeState):
         else:
             is_refused = sample.favourite not in (None, token) and not self._guide.allows(sample.favourite)
             decision = Decision(start, end, sample.logprob, self._piece(sample.favourite) if is_refused else None)
-        if not (self._reviser and self._reviser.replaces(decision)):
+        if not (self._reviser and self._reviser.replaces(decision, self._piece(token))):
             self._answer.decisions.append(decision)
             self._commit(token, forced=False)
         self._write_forced()
