@@ -85,7 +85,7 @@ def _flags():
 
 def _routes():
     worker = SimpleNamespace(models={"embed": None, "rerank": None})
-    server = create_app(SimpleNamespace(metrics=None), ["model"], pooling_worker=worker)
+    server = create_app(SimpleNamespace(metrics=None, pooling=worker), ["model"])
     [document] = [route.endpoint() for route in server.routes if route.path == "/openapi.json"]
     schemas = document["components"]["schemas"]
     yield from (f"option guided_options.{name}" for name in schemas["GuidedOptions"]["properties"])

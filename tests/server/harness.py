@@ -128,20 +128,19 @@ def wait_until(condition):
 def serving(
     model, tokenizer, defaults=None, admission=None, max_queued=None, can_diagnose=True, pooling=None, **settings
 ):
-    with (
-        closing(Runtime.from_model(model, tokenizer, **settings)) as runtime,
-        serving_runtime(runtime, defaults, admission, max_queued, can_diagnose, pooling) as client,
-    ):
-        yield Server(model, runtime, client)
+    with closing(Runtime.from_model(model, tokenizer, **settings)) as runtime:
+        runtime.pooling = pooling
+        with serving_runtime(runtime, defaults, admission, max_queued, can_diagnose) as client:
+            yield Server(model, runtime, client)
 
 
 @contextmanager
-def serving_runtime(runtime, defaults=None, admission=None, max_queued=None, can_diagnose=True, pooling=None):
+def serving_runtime(runtime, defaults=None, admission=None, max_queued=None, can_diagnose=True):
     listener = socket.socket(proto=socket.IPPROTO_TCP)
     listener.bind(("127.0.0.1", 0))
     listener.listen()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    app = create_app(runtime, ["first", "org/second"], defaults, max_queued, can_diagnose, pooling)
+    app = create_app(runtime, ["first", "org/second"], defaults, max_queued, can_diagnose)
     server = http_server(AdmissionMiddleware(app, admission or Admission()))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()

@@ -175,7 +175,7 @@ class ServerFlags(ModelFlags):
     def app(self, runtime: Runtime, max_queued: int | None = None, can_diagnose: bool = True) -> "FastAPI":
         from maskwright.server.app import create_app
 
-        return create_app(runtime, self.model_names, self.options(), max_queued, can_diagnose, runtime.pooling)
+        return create_app(runtime, self.model_names, self.options(), max_queued, can_diagnose)
 
     def fingerprint(self) -> str:
         """The settings that affect replies. A resumed run may change the others, which are for speed and memory."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache, partial
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
@@ -37,9 +37,6 @@ from maskwright.server.tokenizing import DetokenizeBody, TokenizeBody, count_tok
 from maskwright.server.transport import CleanupMiddleware, ErrorResponse, JsonResponse, unless_hung_up
 from maskwright.version import __version__
 
-if TYPE_CHECKING:
-    from maskwright.pooling.worker import PoolingWorker
-
 _CLIENT_GONE = 499  # nginx's status for it; nobody is left to read the reply
 _MAX_REQUEST_PROMPT_TOKENS = 1 << 25
 _MAX_UNREAD = 500_000  # each logprob or chunk takes some hundred bytes
@@ -63,7 +60,6 @@ def create_app(
     defaults: GuidedOptions | None = None,
     max_queued: int | None = None,
     can_diagnose: bool = True,
-    pooling_worker: "PoolingWorker | None" = None,
 ) -> FastAPI:
     """The API over `runtime`, which the caller closes. `defaults` fill in what `guided_options` leave out.
 
@@ -75,7 +71,7 @@ def create_app(
     handler = GenerationHandler(runtime, model_names, defaults or GuidedOptions())
     doctor = DiagnoseHandler(handler)
     metrics = runtime.metrics
-    pooling = PoolingHandler(pooling_worker, Limiter(max_queued or inf), metrics, handler.executors)
+    pooling = PoolingHandler(runtime.pooling, Limiter(max_queued or inf), metrics, handler.executors)
     started = int(time.time())
     app = FastAPI(title="Maskwright", version=__version__, openapi_url=None)
     app.add_middleware(CleanupMiddleware)
