@@ -3,9 +3,8 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from pooling.harness import pooling_worker
 from server.harness import serving
-
-from maskwright.engine import EngineConfig
 
 FOLDER = Path(__file__).parents[2] / "examples/rag"
 POOLING = {"embed": "sentence-transformers/all-MiniLM-L6-v2", "rerank": "cross-encoder/ms-marco-MiniLM-L6-v2"}
@@ -19,11 +18,7 @@ def load(monkeypatch):
 
 @pytest.fixture
 def server(real_model, real_tokenizer, monkeypatch):
-    from maskwright.pooling.loader import load_pooling_model
-    from maskwright.pooling.worker import PoolingWorker
-
-    models = {task: load_pooling_model(task, name, EngineConfig(device="cpu")) for task, name in POOLING.items()}
-    with serving(real_model, real_tokenizer, pooling=PoolingWorker(models)) as server:
+    with serving(real_model, real_tokenizer, pooling=pooling_worker(POOLING)) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.api_url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield server

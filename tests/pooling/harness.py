@@ -8,15 +8,20 @@ from maskwright.engine import EngineConfig
 EMBEDDINGS, RERANK = "/v1/embeddings", "/v1/rerank"
 
 
-@contextmanager
-def serving_pooled(tokenizer, names, **settings):
-    """A server on a mock chat model, and on the models that `names` has by task. Those are in its `pooled`."""
+def pooling_worker(names):
+    """A worker on the models that `names` has by task."""
     from maskwright.pooling.loader import load_pooling_model
     from maskwright.pooling.worker import PoolingWorker
 
     models = {task: load_pooling_model(task, name, EngineConfig(device="cpu")) for task, name in names.items()}
-    with serving(MockModel(len(tokenizer)), tokenizer, pooling=PoolingWorker(models), **settings) as server:
-        server.pooled = models
+    return PoolingWorker(models)
+
+
+@contextmanager
+def serving_pooled(tokenizer, names, **settings):
+    """A server on a mock chat model, and on the models that `names` has by task. Those are in its `pooled`."""
+    with serving(MockModel(len(tokenizer)), tokenizer, pooling=pooling_worker(names), **settings) as server:
+        server.pooled = server.runtime.pooling.models
         yield server
 
 
