@@ -5,9 +5,12 @@ from pathlib import Path
 
 from maskwright.cli.errors import CommandError
 
+HTML_SUFFIXES = (".html", ".htm", ".xhtml")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+
 _LIBRARIES = {
-    **dict.fromkeys([".html", ".htm", ".xhtml"], "inscriptis"),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "python_calamine"),
+    **dict.fromkeys(HTML_SUFFIXES, "inscriptis"),
+    **dict.fromkeys(WORKBOOK_SUFFIXES, "python_calamine"),
     ".docx": "docx2python",
     ".parquet": "pyarrow",
     ".pdf": "pypdfium2",

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from maskwright.cli.extract.extra import HTML_SUFFIXES, WORKBOOK_SUFFIXES
 from maskwright.cli.files import read_text
 from maskwright.engine import ReplyWarning
 
@@ -14,7 +15,7 @@ _IMAGE_TYPES = {".jpg": "jpeg", ".tif": "tiff"} | {
 _ADVICE = {
     **dict.fromkeys([".doc", ".rtf", ".odt", ".pages"], "save it as .docx or PDF"),
     **dict.fromkeys([".ppt", ".pptx", ".odp"], "save it as PDF"),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods", ".parquet"], "it is a table, so name its --column"),
+    **dict.fromkeys([*WORKBOOK_SUFFIXES, ".parquet"], "it is a table, so name its --column"),
 }
 
 
@@ -68,7 +69,7 @@ def _pdf(path: Path) -> Content:
 
 
 _READERS: dict[str, Callable[[Path], Content]] = {
-    **dict.fromkeys([".html", ".htm", ".xhtml"], _html),
+    **dict.fromkeys(HTML_SUFFIXES, _html),
     ".docx": _word,
     ".pdf": _pdf,
 }

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from maskwright.cli.errors import CommandError
+from maskwright.cli.extract.extra import WORKBOOK_SUFFIXES
 from maskwright.cli.files import read_lines, read_text_lines
 
 Cells = Sequence[Any]
@@ -128,7 +129,7 @@ def _arrow_values(column: Any) -> list[Any]:
 
 _READERS: dict[str, Callable[[Path, str], Iterator[Row]]] = {
     **dict.fromkeys([".csv", ".tsv", ".txt"], _csv),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], _workbook),
+    **dict.fromkeys(WORKBOOK_SUFFIXES, _workbook),
     **dict.fromkeys([".jsonl", ".ndjson"], _json_lines),
     ".parquet": _parquet,
 }
