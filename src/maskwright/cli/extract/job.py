@@ -133,7 +133,8 @@ def _write(journal: Journal, items: Spool[Item], outputs: Outputs) -> Tally:
         _replace(outputs.table, journal, partial(writer_for(outputs.table), table))
     if outputs.report is not None:
         _replace(outputs.report, journal, partial(write_report, records, tally))
-    for item, record in islice((each for each in records() if each[1].status == "failed"), _FAILURES_SHOWN):
+    failures = ((item, record) for item, record in records() if record.status == "failed")
+    for item, record in islice(failures, min(tally["failed"], _FAILURES_SHOWN)):
         complain("warning", f"{item.source} failed: {warnings_of(record)}")
     return tally
 
