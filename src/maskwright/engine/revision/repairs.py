@@ -12,8 +12,6 @@ from maskwright.guided.outline import Outline
 _HOST = re.compile(rb'"[\w.-]{0,253}')
 _BARE_LINK = re.compile(rb'(?:[\w-]+\.)+[a-z]{2,}[/?#"]', re.IGNORECASE)
 _CONTEXT_CHARS = 16
-_AMOUNT = re.compile(r"(\d+(?:,\d{3})*)(?:\.(\d+))?( ?(?:[kmb]n?\b|thousand|\w\w?illi))?", re.IGNORECASE)
-"""A number's whole part, its fraction, and a word that scales it."""
 
 
 def join_opener(container: Container, root: Outline, piece: bytes, tokens: Collection[bytes]) -> Iterator[Edit]:
@@ -93,7 +91,7 @@ def keep_point(value: Value, text: bytearray, source: Source, digits: bytes) -> 
     A model that wanted `"$186.50"`, and was refused the quotation mark, is as likely to write 18650 as 186.50.
     """
     whole, more = text[value.start :].lstrip(b"-").decode(), digits.decode()
-    amounts = [(before.replace(",", ""), *rest) for before, *rest in _AMOUNT.findall(source.text)]
+    amounts = source.amounts
     is_fraction = any(before == whole and after.startswith(more) and not scale for before, after, scale in amounts)
     if is_fraction and not any(before.startswith(whole + more) for before, _, _ in amounts):
         yield Edit(len(text), b"." + digits)

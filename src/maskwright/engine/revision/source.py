@@ -6,6 +6,7 @@ from functools import cached_property
 
 _WORD = re.compile(r"[^\W_]+")
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_AMOUNT = re.compile(r"(\d+(?:,\d{3})*)(?:\.(\d+))?( ?(?:[kmb]n?\b|thousand|\w\w?illi))?", re.IGNORECASE)
 _DISTINCT_CHARS = 6  # a shorter text turns up inside other words by chance
 
 
@@ -29,6 +30,11 @@ class Source:
     def has_words_of(self, value: str) -> bool:
         """Whether `value` has words, and all of them are here, in any order."""
         return bool(parts := words(value)) and all(map(self.count, parts))
+
+    @cached_property
+    def amounts(self) -> list[tuple[str, str, str]]:
+        """Each number's whole part without thousands separators, its fraction, and a word that scales it."""
+        return [(whole.replace(",", ""), fraction, scale) for whole, fraction, scale in _AMOUNT.findall(self.text)]
 
     @cached_property
     def _spaced(self) -> str:
