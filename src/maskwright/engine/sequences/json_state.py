@@ -67,14 +67,14 @@ class JsonState(DecodeState):
         return guide_state
 
     def _extend_answer(self, token: int, sample: SampledToken) -> None:
-        start, index = len(self._answer.text), len(self.tokens)
-        end = start + len(self._piece(token))
+        start, index, piece = len(self._answer.text), len(self.tokens), self._piece(token)
+        end = start + len(piece)
         if token != sample.token:
             decision = Decision(start, end, -math.inf, self._piece(sample.token), is_budget=True)
         else:
             is_refused = sample.favourite not in (None, token) and not self._guide.allows(sample.favourite)
             decision = Decision(start, end, sample.logprob, self._piece(sample.favourite) if is_refused else None)
-        if not (self._reviser and self._reviser.replaces(decision, self._piece(token))):
+        if not (self._reviser and self._reviser.replaces(decision, piece)):
             self._answer.decisions.append(decision)
             self._commit(token, forced=False)
         self._write_forced()
