@@ -17,10 +17,12 @@ REQUEST = json.loads(Path(__file__).with_name("runaway.json").read_text(encoding
 
 
 def main() -> None:
+    options = {name: REQUEST[name] for name in ("temperature", "max_tokens")}
+    options["on_length"] = REQUEST["guided_options"]["on_length"]
     with mw.LLM(MODEL) as llm:
         for whitespace in ("any", "spaced"):
             schema = mw.JsonSchema(REQUEST["guided_json"], whitespace)
-            reply = llm.chat(REQUEST["messages"], schema, on_length="truncate", temperature=0, max_tokens=40)
+            reply = llm.chat(REQUEST["messages"], schema, **options)
             print(f"whitespace={whitespace!r}: {reply.text!r} ({reply.finish_reason})")
 
     diagnosis = mw.diagnose(REQUEST, MODEL, progress=lambda message: print(message, file=sys.stderr))
