@@ -1,5 +1,3 @@
-from contextlib import contextmanager
-
 from server.harness import serving
 from support.models import MockModel
 
@@ -17,12 +15,9 @@ def pooling_worker(names):
     return PoolingWorker(models)
 
 
-@contextmanager
 def serving_pooled(tokenizer, names, **settings):
-    """A server on a mock chat model, and on the models that `names` has by task. Those are in its `pooled`."""
-    with serving(MockModel(len(tokenizer)), tokenizer, pooling=pooling_worker(names), **settings) as server:
-        server.pooled = server.runtime.pooling.models
-        yield server
+    """A server on a mock chat model, and on the models that `names` has by task."""
+    return serving(MockModel(len(tokenizer)), tokenizer, pooling=pooling_worker(names), **settings)
 
 
 def ok(response):

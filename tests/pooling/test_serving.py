@@ -26,7 +26,7 @@ BATCHES = [21, 21, 21, 21, 16]
 def held(tokenizer, embedder):
     """A server whose batches each wait for one of its `permits`. Their sizes go to its `batches` first."""
     with serving_pooled(tokenizer, {"embed": embedder}, max_queued=101) as server, ThreadPoolExecutor() as threads:
-        model, server.permits, server.batches = server.pooled["embed"], threading.Semaphore(0), []
+        model, server.permits, server.batches = server.runtime.pooling.models["embed"], threading.Semaphore(0), []
         forward = model.forward
 
         def held_forward(request, batch):
@@ -139,6 +139,6 @@ def test_a_refusal_costs_no_forward_pass_and_keeps_no_room(held):
 
 
 def test_nan_is_an_error_even_where_base64_would_hide_it(server, monkeypatch):
-    monkeypatch.setattr(server.pooled["embed"], "forward", lambda *_: np.full((1, 4), np.nan))
+    monkeypatch.setattr(server.runtime.pooling.models["embed"], "forward", lambda *_: np.full((1, 4), np.nan))
     response = server.client.post(EMBEDDINGS, json={"input": "a", "encoding_format": "base64"})
     assert error_of(response, 500)["code"] == "non_finite_logits"
